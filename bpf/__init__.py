@@ -1,0 +1,1 @@
+"""The C programs, shipped as package data."""

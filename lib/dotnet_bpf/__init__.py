@@ -1,0 +1,1 @@
+"""Profile and probe a running .NET process by method name."""

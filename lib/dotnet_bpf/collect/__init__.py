@@ -1,0 +1,1 @@
+"""The events that a profile can count, one file each."""

@@ -1,0 +1,1 @@
+"""Bytes in, values out. Nothing here needs root, a process or bcc."""

@@ -1,0 +1,1 @@
+"""The object graph: snapshots, retained sizes and root paths."""

@@ -1,0 +1,1 @@
+"""A live Linux process: its identity, maps, memory and files."""

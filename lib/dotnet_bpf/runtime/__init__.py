@@ -1,0 +1,1 @@
+"""CoreCLR and Mono: which one runs, what it says over its socket, what it keeps in memory."""

@@ -1,0 +1,28 @@
+"""Tests under live/ need root and the runtimes. Without them they skip, and CI turns a skip into a failure."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import dotnet
+
+LIVE = Path(__file__).parent / "live"
+NO_HARDWARE = "no hardware"  # a skip whose reason starts with this is allowed in CI
+
+
+def pytest_runtest_setup(item):
+    if LIVE in item.path.parents:
+        if os.geteuid() != 0:
+            pytest.skip("live tests need root")
+        if not dotnet.DEPS.exists():
+            pytest.skip("the runtimes are not installed; run `sudo make test`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") and NO_HARDWARE not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,1 @@
+"""What the live tests and the benchmarks share: runtimes, target programs and the installed commands."""

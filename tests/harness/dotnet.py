@@ -1,0 +1,78 @@
+"""The installed runtimes, and the programs of tests/targets built for them."""
+
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGETS = ROOT / "tests" / "targets"
+DEPS = Path(os.environ.get("DOTNET_BPF_DEPS") or Path.home() / ".cache" / "dotnet-bpf-dev")
+BUILD = ROOT / "build" / "targets"
+CURRENT = ["8.0", "10.0"]
+CORE, WEB = "Microsoft.NETCore.App", "Microsoft.AspNetCore.App"
+
+
+def dotnet_root(version):
+    return DEPS / ("sdk" if version == "10.0" else version) / "lib" / "dotnet"
+
+
+def framework_folder(version, framework=CORE):
+    return max((dotnet_root(version) / "shared" / framework).glob(f"{version}.*"))
+
+
+def compile_csharp(source, *options, web=False):
+    """Builds one dll that runs on every runtime (on 8 and later if `web`), once for each content."""
+    source = TARGETS / source
+    digest = hashlib.sha1(source.read_bytes() + repr((options, web)).encode()).hexdigest()[:10]
+    folder = BUILD / f"{source.stem}-{digest}"
+    if not folder.exists():
+        folders = [framework_folder("8.0"), framework_folder("8.0", WEB)] if web else [framework_folder("2.1")]
+        references = [f"-r:{dll}" for f in folders for dll in f.glob("*.dll") if "Native" not in dll.name]
+        compiler = max(dotnet_root("10.0").glob("sdk/*/Roslyn/bincore/csc.dll"))
+        BUILD.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=BUILD))
+        scratch.chmod(0o755)
+        command = [dotnet_root("10.0") / "dotnet", compiler, "-nologo", "-nostdlib", "-o+", "-unsafe"]
+        command += ["-debug:portable", *options, *references, f"-out:{scratch / source.stem}.dll", source]
+        done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
+        if not folder.exists():
+            scratch.rename(folder)
+    return folder / f"{source.stem}.dll"
+
+
+@functools.cache
+def compile_c(source, *options):
+    """Builds a C program, or a library if the options say `-shared`."""
+    source = TARGETS / source
+    digest = hashlib.sha1(source.read_bytes() + repr(options).encode()).hexdigest()[:10]
+    output = BUILD / f"{source.stem}-{digest}" / (f"lib{source.stem}.so" if "-shared" in options else source.stem)
+    if not output.exists():
+        output.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["cc", "-o", output, source, *options], check=True)
+    return output
+
+
+def dotnet_command(dll, version="10.0", *arguments, web=False):
+    framework = WEB if web else CORE
+    config = dll.with_name(f"{dll.stem}.{version}.runtimeconfig.json")
+    if not config.exists():
+        wanted = {"name": framework, "version": framework_folder(version, framework).name}
+        config.write_text(json.dumps({"runtimeOptions": {"framework": wanted}}))
+    host = dotnet_root(version) / "dotnet"
+    return [str(part) for part in (host, "exec", "--runtimeconfig", config, dll, *arguments)]
+
+
+def powershell_command(script):
+    shell = next((DEPS / "powershell").glob("**/pwsh.dll")).with_suffix("")
+    return [str(shell), "-NoLogo", "-NoProfile", "-NonInteractive", "-Command", script]
+
+
+def environment(**variables):
+    """An unprepared process's environment. The old runtimes cannot use today's ICU, so it is turned off."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("DOTNET_", "COMPlus_"))}
+    return {**kept, "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", **variables}
