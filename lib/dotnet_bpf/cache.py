@@ -30,7 +30,9 @@ def load(kind: str, key: str) -> bytes | None:
     if folder is None:
         return None
     try:
-        with open(os.open(_file_name(kind, key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as f:
+        with open(
+            os.open(_file_name(kind, key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
+        ) as f:
             stored_checksum, data = f.read(4), f.read()
         return data if stored_checksum == _checksum(key, data) else None
     except OSError:

@@ -1,0 +1,159 @@
+"""What every command shares: its parser, the flags that mean one thing everywhere, and the way it fails."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import math
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.report.text import printable
+
+DEFAULT_STACK_STORAGE_SIZE = 131072
+_MAX_STACK_STORAGE_SIZE = 1 << 24
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def new_parser(name: str, description: str, examples: str = "", usage: str | None = None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=name,
+        usage=usage,
+        description=description,
+        epilog=f"examples:\n{examples}" if examples else None,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # so that a new option breaks no script
+    )
+
+
+def add_pid_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-p", "--pid", metavar="PID", help="the process, in place of the positional PID")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """The flags of the commands that trace for a while."""
+    add = parser.add_argument
+    add("-D", "--duration", type=positive_number, metavar="SECONDS", help="stop after this long")
+    add("-i", "--interval", type=positive_number, metavar="SECONDS", help="report and clear this often")
+    add("-T", "--timestamp", action="store_true", help="print the time with each report")
+    add("--signatures", action="store_true", help="keep overloads and generic instantiations apart")
+    add(
+        "--stack-storage-size",
+        type=whole_number(1, _MAX_STACK_STORAGE_SIZE),
+        default=DEFAULT_STACK_STORAGE_SIZE,
+        metavar="COUNT",
+        help="how many distinct stacks fit in the kernel's table (default: %(default)s)",
+    )
+    add("--ebpf", action="store_true", help="print the BPF program and exit")
+
+
+def add_map_dir_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--map-dir", type=folder, metavar="DIR", help="take ReadyToRun names from crossgen maps here")
+
+
+def add_symbol_dir_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--symbol-dir",
+        type=folder,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="look for binaries and debug files here too (repeatable)",
+    )
+
+
+def add_regex_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-r", "--regexp", action="store_true", help="METHOD is a regular expression")
+
+
+def positive_number(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
+
+
+def whole_number(lowest: int, highest: int = (1 << 63) - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            value = int(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
+        if not lowest <= value <= highest:
+            bound = f"at least {lowest}" if value < lowest else f"at most {highest}"
+            raise argparse.ArgumentTypeError(f"must be {bound}, not {value}")
+        return value
+
+    return parse
+
+
+def folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
+    return text
+
+
+def require_root(why: str = "tracing needs root") -> None:
+    if os.geteuid() != 0:
+        # sudo has its own PATH, which holds no virtual environment.
+        raise Error(f"{why}. Run: sudo {shlex.join([os.path.abspath(sys.argv[0]), *sys.argv[1:]])}")
+
+
+def say(text: str) -> None:
+    """Prints anything that is not a result."""
+    with contextlib.suppress(OSError):  # a closed terminal must not cost the report
+        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def run_command(
+    parser: argparse.ArgumentParser,
+    run: Callable[[argparse.Namespace], int | None],
+    argv: Sequence[str] | None,
+    *,
+    intermixed: bool = False,
+) -> int:
+    """Parses, runs, and turns every expected failure into one message and a status.
+
+    With `intermixed`, options may stand between the positional arguments.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        status = run(parser.parse_intermixed_args(argv) if intermixed else parser.parse_args(argv))
+        sys.stdout.flush()
+        return status or 0
+    except UsageError as error:
+        parser.error(printable(str(error)))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+        _drop_pending_output()
+        return 0
+    except (Error, OSError) as error:
+        say(f"{parser.prog}: {_describe(error)}")
+        _drop_pending_output()
+        return 1
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def _drop_pending_output() -> None:
+    """Python flushes at exit, and would complain a second time about an output that has failed."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

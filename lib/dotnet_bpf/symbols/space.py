@@ -1,0 +1,129 @@
+"""What is mapped where in a process, remembered past its exit."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from dotnet_bpf.model import Mapping
+
+if TYPE_CHECKING:
+    from dotnet_bpf.process.target import Process
+
+_MAX_REPLACED = 4096
+
+
+class AddressSpace(Protocol):
+    """The mappings of one process, live or recorded, and the files behind them."""
+
+    pid: int
+
+    def mappings(self) -> Sequence[Mapping]:
+        """Sorted by address, with no overlap."""
+
+    def mapping_at(self, address: int) -> Mapping | None: ...
+
+    def open(self, mapping: Mapping) -> int | None:
+        """A descriptor of the very file that is mapped. The space keeps and closes it."""
+
+    def open_file(self, path: str) -> int | None:
+        """A descriptor of a file as the process sees it. The caller closes it."""
+
+    def warn(self, text: str) -> None: ...
+
+
+class LiveSpace:
+    """The address space of a running process. Code stays known after it is unmapped, until another takes its place."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.pid = process.pid
+        self.warnings: list[str] = []
+        self._rows: list[Mapping] = []  # replaced whole on each change, since other threads read it
+        self._replaced: list[tuple[int, Mapping]] = []  # when another file took its place, and what was there
+        self._files: dict[tuple[int, int], int | None] = {}
+        self._opening = threading.Lock()
+        self.refresh()
+
+    def mappings(self) -> Sequence[Mapping]:
+        return self._rows
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        rows = self._rows
+        index = bisect.bisect_left(rows, (address + 1,)) - 1
+        return rows[index] if index >= 0 and address < rows[index].end else None
+
+    def mapping_then(self, address: int, time_ns: int) -> Mapping | None:
+        """What was mapped at that time, if one library was unloaded and another put in its place."""
+        for until_ns, mapping in self._replaced:
+            if time_ns < until_ns and mapping.start <= address < mapping.end:
+                return mapping
+        return self.mapping_at(address)
+
+    def refresh(self) -> None:
+        """Reads the maps again. After the exit they are empty, and what is known stays."""
+        rows = self.process.maps()
+        if not rows:
+            return
+        for old in self._rows:
+            if old.executable and not rows[_overlapping(rows, old)]:
+                bisect.insort(rows, old)
+        self._rows = rows
+        for mapping in rows:
+            self._hold_code(mapping)
+
+    def add(self, mapping: Mapping, time_ns: int) -> None:
+        """Takes in a mapping that the kernel announced."""
+        rows = list(self._rows)
+        span = _overlapping(rows, mapping)
+        pieces = [mapping]
+        for old in rows[span]:
+            if old.executable and old.file_backed and _file_key(old) != _file_key(mapping):
+                self._replaced = [*self._replaced[-_MAX_REPLACED:], (time_ns, old)]
+            if old.start < mapping.start:
+                pieces.insert(0, old._replace(end=mapping.start))
+            if old.end > mapping.end:
+                pieces.append(old._replace(start=mapping.end, offset=old.file_offset(mapping.end)))
+        rows[span] = pieces
+        self._rows = rows
+        self._hold_code(mapping)
+
+    def open(self, mapping: Mapping) -> int | None:
+        key = _file_key(mapping)
+        with self._opening:
+            if key not in self._files:
+                self._files[key] = self.process.open_mapped(mapping) if mapping.file_backed else None
+            return self._files[key]
+
+    def open_file(self, path: str) -> int | None:
+        return self.process.open_file(path)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def close(self) -> None:
+        with self._opening:
+            for descriptor in self._files.values():
+                if descriptor is not None:
+                    os.close(descriptor)
+            self._files.clear()
+
+    def _hold_code(self, mapping: Mapping) -> None:
+        # A file that was deleted or replaced can be opened only while the process lives.
+        if mapping.executable and mapping.file_backed:
+            self.open(mapping)
+
+
+def _file_key(mapping: Mapping) -> tuple[int, int]:
+    return mapping.device, mapping.inode
+
+
+def _overlapping(rows: list[Mapping], mapping: Mapping) -> slice:
+    first = bisect.bisect_left(rows, (mapping.start,))
+    if first and rows[first - 1].end > mapping.start:
+        first -= 1
+    return slice(first, bisect.bisect_left(rows, (mapping.end,)))
