@@ -1,0 +1,225 @@
+"""One live Linux process. It is held by descriptors, so a reused PID never passes for it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import select
+import stat
+from collections.abc import Iterator
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Mapping
+from dotnet_bpf.process.maps import parse_maps
+from dotnet_bpf.process.memory import read_memory
+from dotnet_bpf.process.paths import reopen_regular, resolve
+
+_START_TIME_FIELD = 19  # of /proc/PID/stat, counted from the state
+
+
+class NoSuchProcess(Error):
+    def __init__(self, pid: int) -> None:
+        super().__init__(f"no such process: {pid}. Check the PID with `ps -e`, or give the process's name.")
+
+
+class Process:
+    """Once the process is gone, the methods give empty results, and its files can still be opened."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._kept: dict[str, int] = {}
+        self._name = ""
+        try:
+            self._identify()
+        except BaseException:
+            self.close()
+            raise
+
+    def _identify(self) -> None:
+        try:
+            self._kept["proc"] = os.open(f"/proc/{self.pid}", os.O_RDONLY | os.O_DIRECTORY)
+            status = self._status()
+            if int(status["Tgid"][0]) != self.pid:
+                raise Error(f"{self.pid} is a thread of process {status['Tgid'][0]}. Give that PID instead.")
+            self._kept["pidfd"] = os.pidfd_open(self.pid)
+            self.start_time = int(self._stat()[_START_TIME_FIELD])  # in clock ticks since boot
+        except (FileNotFoundError, ProcessLookupError, LookupError):
+            raise NoSuchProcess(self.pid) from None
+        except OSError as error:
+            cure = " Linux 5.3 or later is needed." if error.errno == errno.ENOSYS else ""
+            raise Error(f"cannot open process {self.pid}: {error.strerror}.{cure}") from None
+        if not self.alive:
+            raise NoSuchProcess(self.pid)
+        self.ns_pid = int(status.get("NSpid", status["Tgid"])[-1])  # the PID that it sees itself
+        self.uid, self.gid = int(status["Uid"][1]), int(status["Gid"][1])
+        self.pid_namespace = self._identity("ns/pid") or (0, 0)  # device, inode
+        self._name = self.name
+        self._keep_root()
+
+    @property
+    def name(self) -> str:
+        """Its comm, or the last one seen."""
+        self._name = os.fsdecode(self._read("comm")).removesuffix("\n") or self._name
+        return self._name
+
+    @property
+    def alive(self) -> bool:
+        if "pidfd" not in self._kept:
+            return False
+        poller = select.poll()
+        poller.register(self.fileno(), select.POLLIN)
+        return not poller.poll(0)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a signal or a debugger holds it."""
+        return self._stat()[:1] in ([b"T"], [b"t"])
+
+    def fileno(self) -> int:
+        """A pidfd, which becomes readable when the process exits."""
+        return self._kept["pidfd"]
+
+    def close(self) -> None:
+        while self._kept:
+            os.close(self._kept.popitem()[1])
+
+    def __enter__(self) -> Process:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def maps(self) -> list[Mapping]:
+        self._keep_root()
+        return parse_maps(self._read("maps"))
+
+    def threads(self) -> list[int]:
+        return sorted(map(int, self._list("task")))
+
+    def command_line(self) -> list[str]:
+        data = self._read("cmdline")
+        return os.fsdecode(data.removesuffix(b"\0")).split("\0") if data else []
+
+    def environment(self) -> dict[str, str]:
+        """The variables that it was started with."""
+        pairs = (entry.partition("=") for entry in os.fsdecode(self._read("environ")).split("\0"))
+        return {name: value for name, equals, value in reversed(list(pairs)) if equals}
+
+    def executable(self) -> str:
+        """The path of its program, as in its maps."""
+        return self._link("exe").removesuffix(" (deleted)")
+
+    def working_folder(self) -> str:
+        return self._inside_root(self._link("cwd"))
+
+    def read(self, address: int, size: int) -> bytes:
+        """Its memory, up to the first byte that cannot be read."""
+        return read_memory(self.pid, address, size)
+
+    def open_mapped(self, mapping: Mapping) -> int | None:
+        """The very file behind a mapping, even if it was deleted or replaced. The caller closes it."""
+        for handle in self._handles_of(mapping):
+            # Devices are not compared: on overlayfs and btrfs, the maps file and stat disagree about them.
+            if handle is not None and os.fstat(handle).st_ino != mapping.inode:
+                os.close(handle)
+            elif (descriptor := reopen_regular(handle)) is not None:
+                return descriptor
+        return None
+
+    def open_file(self, path: str) -> int | None:
+        """A regular file inside its root, for reading. The caller closes it."""
+        return reopen_regular(self.locate(path))
+
+    def open_folder(self, path: str) -> int | None:
+        """A folder inside its root, for listing and as a `dir_fd`. The caller closes it."""
+        handle = self.locate(path)
+        if handle is None:
+            return None
+        try:
+            return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=handle)
+        except OSError:
+            return None
+        finally:
+            os.close(handle)
+
+    def open_written(self, name: str) -> int | None:
+        """The regular file of this base name that the process holds open for writing. The caller closes it."""
+        for number in self._list("fd"):
+            entry = f"fd/{number}"
+            if os.path.basename(self._link(entry).removesuffix(" (deleted)")) == name:
+                with contextlib.suppress(OSError, KeyError):
+                    # The link's own mode tells how the file was opened.
+                    if os.lstat(entry, dir_fd=self._kept["proc"]).st_mode & stat.S_IWUSR:
+                        return reopen_regular(self._open(entry, os.O_PATH))
+        return None
+
+    def locate(self, path: str) -> int | None:
+        """An O_PATH descriptor of anything inside its root. The caller closes it."""
+        self._keep_root()
+        if not path.startswith("/"):
+            path = f"{self.working_folder()}/{path}"
+        return resolve(self._kept["root"], path) if "root" in self._kept else None
+
+    def _handles_of(self, mapping: Mapping) -> Iterator[int | None]:
+        yield self._open(f"map_files/{mapping.start:x}-{mapping.end:x}", os.O_PATH)
+        if mapping.file_backed:
+            yield self.locate(self._inside_root(mapping.path))
+
+    def _inside_root(self, path: str) -> str:
+        """The kernel prints the paths of a process in a chroot as we see them, not as it does."""
+        root = ""
+        with contextlib.suppress(OSError, KeyError):
+            root = os.readlink(f"/proc/self/fd/{self._kept['root']}")
+        return path.removeprefix(root) if path.startswith(f"{root}/") else path
+
+    def _keep_root(self) -> None:
+        """Follows the process into a new root. Holding its mount namespace keeps the mounts there after its exit."""
+        for entry, flags in (("root", os.O_PATH), ("ns/mnt", os.O_RDONLY)):
+            latest = self._open(entry, flags)
+            if latest is not None and self._kept.setdefault(entry, latest) != latest:
+                os.dup2(latest, self._kept[entry], inheritable=False)  # atomic, as other threads may be using it
+                os.close(latest)
+
+    def _status(self) -> dict[str, list[str]]:
+        rows = (row.partition(":") for row in self._read("status").decode("latin-1").split("\n"))
+        return {key: values.split() for key, _, values in rows}
+
+    def _stat(self) -> list[bytes]:
+        return self._read("stat").rpartition(b")")[2].split()
+
+    def _identity(self, entry: str) -> tuple[int, int] | None:
+        try:
+            status = os.stat(entry, dir_fd=self._kept["proc"])
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def _open(self, entry: str, flags: int) -> int | None:
+        try:
+            return os.open(entry, flags, dir_fd=self._kept["proc"])
+        except (OSError, KeyError):
+            return None
+
+    def _read(self, entry: str) -> bytes:
+        try:
+            with open(os.open(entry, os.O_RDONLY, dir_fd=self._kept["proc"]), "rb") as file:
+                return file.read()
+        except PermissionError:
+            if not self.alive:
+                return b""
+            raise Error(f"not allowed to inspect process {self.pid}. Run this as root, with CAP_SYS_PTRACE.") from None
+        except (OSError, KeyError):
+            return b""
+
+    def _link(self, entry: str) -> str:
+        try:
+            return os.readlink(entry, dir_fd=self._kept["proc"])
+        except (OSError, KeyError):
+            return ""
+
+    def _list(self, entry: str) -> list[str]:
+        try:
+            return os.listdir(f"/proc/self/fd/{self._kept['proc']}/{entry}")
+        except (OSError, KeyError):
+            return []

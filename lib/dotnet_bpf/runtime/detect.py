@@ -1,0 +1,120 @@
+"""Which .NET runtime a process runs, if any."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.elf import Elf
+from dotnet_bpf.formats.source import FileSource
+from dotnet_bpf.model import Mapping
+from dotnet_bpf.process.target import Process
+
+_MONO_FILES = ("mono", "mono-sgen", "mono-boehm", "libmonosgen-2.0", "libmonoboehm-2.0", "libmono-2.0")
+_WRITABLE = 2
+_MAX_DATA_BYTES = 16 << 20
+
+
+class Family(Enum):
+    CORECLR = "CoreCLR"
+    MONO = "Mono"
+    NATIVE_AOT = "Native AOT"
+
+
+class Runtime(NamedTuple):
+    family: Family
+    major: int  # of CoreCLR; 0 if it is not known
+    mapping: Mapping  # the runtime's own code
+
+    def __str__(self) -> str:
+        return f".NET {self.major}" if self.major else self.family.value
+
+
+def detect(process: Process, maps: Sequence[Mapping]) -> Runtime | None:
+    """None also for a .NET program that has not loaded its runtime yet."""
+    code = [mapping for mapping in maps if mapping.executable and mapping.file_backed]
+    for mapping in code:
+        name = os.path.basename(mapping.path)
+        if name == "libcoreclr.so":
+            return Runtime(Family.CORECLR, _coreclr_major(process, mapping), mapping)
+        if name.partition(".so")[0] in _MONO_FILES:
+            return Runtime(Family.MONO, 0, mapping)
+    program = process.executable()
+    # A single-file app also maps its assemblies from the program, and they lie after the host's own code.
+    own_code = min((mapping for mapping in code if mapping.path == program), key=lambda m: m.offset, default=None)
+    return _linked_in(process, own_code) if own_code else None
+
+
+def exported_address(process: Process, runtime: Runtime, symbol: str) -> tuple[int, int] | None:
+    """Where a symbol of the runtime is in memory, and where the runtime's file is loaded."""
+    with _open_elf(process, runtime.mapping) as elf:
+        address = elf.symbol(symbol) if elf else None
+        code = next((segment for segment in elf.segments if segment.executable), None) if elf else None
+        if address is not None and code is not None:
+            base = runtime.mapping.start - runtime.mapping.offset + code.offset - code.address
+            return base + address, base
+    return None
+
+
+def _linked_in(process: Process, mapping: Mapping) -> Runtime | None:
+    with _open_elf(process, mapping) as elf:
+        if elf is None:
+            return None
+        if elf.section("__managedcode") or _exports(elf, "DotNetRuntimeDebugHeader"):
+            return Runtime(Family.NATIVE_AOT, 0, mapping)
+        if _exports(elf, "g_dacTable") or _exports(elf, "DotNetRuntimeInfo"):
+            return Runtime(Family.CORECLR, _stamped_major(elf), mapping)
+        if _exports(elf, "mono_jit_init"):
+            return Runtime(Family.MONO, 0, mapping)
+    return None
+
+
+def _exports(elf: Elf, name: str) -> bool:
+    """Looks in the first table only, since the full one of a foreign program may be huge."""
+    table = next(elf.symbol_tables(), None)
+    return table is not None and table.address_of(name) is not None
+
+
+def _coreclr_major(process: Process, mapping: Mapping) -> int:
+    if in_path := re.search(r"/Microsoft\.NETCore\.App/(\d{1,3})\.[^/]*/[^/]*$", mapping.path):
+        return int(in_path[1])
+    with _open_elf(process, mapping) as elf:
+        return _stamped_major(elf) if elf else 0
+    return 0
+
+
+def _stamped_major(elf: Elf) -> int:
+    for segment in elf.segments:
+        if segment.flags & _WRITABLE:
+            data = elf.source[segment.offset : segment.offset + min(segment.file_size, _MAX_DATA_BYTES)]
+            if stamp := re.search(rb"@\(#\)Version (\d{1,3})\.(\d{1,4})", data):
+                major, minor = int(stamp[1]), int(stamp[2])
+                # Before 5 the file carried the .NET Framework's numbers: 4.6 for 2.x, and 4.700 for 3.x.
+                return major if major != 4 else 3 if minor >= 700 else 2
+    return 0
+
+
+@contextlib.contextmanager
+def _open_elf(process: Process, mapping: Mapping) -> Iterator[Elf | None]:
+    """A file that turns out to be damaged ends the caller's `with` block early."""
+    descriptor = process.open_mapped(mapping)
+    if descriptor is None:
+        yield None
+        return
+    try:
+        with contextlib.suppress(FormatError, OSError):
+            yield _parse(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _parse(descriptor: int) -> Elf | None:
+    try:
+        return Elf(FileSource(descriptor))
+    except (FormatError, OSError):
+        return None
