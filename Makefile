@@ -1,0 +1,71 @@
+# Every target installs what it needs and lacks, so each works on a fresh Debian or Ubuntu machine.
+
+PYTHON ?= /usr/bin/python3
+VENV ?= .venv
+PREFIX ?= /usr
+DESTDIR ?=
+TESTS ?= tests --ignore=tests/soak
+BENCHMARKS ?= $(filter-out bench/_%,$(wildcard bench/*.py))
+
+BIN := $(VENV)/bin
+WITH_HARNESS := PYTHONPATH=$(CURDIR)/tests $(BIN)/python
+
+# What sudo builds in the checkout goes back to the checkout's owner, however the recipe ends.
+SHELL := scripts/recipe-shell
+
+.PHONY: help demo test lint docs bench soak venv test-setup install-bcc uninstall-bcc clean
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 20
+
+demo: venv ## profile and probe a sample service (needs root)
+	@$(WITH_HARNESS) demo/run.py
+
+test: test-setup ## run the tests (the live ones need root)
+	$(BIN)/pytest $(TESTS)
+
+soak: test-setup ## run the long tests (needs root)
+	$(BIN)/pytest tests/soak
+
+bench: test-setup ## run each benchmark (needs root)
+	@status=0; for script in $(BENCHMARKS); do echo "== $$script"; $(WITH_HARNESS) $$script || status=1; done; exit $$status
+
+lint: $(VENV)/dev.stamp ## check style, types and the order of the layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/dev.stamp ## write the man pages' OPTIONS and the shell completions
+	$(BIN)/python scripts/generate_docs.py
+
+venv: $(VENV)/run.stamp ## install bcc and, in .venv, the commands
+	@scripts/install-packages run
+
+test-setup: venv $(VENV)/dev.stamp ## install all that the tests need
+	@scripts/install-packages test
+	@$(WITH_HARNESS) scripts/install_runtimes.py
+
+install-bcc: $(BIN)/pip ## install into a bcc collection (PREFIX, DESTDIR)
+	$(BIN)/python scripts/install_bcc.py install --python '$(PYTHON)' --prefix '$(PREFIX)' --destdir '$(DESTDIR)'
+
+uninstall-bcc: ## remove what install-bcc installed
+	$(PYTHON) scripts/install_bcc.py uninstall --prefix '$(PREFIX)' --destdir '$(DESTDIR)'
+
+clean: ## remove what was built in the checkout
+	rm -rf .venv build dist *.egg-info .*_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+$(BIN)/pip:
+	@scripts/install-packages python
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=23'
+
+$(VENV)/run.stamp: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/dev.stamp: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/run.stamp
