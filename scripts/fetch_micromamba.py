@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rattler import Gateway, VirtualPackage, install, solve
 
-BUILD = "micromamba 2.9.0 0"
+BUILD = "micromamba ==2.9.0 0"
 SHA256 = "8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd"
 
 
