@@ -54,13 +54,6 @@ class Section(NamedTuple):
     link: int
 
 
-class Symbol(NamedTuple):
-    address: int
-    size: int
-    is_global: bool
-    name_offset: int
-
-
 class SymbolTable:
     """.symtab or .dynsym, with its strings."""
 
@@ -68,14 +61,14 @@ class SymbolTable:
         self._entries = entries[: len(entries) - len(entries) % _SYMBOL.size]
         self._strings = strings
 
-    def name(self, symbol: Symbol) -> str:
-        return _string_at(self._strings, symbol.name_offset)
+    def name(self, name_offset: int) -> str:
+        return _string_at(self._strings, name_offset)
 
-    def functions(self) -> Iterator[Symbol]:
-        """The functions that the file defines."""
+    def functions(self) -> Iterator[tuple[int, int, int]]:
+        """The address, size and name offset of each function that the file defines."""
         for name_offset, info, section, address, size in _SYMBOL.iter_unpack(self._entries):
             if section and info & 15 in (_STT_FUNC, _STT_GNU_IFUNC):
-                yield Symbol(address, size, info >> 4 == 1, name_offset)
+                yield address, size, name_offset
 
     def address_of(self, name: str) -> int | None:
         name_offsets = array("I", self._entries)[:: _SYMBOL.size // 4]
