@@ -91,7 +91,13 @@ def _all_processes() -> Iterator[Process]:
 
 def _names(process: Process) -> set[str]:
     application = application_name(process)
-    return {process.name, os.path.basename(process.executable()), application, f"{application}.dll", f"{application}.exe"}
+    return {
+        process.name,
+        os.path.basename(process.executable()),
+        application,
+        f"{application}.dll",
+        f"{application}.exe",
+    }
 
 
 def _listing(processes: list[Process]) -> str:
