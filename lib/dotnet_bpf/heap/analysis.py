@@ -1,0 +1,148 @@
+"""What a snapshot says: the size of each type, what it keeps alive, and what keeps it alive."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from dotnet_bpf.heap.dominators import dominator_tree
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, breadth_first, positions, subtree_ends
+from dotnet_bpf.heap.paths import TypePaths
+from dotnet_bpf.heap.rows import Holder, TypeRow
+from dotnet_bpf.heap.snapshot import Snapshot
+
+NO_ROOT = "[no root]"  # the runtime keeps some objects, such as string literals, without reporting a root
+SEVERAL_ROOTS = "[several roots]"
+
+
+class Analysis:
+    """Works on a graph whose node 0 points at every root's object, and whose node n + 1 is object n."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._names = [*snapshot.type_names, *snapshot.root_names, NO_ROOT, SEVERAL_ROOTS]
+        self._types = np.insert(snapshot.types.astype(INDEX, copy=False), 0, len(snapshot.type_names))
+        self._sizes = np.insert(snapshot.sizes, 0, 0)
+        self._roots, self._shortest = self._reach_everything()
+
+    def types(self) -> list[TypeRow]:
+        """Every type, with the shortest path that leads to the most of its bytes. The largest come first."""
+        counts = np.bincount(self.snapshot.types, minlength=len(self._names)).tolist()
+        sizes = _sums(self._types, self._sizes, len(self._names)).tolist()
+        retained = self._retained()
+        paths, _, path_sizes = self._shortest_paths
+        by_size = np.argsort(path_sizes, kind="stable")
+        heaviest = dict(zip(paths.last_names()[by_size].tolist(), by_size.tolist(), strict=True))
+        rows = [
+            TypeRow(name, counts[number], sizes[number], retained[number], paths.spell(heaviest[number])[:-1])
+            for number, name in enumerate(self.snapshot.type_names)
+            if counts[number]
+        ]
+        return sorted(rows, key=lambda row: (-row.bytes, row.name))
+
+    def holders(self, type_name: str) -> list[Holder]:
+        """The objects of the types of this name, by their shortest path. The largest groups come first."""
+        groups = (group for name, group in self.groups() if name == type_name)
+        return sorted(groups, key=lambda group: (-group.bytes, group.root_path))
+
+    def groups(self) -> Iterator[tuple[str, Holder]]:
+        """All objects, by their type's name and their shortest path."""
+        paths, counts, sizes = self._shortest_paths
+        for path in np.flatnonzero(counts).tolist():
+            names = paths.spell(path)
+            yield names[-1], Holder(names[:-1], int(counts[path]), int(sizes[path]))
+
+    def retention(self) -> Iterable[tuple[tuple[str, ...], int]]:
+        """Every byte once, under the types of the objects that keep it alive, from the root down."""
+        paths, _, sizes = self._group(self._dominators)
+        totals: Counter[tuple[str, ...]] = Counter()
+        for path in np.flatnonzero(sizes).tolist():
+            totals[paths.spell(path)] += int(sizes[path])
+        return totals.items()
+
+    @cached_property
+    def _dominators(self) -> Tree:
+        return dominator_tree(self._graph(self._roots))
+
+    @cached_property
+    def _shortest_paths(self) -> tuple[TypePaths, Integers, Integers]:
+        return self._group(self._shortest)
+
+    def _graph(self, roots: Integers) -> Graph:
+        starts, targets = self.snapshot.references
+        all_targets = np.concatenate([roots, targets], dtype=INDEX)
+        all_targets += 1
+        return Graph(np.insert(starts + len(roots), 0, 0), all_targets)
+
+    def _reach_everything(self) -> tuple[Integers, Tree]:
+        """The roots' objects with enough others to reach the whole heap, and the shortest paths from them."""
+        roots = self.snapshot.root_objects
+        tree = breadth_first(self._graph(roots))
+        size = len(self._types)
+        # First come the objects that nothing points at. What is then left hangs on cycles.
+        for only_unreferenced in (True, False):
+            if len(tree.nodes) == size:
+                break
+            missed = np.ones(size, bool)
+            missed[tree.nodes] = False
+            candidates = missed[1:].copy()
+            if only_unreferenced:
+                candidates[self.snapshot.references.targets] = False
+            added = np.flatnonzero(candidates).astype(INDEX)
+            roots = np.concatenate([roots, added])
+            tree = _grafted(tree, breadth_first(self._graph(added)), missed)
+        return roots, tree
+
+    def _retained(self) -> list[int]:
+        """By type, the subtrees of those of its objects that lie in the subtree of no other."""
+        tree = self._dominators
+        ends = subtree_ends(tree)
+        before = np.insert(np.cumsum(self._sizes[tree.nodes]), 0, 0)
+        # Sorted by type and then position, an object is outermost if it starts after all earlier ones have ended.
+        keys = self._types[tree.nodes].astype(np.int64) << 32
+        keys += np.arange(len(keys), dtype=INDEX)
+        keys.sort()
+        places = keys.astype(INDEX)
+        reached = np.maximum.accumulate(keys + (ends[places] - places))
+        outermost = np.insert(keys[1:] >= reached[:-1], 0, True)
+        places, types = places[outermost], keys[outermost] >> 32
+        totals: list[int] = _sums(types, before[ends[places]] - before[places], len(self._names)).tolist()
+        return totals
+
+    def _group(self, tree: Tree) -> tuple[TypePaths, Integers, Integers]:
+        """The tree's paths, each led by a root's name, with their numbers of objects and bytes."""
+        first_name = len(self.snapshot.type_names)
+        names = np.arange(first_name, len(self._names), dtype=INDEX)
+        # Each root's name becomes a node, between node 0 and the objects that hung on that.
+        parents = tree.parents[1:] + len(names)
+        on_top = np.flatnonzero(tree.parents[1:] == 0)
+        parents[on_top] = 1 + self._root_labels()[tree.nodes[1:][on_top] - 1]
+        steps = np.concatenate([names[:1], names, self._types[tree.nodes[1:]]])
+        paths = TypePaths(self._names, steps, np.concatenate([np.zeros(1 + len(names), INDEX), parents]))
+        of_object = paths.of_node[1 + len(names) :]
+        counts = np.bincount(of_object, minlength=len(paths))
+        return paths, counts, _sums(of_object, self._sizes[tree.nodes[1:]], len(paths))
+
+    def _root_labels(self) -> Integers:
+        """By object, the name to show above it if nothing else leads to it, counted from the first root's name."""
+        snapshot = self.snapshot
+        labels = np.full(len(snapshot.types), len(snapshot.root_names) + 1, INDEX)
+        labels[self._roots] = len(snapshot.root_names)
+        objects, first = np.unique(snapshot.root_objects, return_index=True)
+        labels[objects] = snapshot.root_labels[first]
+        return labels
+
+
+def _sums(groups: Integers, values: Integers, size: int) -> Integers:
+    return np.bincount(groups, values, size).astype(np.int64)  # doubles are exact up to 9 petabytes
+
+
+def _grafted(tree: Tree, other: Tree, missed: np.typing.NDArray[np.bool_]) -> Tree:
+    """`tree` and the nodes that it missed, which only each other and node 0 lead to in `other`."""
+    new = missed[other.nodes]
+    nodes = np.concatenate([tree.nodes, other.nodes[new]])
+    parents = positions(nodes, len(missed))[other.nodes[other.parents[new]]]
+    return Tree(nodes, np.concatenate([tree.parents, parents]))

@@ -1,0 +1,111 @@
+"""Directed graphs and trees as arrays. Every operation takes near-linear time whatever the shape."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csgraph, csr_matrix
+
+Integers: TypeAlias = NDArray[np.integer[Any]]
+INDEX = np.int32  # what scipy's searches number nodes with
+_MAX_ROW = 16  # scipy's depth-first search scans a node's edges anew on each return to it
+
+
+class Graph(NamedTuple):
+    """Node i points at targets[starts[i]:starts[i + 1]]. Searches begin at node 0."""
+
+    starts: Integers
+    targets: Integers
+
+    @classmethod
+    def from_degrees(cls, degrees: Integers, targets: Integers) -> Graph:
+        starts = np.zeros(len(degrees) + 1, INDEX)
+        np.cumsum(degrees, out=starts[1:])
+        return cls(starts, targets.astype(INDEX, copy=False))
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+
+class Tree(NamedTuple):
+    """Nodes of a graph, in an order that puts each parent before its children. The root is its own parent."""
+
+    nodes: Integers
+    parents: Integers  # as positions in `nodes`
+
+
+def breadth_first(graph: Graph) -> Tree:
+    """The shortest paths. Among equally short ones, that through the earlier edge wins."""
+    order, predecessors = csgraph.breadth_first_order(_matrix(graph), 0)
+    return _tree(order, predecessors[order[1:]], graph.size)
+
+
+def depth_first(graph: Graph) -> Tree:
+    """A depth-first spanning tree, in preorder."""
+    narrow, owners, is_first = _split_wide_nodes(graph)
+    order, predecessors = csgraph.depth_first_order(_matrix(narrow), 0)
+    order = order[is_first[order]]
+    return _tree(owners[order], owners[predecessors[order[1:]]], graph.size)
+
+
+def in_preorder(tree: Tree) -> Tree:
+    """The same tree, ordered so that each subtree is one run of positions."""
+    size = len(tree.nodes)
+    children = csr_matrix((np.ones(size - 1, bool), (tree.parents[1:], np.arange(1, size, dtype=INDEX))), (size, size))
+    order, parents = depth_first(Graph(children.indptr, children.indices))
+    return Tree(tree.nodes[order], parents)
+
+
+def subtree_ends(tree: Tree) -> Integers:
+    """For a tree in preorder, the position just after each node's subtree."""
+    last_child = np.arange(len(tree.nodes), dtype=INDEX)
+    np.maximum.at(last_child, tree.parents, last_child.copy())
+    return follow(last_child) + INDEX(1)
+
+
+def depths(tree: Tree) -> Integers:
+    """For a tree in preorder, each node's distance from the root."""
+    size = len(tree.nodes)
+    closed_before = np.cumsum(np.bincount(subtree_ends(tree), minlength=size)[:size], dtype=INDEX)
+    return np.arange(size, dtype=INDEX) - closed_before
+
+
+def follow(links: Integers) -> Integers:
+    """Where each chain of links ends, at a position that links to itself. Each round doubles the stride."""
+    while not np.array_equal(further := links[links], links):
+        links = further
+    return links
+
+
+def positions(nodes: Integers, size: int) -> Integers:
+    """The inverse of an ordering of nodes."""
+    found = np.zeros(size, INDEX)
+    found[nodes] = np.arange(len(nodes), dtype=INDEX)
+    return found
+
+
+def _tree(order: Integers, parents_after_root: Integers, size: int) -> Tree:
+    return Tree(order, np.insert(positions(order, size)[parents_after_root], 0, 0))
+
+
+def _matrix(graph: Graph) -> Any:
+    weights = np.broadcast_to(np.float64(1), len(graph.targets))  # takes no memory
+    return csr_matrix((weights, graph.targets, graph.starts), (graph.size, graph.size))
+
+
+def _split_wide_nodes(graph: Graph) -> tuple[Graph, Integers, NDArray[np.bool_]]:
+    """Turns each node into a chain of narrow pieces. Also gives each piece's node, and whether it is its first."""
+    degrees = np.diff(graph.starts)
+    pieces = np.maximum((degrees + (_MAX_ROW - 1)) // _MAX_ROW, 1)
+    first_piece = np.cumsum(pieces, dtype=INDEX) - pieces
+    owners = np.repeat(np.arange(graph.size, dtype=INDEX), pieces)
+    rank = np.arange(len(owners), dtype=INDEX) - first_piece[owners]
+    starts = graph.starts[owners] + rank * _MAX_ROW
+    is_first = rank == 0
+    later = np.flatnonzero(~is_first)
+    targets = np.insert(first_piece[graph.targets], starts[later], later)
+    starts += np.cumsum(~is_first, dtype=INDEX)
+    return Graph(np.append(starts, INDEX(len(targets))), targets), owners, is_first

@@ -1,0 +1,121 @@
+"""A heap at one moment, the same for every runtime, and the way to it from objects known by address."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers
+
+MAX_ITEMS = 1_000_000_000  # objects, references and roots together; twice this still fits a 32-bit index
+MAX_HEAP_BYTES = 1 << 50
+_LOOKUP_BATCH = 1 << 20
+
+
+class IncompleteSnapshot(Error):
+    def __init__(self, cause: str, cure: str = "Take it again.") -> None:
+        super().__init__(f"the snapshot is incomplete: {cause}. {cure}")
+
+
+class Origin(NamedTuple):
+    process: str = ""
+    pid: int = 0
+    time_ns: int = 0  # since the Unix epoch
+
+
+@dataclass
+class Snapshot:
+    """Objects are numbered from 0."""
+
+    origin: Origin
+    type_names: list[str]  # two types may share a name
+    types: Integers  # by object, into type_names
+    sizes: Integers  # by object
+    references: Graph
+    root_names: list[str]  # each begins with its kind: "static Cache", "stack"
+    root_labels: Integers  # by root, into root_names
+    root_objects: Integers  # by root; of an object's several roots, the first is the one shown
+
+
+class Taken(NamedTuple):
+    snapshot: Snapshot
+    pause_ns: int
+
+
+class Root(NamedTuple):
+    address: int  # of the object, or of a byte inside it
+    name: str
+
+
+class Addresses:
+    """Finds objects by address."""
+
+    def __init__(self, addresses: Integers, sizes: Integers) -> None:
+        if not len(addresses):
+            raise IncompleteSnapshot("it holds no objects")
+        self._objects = np.argsort(addresses, kind="stable").astype(INDEX)
+        self._sorted = addresses[self._objects]
+        self._sizes = sizes
+        if (self._sorted[1:] == self._sorted[:-1]).any():
+            raise IncompleteSnapshot("it mixes two walks of the heap")
+
+    def at(self, addresses: Integers) -> Integers:
+        """The object that starts at each address, or -1."""
+        found = np.empty(len(addresses), INDEX)
+        for start in range(0, len(addresses), _LOOKUP_BATCH):
+            batch = addresses[start : start + _LOOKUP_BATCH]
+            order = np.argsort(batch)  # a search for sorted values stays in the processor's cache
+            objects, offsets = self._nearest(batch[order])
+            found[start + order] = np.where(offsets == 0, objects, -1)
+        return found
+
+    def around(self, addresses: Integers) -> Integers:
+        """The object that holds each address, or -1."""
+        objects, offsets = self._nearest(addresses)
+        return np.where(offsets < self._sizes[objects].astype(np.uint64), objects, -1)
+
+    def _nearest(self, addresses: Integers) -> tuple[Integers, Integers]:
+        places = np.searchsorted(self._sorted, addresses, "right") - 1
+        return self._objects[places], addresses - self._sorted[places]  # unsigned, so huge below the first object
+
+
+def checked_sizes(sizes: Integers) -> Integers:
+    if sizes.sum(dtype=float) >= MAX_HEAP_BYTES:
+        raise FormatError("the snapshot is damaged (its objects are too large)")
+    return sizes.astype(np.int64, copy=False)
+
+
+def number_types(ids: Integers) -> tuple[list[int], Integers]:
+    """The distinct type ids, and each object's position among them."""
+    distinct = np.unique(ids)
+    return distinct.tolist(), np.searchsorted(distinct, ids).astype(INDEX)
+
+
+def number_roots(roots: Iterable[Root], addresses: Addresses) -> tuple[list[str], Integers, Integers]:
+    """A snapshot's root names, labels and objects. Statics come first, as their names tell the most."""
+    ordered = sorted(roots, key=lambda root: not root.name.startswith("static"))
+    numbers: dict[str, int] = {}
+    labels = np.array([numbers.setdefault(root.name, len(numbers)) for root in ordered], INDEX)
+    objects = addresses.around(np.array([root.address for root in ordered], np.uint64))
+    # A root may point outside the heap, as a reference to a variable on a stack does.
+    return list(numbers), labels[objects >= 0], objects[objects >= 0]
+
+
+def link(degrees: Integers, targets: Integers, added: Sequence[Integers] = ()) -> Graph:
+    """The graph in which each object takes its degree's worth of targets, plus the `added` (sources, targets)."""
+    if len(degrees) + len(targets) > MAX_ITEMS:
+        raise Error(f"the heap has more than {MAX_ITEMS:,} objects and references, which is too many to analyse.")
+    if degrees.max() > len(targets) or degrees.min() < 0 or degrees.sum() != len(targets):
+        raise IncompleteSnapshot(f"its objects have {int(degrees.sum()):,} references, but {len(targets):,} arrived")
+    if unknown := np.count_nonzero(targets < 0):
+        raise IncompleteSnapshot(f"{unknown:,} references lead to objects that it does not hold")
+    graph = Graph.from_degrees(degrees, targets)
+    if not added:
+        return graph
+    sources, more = (column[np.argsort(added[0])] for column in added)
+    degrees = np.diff(graph.starts) + np.bincount(sources, minlength=graph.size)
+    return Graph.from_degrees(degrees, np.insert(graph.targets, graph.starts[sources], more))

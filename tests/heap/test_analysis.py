@@ -1,0 +1,107 @@
+import random
+
+import numpy as np
+import pytest
+
+from dotnet_bpf.heap import paths
+from dotnet_bpf.heap.analysis import Analysis
+from dotnet_bpf.heap.dominators import dominator_tree
+from dotnet_bpf.heap.graph import Graph
+from dotnet_bpf.heap.rows import Holder
+from harness.heaps import snapshot_of
+
+
+def random_edges(rng):
+    """A graph in which node 0 reaches everything: shallow or deep, sparse or dense, with some wide nodes."""
+    size, reach = rng.randint(2, 60), rng.choice([1, 2, 5, 100])
+    edges = [[] for _ in range(size)]
+    for node in range(1, size):
+        edges[rng.randint(max(0, node - reach), node - 1)].append(node)
+    for _ in range(rng.choice([0, 3, size // 2, size, 3 * size])):
+        edges[rng.randrange(size)].append(rng.randrange(1, size))
+    edges[rng.randrange(size)] += [rng.randrange(1, size) for _ in range(rng.choice([0, 0, 16, 17, 40]))]
+    for targets in edges:
+        rng.shuffle(targets)
+    return edges
+
+
+def freed_with(edges, removed):
+    """The nodes that cannot be reached without one node, by the definition."""
+    seen, todo = {0, removed}, [0]
+    while todo:
+        new = set(edges[todo.pop()]) - seen
+        seen |= new
+        todo += new
+    return set(range(len(edges))) - seen | {removed}
+
+
+def rows_by_name(objects, roots):
+    return {row.name: row for row in Analysis(snapshot_of(objects, roots)).types()}
+
+
+def test_dominators_match_their_definition():
+    for seed in range(400):
+        edges = random_edges(random.Random(seed))
+        graph = Graph.from_degrees(np.array([len(row) for row in edges]), np.array([t for row in edges for t in row]))
+        nodes, parents = dominator_tree(graph)
+        below = {node: {node} for node in range(len(edges))}
+        for place in range(len(edges) - 1, 0, -1):
+            below[nodes[parents[place]]] |= below[nodes[place]]
+        assert all(below[node] == freed_with(edges, node) for node in range(1, len(edges))), seed
+
+
+def test_a_type_retains_each_byte_once():
+    for seed in range(100):
+        rng = random.Random(seed)
+        edges = random_edges(rng)
+        objects = [(rng.choice("ABCD"), rng.randint(24, 999), [target - 1 for target in row]) for row in edges[1:]]
+        analysis = Analysis(snapshot_of(objects, [("stack", target - 1) for target in edges[0]]))
+        for row in analysis.types():
+            own = [node for node in range(1, len(edges)) if objects[node - 1][0] == row.name]
+            freed = set().union(*(freed_with(edges, node) for node in own))
+            assert (row.count, row.retained) == (len(own), sum(objects[node - 1][1] for node in freed)), seed
+            assert sum(group.bytes for group in analysis.holders(row.name)) == row.bytes
+        assert sum(size for _, size in analysis.retention()) == sum(size for _, size, _ in objects)
+
+
+def test_the_path_shown_leads_to_most_of_the_type():
+    objects = [("List", 32, [1]), ("Order[]", 56, [2, 3, 4]), *[("Order", 40, [])] * 3]
+    analysis = Analysis(snapshot_of(objects, [("static Cache", 0), ("handle", 0), ("stack", 4)]))
+    assert analysis.types()[0].root_path == ("static Cache", "List", "Order[]")
+    assert analysis.holders("Order") == [Holder(("static Cache", "List", "Order[]"), 2, 80), Holder(("stack",), 1, 40)]
+
+
+def test_of_equally_short_paths_the_earlier_root_wins():
+    objects = [("A", 24, [2]), ("B", 24, [2]), ("Shared", 100, [])]
+    analysis = Analysis(snapshot_of(objects, [("static B", 1), ("stack", 0)]))
+    assert analysis.types()[0].root_path == ("static B", "B")
+    assert dict(analysis.retention())["[several roots]", "Shared"] == 100
+
+
+@pytest.mark.parametrize("cycle", ["A", "AB", "ABC"])
+def test_a_deep_list_is_one_short_path(cycle):
+    size = 30_000
+    objects = [(cycle[n % len(cycle)], 24, [n + 1]) for n in range(size)] + [("End", 1000, [])]
+    rows = rows_by_name(objects, [("static Head", 0)])
+    assert rows["A"].retained == size * 24 + 1000
+    assert rows["End"].root_path == ("static Head", *cycle)
+
+
+def test_objects_without_a_root_are_kept_and_marked():
+    objects = [("Held", 24, [1]), ("Inner", 24, [2]), ("Leaf", 24, []), ("Frozen", 24, [2, 4]), ("Text", 24, [])]
+    rows = rows_by_name([*objects, ("Ring", 24, [6]), ("Ring", 24, [5])], [("stack", 0)])
+    assert rows["Leaf"].root_path == ("stack", "Held", "Inner")
+    assert rows["Text"].root_path == ("[no root]", "Frozen")
+    assert (rows["Ring"].root_path, rows["Ring"].retained) == (("[no root]",), 48)
+
+
+def test_a_heap_may_have_no_roots_and_no_references():
+    assert rows_by_name([("A", 24, [])], [])["A"].retained == 24
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_LENGTH", 5), ("MAX_STEPS", 7)])
+def test_paths_past_a_limit_lose_their_middle(monkeypatch, limit, value):
+    monkeypatch.setattr(paths, limit, value)
+    rows = rows_by_name([(f"T{n}", 24, [n + 1][: 9 - n]) for n in range(10)], [("stack", 0)])
+    assert rows["T2"].root_path == ("stack", "T0", "T1")
+    assert rows["T9"].root_path == ("stack", "[...]")
