@@ -1,0 +1,215 @@
+"""Where a profile goes: the terminal, a pipe, a file in any format, or a server."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+import time
+
+from dotnet_bpf.cli.common import say, warn, whole_number
+from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.report.difference import comparable, write_table
+from dotnet_bpf.report.filters import Filters
+from dotnet_bpf.report.push import Pusher
+from dotnet_bpf.report.pyroscope import Server
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.text import log2_histogram
+from dotnet_bpf.report.writers import WRITERS, format_for
+
+TIME_MARK = "%t"
+
+
+def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, push: bool = True) -> None:
+    """`raw` offers the format that holds addresses, which the command has to write itself."""
+    writers = {name: writer for name, writer in WRITERS.items() if raw or writer.write}
+    suffixes = ", ".join(writer.suffixes[0] for writer in writers.values())
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="FILE", help=f"write here, in the suffix's format ({suffixes}); %%t is the time")
+    add("--format", choices=list(writers), metavar="FORMAT", help="one of %(choices)s, whatever the suffix")
+    add("-f", "--folded", action="store_true", help="print folded stacks, even on a terminal")
+    add(
+        "-a",
+        "--annotations",
+        action="store_true",
+        help="mark frames: _[j] JIT, _[r] ReadyToRun, _[s] stub, _[k] kernel",
+    )
+    add("--focus", type=_pattern, metavar="REGEX", help="keep only the stacks with a frame that matches")
+    add("--ignore", type=_pattern, metavar="REGEX", help="drop the stacks with a frame that matches")
+    add("--hide", type=_pattern, metavar="REGEX", help="drop the frames that match")
+    add("--plumbing", action="store_true", help="show async and thread-pool frames, and the compiler's names")
+    add(
+        "--top",
+        type=whole_number(1),
+        default=Style().top,
+        metavar="COUNT",
+        help="rows in a table (default: %(default)s)",
+    )
+    parser.set_defaults(formats=writers, push=None, push_label=[], push_header=[])
+    if push:
+        add("--push", metavar="URL", help="send each profile to this Pyroscope server")
+        add(
+            "--push-label",
+            type=_label,
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="label what is pushed (repeatable)",
+        )
+        add(
+            "--push-header",
+            type=_header,
+            action="append",
+            default=[],
+            metavar="NAME:VALUE",
+            help="add an HTTP header (repeatable)",
+        )
+
+
+class ProfileOutput:
+    """Made before the run, so that a mistake in the options or an unwritable file costs nothing."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._path: str | None = None if options.output == "-" else options.output
+        self._comparing = bool(getattr(options, "diff", None))
+        self._format = self._choose_format(options)
+        self._writer = WRITERS[self._format]
+        self._filters = Filters(options.focus, options.ignore, options.hide)
+        self._style = Style(options.annotations, options.plumbing, options.top, _terminal_width())
+        self._pusher = _pusher(options)
+        self._only_pushed = self._pusher is not None and not (options.output or options.format or options.folded)
+        self._last_time, self._repeats, self._printed = "", 0, False
+        self._check(repeated=bool(getattr(options, "interval", None)))
+        if self._path is not None:
+            OutputFile(self._path.replace(TIME_MARK, _time_text(time.time_ns())))
+
+    @property
+    def wants_raw(self) -> bool:
+        """Whether the format holds addresses. The command then makes the bytes, and calls `write_bytes`."""
+        return self._writer.write is None
+
+    @property
+    def shows_table(self) -> bool:
+        """Whether the table goes to standard output. It holds the totals, the warnings and the histograms."""
+        return self._format == "table" and self._path is None and not self._only_pushed
+
+    def write(self, profile: Profile) -> None:
+        assert self._writer.write, "a raw recording goes through write_bytes"
+        shown = self._filters.apply(profile)
+        if self._pusher:
+            self._pusher.push(shown)
+        if not self._only_pushed:
+            style = self._style._replace(width=None) if self._path else self._style
+            self.write_bytes(self._writer.write(shown, style), profile.recording)
+        if not self.shows_table:
+            for histogram in profile.recording.histograms:
+                say(log2_histogram(histogram))
+            if shown is not profile:
+                say(shown.recording.warnings[-1])
+
+    def write_difference(self, before: Profile, after: Profile, normalize: bool) -> None:
+        """A difference that goes to a file is printed as a table too."""
+        assert self._writer.write_difference, "the options were checked"
+        before, after = map(self._filters.apply, (comparable(before, after, normalize), after))
+        style = self._style._replace(width=None) if self._path else self._style
+        self.write_bytes(self._writer.write_difference(before, after, style), after.recording)
+        if self._path and self._format != "table":
+            self._print(write_table(before, after, self._style))
+
+    def write_bytes(self, data: bytes, recording: Recording) -> None:
+        if self._path is None:
+            self._print(data)
+            return
+        path = self._path.replace(TIME_MARK, self._unique_time(recording))
+        OutputFile(path).write(data)
+        say(f"Wrote {path}")
+
+    def close(self) -> bool:
+        """Returns whether every profile that was to be pushed got there."""
+        pusher, self._pusher = self._pusher, None
+        if pusher is None or not pusher.offered:
+            return True
+        pusher.close()
+        say(f"Pushed {pusher.delivered} of {pusher.offered} profiles.")
+        return pusher.delivered == pusher.offered
+
+    def _choose_format(self, options: argparse.Namespace) -> str:
+        if options.folded and options.format not in (None, "folded"):
+            raise UsageError(f"-f means --format folded, so it cannot go with --format {options.format}")
+        if named := "folded" if options.folded else options.format:
+            return str(named)
+        if self._path is None or self._path.startswith("/dev/"):
+            return "table" if self._comparing or (self._path is None and sys.stdout.isatty()) else "folded"
+        if (by_suffix := format_for(self._path)) not in options.formats:
+            suffixes = ", ".join(writer.suffixes[0] for writer in options.formats.values())
+            raise UsageError(f"the name '{self._path}' tells no format. End it in one of {suffixes}, or give --format.")
+        return str(by_suffix)
+
+    def _check(self, repeated: bool) -> None:
+        if self._comparing and (self._pusher or not self._writer.write_difference):
+            able = ", ".join(name for name, writer in WRITERS.items() if writer.write_difference)
+            raise UsageError(f"a difference can only be written as one of {able}")
+        if self.wants_raw and (self._pusher or any(self._filters)):
+            raise UsageError("a raw recording has no names to filter or push. Do that later, with --from.")
+        if self._path is None and self._writer.binary and sys.stdout.isatty():
+            raise UsageError(f"{self._format} is binary. Give -o FILE, or a pipe.")
+        if repeated and self._path is None and self._format not in ("table", "folded"):
+            raise UsageError(
+                f"-i with {self._format} needs a file for each interval: -o NAME-%t{self._writer.suffixes[0]}"
+            )
+        if repeated and self._path and TIME_MARK not in self._path and not self._path.startswith("/dev/"):
+            raise UsageError(f"each interval would replace '{self._path}'. Put %t in the name, for the time.")
+
+    def _unique_time(self, recording: Recording) -> str:
+        """Intervals that start in the same second are numbered."""
+        text = _time_text(recording.start_ns or time.time_ns())
+        self._repeats = self._repeats + 1 if text == self._last_time else 0
+        self._last_time = text
+        return f"{text}_{self._repeats:03}" if self._repeats else text
+
+    def _print(self, data: bytes) -> None:
+        sys.stdout.flush()
+        if self._printed and self._format == "table":
+            data = b"\n" + data
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        self._printed = True
+
+
+def _pusher(options: argparse.Namespace) -> Pusher | None:
+    if options.push is None:
+        if options.push_label or options.push_header:
+            raise UsageError("--push-label and --push-header need --push")
+        return None
+    server = Server(options.push, dict(options.push_label), dict(options.push_header))
+    return Pusher(server, lambda text: warn([text]))
+
+
+def _terminal_width() -> int | None:
+    return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
+
+
+def _time_text(time_ns: int) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time_ns // 10**9))
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _label(text: str) -> tuple[str, str]:
+    if found := re.fullmatch(r"([A-Za-z_][A-Za-z0-9_.]*)=([^{},=]+)", text):
+        return found[1], found[2]
+    raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, with a word for KEY and none of {{}},= in VALUE")
+
+
+def _header(text: str) -> tuple[str, str]:
+    if found := re.fullmatch(r"([A-Za-z0-9-]+): *([ -~]+)", text):
+        return found[1], found[2]
+    raise argparse.ArgumentTypeError("a header reads NAME:VALUE, in ASCII")

@@ -1,0 +1,31 @@
+"""Whose code a frame is, which gives it its colour."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+
+from dotnet_bpf.model import Frame, FrameKind
+
+_FRAMEWORK = r"(System|Microsoft|Internal|Interop|Mono|FSharp|mscorlib|netstandard)\b"
+_RUNTIME_FILE = r"(libcoreclr|libclr|libhost|libSystem\.|System\.[\w.]*Native|libmono|mono(-sgen)?\b|dotnet\b)"
+
+
+class Category(Enum):
+    """The values are hue and saturation."""
+
+    APPLICATION = (28, 92)
+    FRAMEWORK = (205, 62)
+    RUNTIME = (268, 48)
+    NATIVE = (135, 38)
+    KERNEL = (352, 62)
+    OTHER = (220, 6)
+
+
+def category(frame: Frame) -> Category:
+    if frame.kind in (FrameKind.JIT, FrameKind.READY_TO_RUN):
+        return Category.FRAMEWORK if re.match(_FRAMEWORK, frame.module or frame.name) else Category.APPLICATION
+    if frame.kind is FrameKind.NATIVE:
+        file = frame.module.rpartition("/")[2] or frame.name
+        return Category.RUNTIME if re.match(_RUNTIME_FILE, file) else Category.NATIVE
+    return {FrameKind.STUB: Category.RUNTIME, FrameKind.KERNEL: Category.KERNEL}.get(frame.kind, Category.OTHER)

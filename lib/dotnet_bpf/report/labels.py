@@ -1,0 +1,45 @@
+"""A frame as one line of text, and back."""
+
+from __future__ import annotations
+
+import re
+
+from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind
+from dotnet_bpf.report.text import printable
+
+_SUFFIXES = {FrameKind.JIT: "_[j]", FrameKind.READY_TO_RUN: "_[r]", FrameKind.STUB: "_[s]", FrameKind.KERNEL: "_[k]"}
+_KINDS = {suffix: kind for kind, suffix in _SUFFIXES.items()}
+
+
+def source_place(frame: Frame) -> str:
+    """`File.cs:12`, or nothing. A PDB may have been built on Windows."""
+    if not frame.line:
+        return ""
+    name = frame.file.replace("\\", "/").rpartition("/")[2]
+    return f"{printable(name)}:{frame.line}"
+
+
+def frame_label(frame: Frame, annotate: bool = False) -> str:
+    """`Name`, `Name (File.cs:12)` or `Name (File.cs:12)_[j]`."""
+    place = f" ({source_place(frame)})" if frame.line else ""
+    return printable(frame.name) + place + (_SUFFIXES.get(frame.kind, "") if annotate else "")
+
+
+def parse_label(label: str) -> Frame:
+    kind = _KINDS.get(label[-4:])
+    name = label[:-4] if kind else label
+    before, _, after = name.rpartition(" (")
+    if before and (place := re.fullmatch(r"(.*):([1-9][0-9]{0,8})\)", after)):
+        return Frame(before, kind or guess_kind(before), file=place[1], line=int(place[2]))
+    return Frame(name, kind or guess_kind(name))
+
+
+def guess_kind(name: str) -> FrameKind:
+    """For files that do not tell. A managed type outside any namespace looks like C++, and is taken for it."""
+    if name == UNKNOWN_FRAME.name:
+        return FrameKind.UNKNOWN
+    if name.startswith("[") and name.endswith("]"):
+        return FrameKind.LABEL
+    owner, separator, method = name.partition("::")
+    managed = separator and ("." in owner or "+" in owner or method.startswith(("<", ".")))
+    return FrameKind.JIT if managed else FrameKind.NATIVE

@@ -1,0 +1,87 @@
+"""The input formats, told apart by their content. A new one is a file and a line here."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.model import Profile, Stack, Unit
+from dotnet_bpf.report import folded_reader, pprof_reader
+
+_HEAD_BYTES = 4096
+_GZIP_MARK = b"\x1f\x8b"
+
+
+class Input(NamedTuple):
+    """A file to read, and what the user told about it."""
+
+    path: str
+    unit: Unit | None = None
+    symbol_dirs: Sequence[str] = ()
+
+
+class Reader(NamedTuple):
+    recognizes: Callable[[bytes], object]  # given the first bytes, after gunzip
+    read: Callable[[io.BufferedReader, Input], Profile]
+
+
+def _refuse_view(stream: io.BufferedReader, source: Input) -> Profile:
+    raise FormatError("pages, pictures and speedscope files cannot be read back. Record to .pb.gz, which can.")
+
+
+READERS = (
+    Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
+    Reader(folded_reader.is_text, lambda stream, source: folded_reader.read(stream, source.unit)),
+    Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream)),  # it has no mark, so it comes last
+)
+
+
+def read_profile(source: Input) -> Profile:
+    try:
+        with open(source.path, "rb") as file:
+            stream: io.BufferedReader = file
+            if file.peek(2).startswith(_GZIP_MARK):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=file))
+            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            return next(reader for reader in READERS if reader.recognizes(head)).read(stream, source)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError(
+            f"cannot read {source.path}: its gzip data is cut short or damaged. Copy it again."
+        ) from error
+    except FormatError as error:
+        raise FormatError(f"cannot read {source.path}: {error}") from error
+    except OSError as error:
+        raise Error(f"cannot read {source.path}: {error.strerror}") from error
+
+
+def add_up(profiles: Sequence[Profile]) -> Profile:
+    """One profile from several of one event, such as the intervals of a long run."""
+    if len(profiles) == 1:
+        return profiles[0]
+    recordings = [profile.recording for profile in profiles]
+    if len({(each.event, each.unit, each.period_ns) for each in recordings}) > 1:
+        raise Error("the profiles differ in event, unit or sampling rate, so they cannot be added. Read them apart.")
+    stacks: Counter[Stack] = Counter()
+    for profile in profiles:
+        stacks.update(profile.stacks)
+    first = recordings[0]
+    recording = replace(
+        first,
+        process=", ".join(dict.fromkeys(each.process for each in recordings if each.process)),
+        pid=first.pid if all(each.pid == first.pid for each in recordings) else 0,
+        start_ns=min(each.start_ns for each in recordings),
+        duration_ns=sum(each.duration_ns for each in recordings),
+        estimated=any(each.estimated for each in recordings),
+        lost_events=sum(each.lost_events for each in recordings),
+        warnings=list(dict.fromkeys(warning for each in recordings for warning in each.warnings)),
+        histograms=[histogram for each in recordings for histogram in each.histograms],
+    )
+    known = [profile.complete for profile in profiles if profile.complete is not None]
+    return Profile(recording, stacks, sum(known) if len(known) == len(profiles) else None)

@@ -1,0 +1,46 @@
+"""speedscope's JSON."""
+
+from __future__ import annotations
+
+import json
+from itertools import chain
+
+from dotnet_bpf.model import Frame, Profile
+from dotnet_bpf.report import summary
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.text import printable
+from dotnet_bpf.report.units import measure
+
+
+def write(profile: Profile, style: Style) -> bytes:
+    places: dict[tuple[str, str, int], int] = {}  # tiers of one method are one frame
+    numbers = {
+        frame: places.setdefault(_place(frame), len(places))
+        for frame in dict.fromkeys(chain.from_iterable(profile.stacks))
+    }
+    name = summary.title(profile.recording)
+    sampled = {
+        "type": "sampled",
+        "name": " ".join([f"{name}, {summary.facts(profile)}.", *summary.caveats(profile)]),  # its only free text
+        "unit": measure(profile.recording.unit).speedscope,
+        "startValue": 0,
+        "endValue": profile.total,
+        "samples": [list(map(numbers.__getitem__, reversed(stack))) for stack in profile.stacks],
+        "weights": list(profile.stacks.values()),
+    }
+    document = {
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "name": name,
+        "exporter": "dotnet-bpf",
+        "shared": {"frames": [_frame(*place) for place in places]},
+        "profiles": [sampled],
+    }
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
+
+
+def _place(frame: Frame) -> tuple[str, str, int]:
+    return printable(frame.name), printable(frame.file), frame.line
+
+
+def _frame(name: str, file: str, line: int) -> dict[str, object]:
+    return {"name": name, **({"file": file} if file else {}), **({"line": line} if line else {})}

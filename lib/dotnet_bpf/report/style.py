@@ -1,0 +1,10 @@
+"""The choices that writers share."""
+
+from typing import NamedTuple
+
+
+class Style(NamedTuple):
+    annotate: bool = False  # put each frame's kind after its name
+    plumbing: bool = False  # keep async and thread-pool frames, and the compiler's names
+    top: int = 15  # rows in each table
+    width: int | None = None  # columns of the terminal, if there is one

@@ -1,0 +1,50 @@
+"""What every report says about its recording: what was measured, and how far to trust it."""
+
+from __future__ import annotations
+
+import time
+
+from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.report.text import percent, printable
+from dotnet_bpf.report.units import quantity
+
+
+def title(recording: Recording) -> str:
+    """`Shop (pid 12): cpu-clock`."""
+    process = " ".join(filter(None, (recording.process, f"(pid {recording.pid})" if recording.pid else "")))
+    return printable(": ".join(filter(None, (process, recording.event)))) or "Profile"
+
+
+def facts(profile: Profile) -> str:
+    """`2,970 samples in 30.0 s, at 99 Hz, from 2026-01-01 12:00:00 UTC`."""
+    recording = profile.recording
+    total = ("about " if recording.estimated else "") + quantity(profile.total, recording.unit)
+    parts = [f"{total} in {recording.duration_ns / 1e9:,.1f} s" if recording.duration_ns else total]
+    if recording.period_ns:
+        parts.append(f"at {1e9 / recording.period_ns:,.4g} Hz" if recording.period_ns > 1e5 else "at over 10 kHz")
+    if recording.start_ns:
+        parts.append(time.strftime("from %Y-%m-%d %H:%M:%S UTC", time.gmtime(recording.start_ns // 10**9)))
+    if profile.complete is not None and profile.total:
+        parts.append(f"{percent(profile.complete, profile.total)} in whole stacks")
+    return ", ".join(parts)
+
+
+def caveats(profile: Profile) -> list[str]:
+    """Every reason to doubt the figures, a sentence each."""
+    recording = profile.recording
+    found = []
+    if recording.estimated:
+        found.append("The weights are estimates, scaled up from a part of the events.")
+    if recording.lost_events:
+        found.append(f"Events that were lost, and are in no stack: {recording.lost_events:,}.")
+    return [*found, *gaps(profile), *map(printable, recording.warnings)]
+
+
+def gaps(profile: Profile, when: str = "") -> list[str]:
+    """The weight whose stack is missing or cut short."""
+    parts = (("Stacks lost", profile.lost), ("Stacks truncated", profile.truncated))
+    return [
+        f"{what}{when}: {quantity(weight, profile.recording.unit)} ({percent(weight, profile.total)})."
+        for what, weight in parts
+        if weight
+    ]

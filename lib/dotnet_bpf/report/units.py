@@ -1,0 +1,40 @@
+"""How a weight reads, and what other tools call its unit."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dotnet_bpf.model import Unit
+
+
+class Measure(NamedTuple):
+    pprof: str
+    speedscope: str
+    steps: tuple[tuple[int, str], ...] = ()  # multiples, smallest first; none for a plain count
+
+
+_COUNT = Measure("count", "none")
+_MEASURES = {
+    Unit.MICROSECONDS: Measure("microseconds", "microseconds", ((1, "us"), (10**3, "ms"), (10**6, "s"))),
+    Unit.BYTES: Measure("bytes", "bytes", ((1, "B"), (2**10, "KiB"), (2**20, "MiB"), (2**30, "GiB"), (2**40, "TiB"))),
+}
+
+
+def measure(unit: Unit) -> Measure:
+    return _MEASURES.get(unit, _COUNT)
+
+
+def amount(weight: int, unit: Unit) -> str:
+    """A weight for a column: `1,009` or `12.50 ms`."""
+    steps = measure(unit).steps
+    if not steps:
+        return f"{weight:,}"
+    size, name = max((step for step in steps if step[0] <= abs(weight)), default=steps[0])
+    return f"{weight} {name}" if size == 1 else f"{weight / size:,.2f} {name}"
+
+
+def quantity(weight: int, unit: Unit) -> str:
+    """A weight for a sentence: `1,009 samples` or `12.50 ms`."""
+    if measure(unit).steps:
+        return amount(weight, unit)
+    return f"{weight:,} {unit.value.removesuffix('s') if weight == 1 else unit.value}"
