@@ -86,7 +86,7 @@ def _file_names(unit: Any, header: Any) -> list[str]:
     attribute = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
     home = attribute.value if attribute else b""
     is_old = header.version < 5
-    folders = [b""] * is_old + list(header.include_directory)
+    folders = [b"", *header.include_directory[0 if is_old else 1 :]]  # the first is the home
     paths = (posixpath.join(home, folders[file.dir_index], file.name) for file in header.file_entry)
     return [""] * is_old + [posixpath.normpath(path).decode(errors="replace") for path in paths]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from operator import itemgetter
 
@@ -14,7 +15,9 @@ from dotnet_bpf.formats.elf import Elf
 __all__ = ["RuleKind", "unwind_rows"]
 
 MAX_INSTRUCTION_BYTES = 4 << 20  # of distinct programs; libcoreclr.so has a twentieth of it
+MAX_ROWS = 4_000_000
 
+_CIE_COST = 256
 _X86_64 = 62
 _ADDRESS_MASK = 0xFFFFFFFF
 _PLT_ENTRY_BYTES = 16
@@ -31,41 +34,41 @@ def unwind_rows(elf: Elf) -> bytes:
     if elf.machine != _X86_64:
         raise FormatError("not an x86-64 ELF file")
     table = array("Q")
-    covered = 0
+    covered = last_rule = 0  # the end of the last function, and its last rule; 0 is UNKNOWN
     for start, end, rows in sorted([*_functions(elf), *_plain_plt(elf)], key=itemgetter(0)):
         if not covered <= start < end <= _ADDRESS_MASK:
             continue
         if rows[-1] & _ADDRESS_MASK >= end - start:
-            rows = [row for row in rows if row & _ADDRESS_MASK < end - start]
-        if start > covered:
-            _end_coverage(table, covered)
-        continues = rows[0] >> 32 == (table[-1] >> 32 if table else RuleKind.UNKNOWN)
-        table.extend([start + row for row in (rows[1:] if continues else rows)])
-        covered = end
-    _end_coverage(table, covered)
+            rows = rows[: bisect_left(rows, end - start, key=_ADDRESS_MASK.__and__)]
+        if start > covered and last_rule:
+            table.append(covered)
+            last_rule = 0
+        table.fromlist([start + row for row in (rows[1:] if rows[0] >> 32 == last_rule else rows)])
+        if len(table) > MAX_ROWS:
+            raise FormatError(f".eh_frame has more than {MAX_ROWS} rows")
+        covered, last_rule = end, rows[-1] >> 32
+    if last_rule:
+        table.append(covered)
     return table.tobytes()
-
-
-def _end_coverage(table: array[int], address: int) -> None:
-    if table and table[-1] >> 32 != RuleKind.UNKNOWN:
-        table.append(address)
 
 
 def _functions(elf: Elf) -> Iterator[_Function]:
     # Compilers emit the same few prologs again and again.
     known: dict[Cie, tuple[Interpreter, dict[bytes, list[int]]]] = {}
     budget = MAX_INSTRUCTION_BYTES
+    last_cie = None
     for start, size, cie, code in read_fdes(elf):
-        if cie not in known:
-            known[cie] = Interpreter(cie), {}
-            budget -= len(cie.instructions)
-        interpreter, programs = known[cie]
+        if cie is not last_cie:
+            if cie not in known:
+                known[cie] = Interpreter(cie), {}
+                budget -= _CIE_COST
+            last_cie, (interpreter, programs) = cie, known[cie]
         rows = programs.get(code)
         if rows is None:
             budget -= len(code)
             if budget < 0:
                 raise FormatError(f".eh_frame has more than {MAX_INSTRUCTION_BYTES} bytes of distinct instructions")
-            rows = programs[code] = [at | rule << 32 for at, rule in interpreter.rules(code) if at <= _ADDRESS_MASK]
+            rows = programs[code] = interpreter.rows(code)
         yield start, start + size, rows
 
 

@@ -98,6 +98,8 @@ class FunctionIndex:
 
 def read_unsigned(data: bytes, at: int) -> tuple[int, int]:
     """A LEB128 number and the position after it. Raises IndexError if it does not end."""
+    if data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for shift in range(0, 70, 7):
         byte = data[at]
@@ -163,6 +165,8 @@ def _parse_cie(body: bytes) -> Cie | None:
             at += size
         extent = struct.Struct("<2" + _POINTER_FORMATS[encoding & ~_PC_RELATIVE])
     except LookupError:
+        return None
+    if code_factor == 0:
         return None
     is_signal_frame, is_pc_relative = b"S" in augmentation, bool(encoding & _PC_RELATIVE)
     return Cie(

@@ -22,6 +22,7 @@ class RuleKind(IntEnum):
 
 _RBP, _RSP = 6, 7
 _MAX_SAVED_STATES = 64
+_MAX_OFFSET = 0xFFFFFFFF
 _CFA_KINDS = {_RSP: int(RuleKind.SP), _RBP: int(RuleKind.BP)}
 _PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
 _SIGNAL_CFA = bytes.fromhex("77a00106")
@@ -37,7 +38,9 @@ _DEF_CFA, _DEF_CFA_REGISTER, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION, _EXPRESSION =
 _OFFSET_SIGNED, _DEF_CFA_SIGNED, _DEF_CFA_OFFSET_SIGNED = 0x11, 0x12, 0x13
 _VAL_OFFSET, _VAL_OFFSET_SIGNED, _VAL_EXPRESSION, _ARGS_SIZE = 0x14, 0x15, 0x16, 0x2E
 _ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # these hold an operand in their low six bits
-_ADVANCE_WIDTHS = {_ADVANCE_1: 1, _ADVANCE_2: 2, _ADVANCE_4: 4}
+_ADVANCE_WIDTHS = {_ADVANCE: 0, _ADVANCE_1: 1, _ADVANCE_2: 2, _ADVANCE_4: 4}
+
+_State = tuple[int, int, int, int]  # the CFA's register and offset, and the places of rbp and the return address
 
 
 class Interpreter:
@@ -45,40 +48,59 @@ class Interpreter:
 
     def __init__(self, cie: Cie) -> None:
         self._cie = cie
-        self._saved: list[tuple[int, int, int, int]] = []
+        self._saved: list[_State] = []
+        self._known_rules: dict[_State, int] = {}
         self._initial = (_BY_OTHER_EXPRESSION, 0, _UNCHANGED, _ELSEWHERE)
-        self.rules(cie.instructions)
+        self.rows(cie.instructions)
         self._initial = self._state()
 
-    def rules(self, code: bytes) -> list[tuple[int, int]]:
-        """(offset in the function, rule) from offset 0 on. From a bad instruction on, the rule is UNKNOWN."""
+    def rows(self, code: bytes) -> list[int]:
+        """`offset | rule << 32` at offset 0 and at each change. From a bad instruction on, the rule is UNKNOWN.
+
+        This loop is most of a cold start, so it handles the commonest instructions itself.
+        """
         self._cfa_register, self._cfa_offset, self._bp, self._return = self._initial
         self._saved.clear()
-        rules: dict[int, int] = {}
+        known_rules, factor = self._known_rules, self._cie.code_factor
+        wanted_saves = (_OFFSET + _RBP, _OFFSET + self._cie.return_register)
+        rows: list[int] = []
         at = offset = 0
-        try:
-            while at < len(code):
-                opcode = code[at]
-                at += 1
-                if _ADVANCE <= opcode < _OFFSET:
-                    rules[offset] = self._rule()
-                    offset += (opcode - _ADVANCE) * self._cie.code_factor
-                elif width := _ADVANCE_WIDTHS.get(opcode):
-                    rules[offset] = self._rule()
-                    offset += int.from_bytes(code[at : at + width], "little") * self._cie.code_factor
-                    at += width
-                elif opcode != _NOP:
-                    at = self._execute(opcode, code, at)
-        except IndexError:
-            self._cfa_register, self._return = _BY_OTHER_EXPRESSION, _ELSEWHERE
-        rules[offset] = self._rule()
-        changes = [(0, rules[0])]
-        for row in rules.items():
-            if row[1] != changes[-1][1]:
-                changes.append(row)
-        return changes
+        last_rule = -1
+        end = len(code)
+        while offset <= _MAX_OFFSET:
+            try:
+                while at < end:
+                    opcode = code[at]
+                    at += 1
+                    if _ADVANCE < opcode < _OFFSET:
+                        step = opcode - _ADVANCE
+                        break
+                    if opcode == _DEF_CFA_OFFSET and code[at] < 0x80:
+                        self._cfa_offset = code[at]
+                        at += 1
+                    elif _OFFSET <= opcode < _RESTORE and opcode not in wanted_saves and code[at] < 0x80:
+                        at += 1
+                    elif opcode in _ADVANCE_WIDTHS:
+                        start, at = at, at + _ADVANCE_WIDTHS[opcode]
+                        if step := int.from_bytes(code[start:at], "little"):
+                            break
+                    elif opcode != _NOP:
+                        at = self._execute(opcode, code, at)
+                else:
+                    step = _MAX_OFFSET + 1
+            except IndexError:
+                self._return, self._cfa_register, step = _ELSEWHERE, _BY_OTHER_EXPRESSION, _MAX_OFFSET + 1
+            state = self._cfa_register, self._cfa_offset, self._bp, self._return
+            rule = known_rules.get(state)
+            if rule is None:
+                rule = known_rules[state] = self._rule() << 32
+            if rule != last_rule:
+                rows.append(offset | rule)
+                last_rule = rule
+            offset += step * factor
+        return rows
 
-    def _state(self) -> tuple[int, int, int, int]:
+    def _state(self) -> _State:
         return self._cfa_register, self._cfa_offset, self._bp, self._return
 
     def _execute(self, opcode: int, code: bytes, at: int) -> int:
