@@ -45,7 +45,7 @@ venv: $(VENV)/run.stamp ## install bcc and, in .venv, the commands
 
 test-setup: venv $(VENV)/dev.stamp ## install all that the tests need
 	@scripts/install-packages test
-	@$(WITH_HARNESS) scripts/install_runtimes.py
+	@$(WITH_HARNESS) scripts/install_deps.py
 
 install-bcc: $(BIN)/pip ## install into a bcc collection (PREFIX, DESTDIR)
 	$(BIN)/python scripts/install_bcc.py install --python '$(PYTHON)' --prefix '$(PREFIX)' --destdir '$(DESTDIR)'

@@ -49,7 +49,7 @@ def find_dotnet():
         return dotnet
     if host:
         print(f"{host} has no SDK {OLDEST_VERSION} or later with ASP.NET Core, so conda-forge's is used.")
-    subprocess.run([sys.executable, ROOT / "scripts" / "install_runtimes.py", "sdk"], check=True)
+    subprocess.run([sys.executable, ROOT / "scripts" / "install_deps.py", "sdk"], check=True)
     host = str(dotnet_root("10.0") / "dotnet")
     return inspect(host) or sys.exit(f"{host} does not run here. To see why: {host} --info")
 

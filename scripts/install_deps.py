@@ -1,0 +1,91 @@
+"""Installs what the tests download and still lack: the pinned .NET runtimes from conda-forge, and speedscope from npm.
+
+Usage: install_deps.py [NAME...]
+"""
+
+import fcntl
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.dotnet import DEPS
+
+RUNTIMES = {
+    "sdk": ["dotnet-sdk=10.0.100", "dotnet-aspnetcore=10.0.0", "dotnet-runtime=10.0.0"],
+    "9.0": ["dotnet-runtime=9.0.4"],
+    "8.0": ["dotnet-runtime=8.0.15", "dotnet-aspnetcore=8.0.15"],
+    "6.0": ["dotnet-runtime=6.0.36"],
+    "3.1": ["dotnet-runtime=3.1.32"],
+    "2.1": ["dotnet-runtime=2.1.30"],
+    "powershell": ["powershell=7.6.6"],
+}
+CHANNEL = "conda-forge"
+RATTLER = "py-rattler==0.30.0"
+NODE = "nodejs=22"
+SPEEDSCOPE = "speedscope@1.25.0"
+DOWNLOADS = DEPS / "downloads"
+
+
+def find_micromamba():
+    """The one on the PATH, else one of our own, which the conda project's Python client fetches."""
+    own = DEPS / "micromamba"
+    found = shutil.which("micromamba") or shutil.which("micromamba", path=own / "bin")
+    if found:
+        return found
+    print(f"Installing micromamba in {own}", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=DEPS) as scratch:
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", scratch, RATTLER], check=True)
+        script = shutil.copy(Path(__file__).with_name("fetch_micromamba.py"), scratch)
+        subprocess.run([sys.executable, script, CHANNEL, own], check=True)
+    return own / "bin" / "micromamba"
+
+
+def create_environment(folder, packages):
+    print(f"Installing {' '.join(packages)} in {folder}", file=sys.stderr)
+    shutil.rmtree(folder, ignore_errors=True)
+    command = [find_micromamba(), "create", "--quiet", "--yes", "--root-prefix", DOWNLOADS, "--prefix", folder]
+    subprocess.run([*command, "--override-channels", "--channel", CHANNEL, *packages], check=True, stdout=sys.stderr)
+
+
+def ensure_runtime(name):
+    # A package's record is written after its files, so an install that was cut short does not count.
+    records = DEPS / name / "conda-meta"
+    if not all(any(records.glob(f"{package.replace('=', '-')}-*.json")) for package in RUNTIMES[name]):
+        create_environment(DEPS / name, RUNTIMES[name])
+
+
+def ensure_speedscope(name):
+    if (DEPS / name).exists():
+        return
+    if not shutil.which("npm"):
+        create_environment(DOWNLOADS / "node", [NODE])
+        os.environ["PATH"] += f":{DOWNLOADS / 'node' / 'bin'}"
+    print(f"Installing {SPEEDSCOPE} in {DEPS / name}", file=sys.stderr)
+    options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
+    subprocess.run(
+        ["npm", "install", *options, "--prefix", DOWNLOADS / name, SPEEDSCOPE], check=True, stdout=sys.stderr
+    )
+    (DOWNLOADS / name).rename(DEPS / name)
+
+
+def main(names):
+    if platform.machine() != "x86_64":
+        sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
+    steps = {**dict.fromkeys(RUNTIMES, ensure_runtime), "speedscope": ensure_speedscope}
+    DEPS.mkdir(parents=True, exist_ok=True)
+    with open(DEPS / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # checkouts share the folder
+        for name in names or steps:
+            try:
+                steps[name](name)
+            except subprocess.CalledProcessError:
+                sys.exit(f"Could not install {name}; see above. Check the network, and run make again.")
+        shutil.rmtree(DOWNLOADS, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
