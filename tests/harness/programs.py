@@ -14,7 +14,8 @@ from harness import dotnet
 
 
 def installed(command):
-    return str(Path(sys.executable).with_name(command))
+    """The path of one of our commands. An absolute path, of another install, stays as it is."""
+    return str(Path(sys.executable).parent / command)
 
 
 class Target:
