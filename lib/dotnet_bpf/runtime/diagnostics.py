@@ -66,6 +66,15 @@ def connect(process: Process) -> Connection:
     )
 
 
+def has_socket(process: Process) -> bool:
+    """A stale file, or one that is bound but not yet listening, is none."""
+    try:
+        connect(process).close()
+    except Unreachable:
+        return False
+    return True
+
+
 def disabling_switch(process: Process) -> str | None:
     """The environment variable that turns the socket off, if one does."""
     environment = process.environment()

@@ -54,8 +54,6 @@ class Layout:
     token_bits: int = 12  # of a method's row number, those that are in the MethodDesc and not in its chunk
     tiered_flag: int = 1 << 15  # in the MethodDesc's first four bytes
     MethodDesc__CodeData: int = 8  # 0 if a MethodDesc does not lead to its versions
-    InstantiatedMethodDesc__PerInstInfo: int = 24
-    StoredSigMethodDesc__Sig: int = 16
     DynamicMethodDesc__MethodName: int = 32
     NativeCodeVersionNode__Next: int = 24
 
@@ -63,21 +61,26 @@ class Layout:
     MethodTable__Module: int = 24
     MethodTable__EEClassOrCanonMT: int = 40
     MethodTable__PerInstInfo: int = 48
+    module_override: bool = False  # MethodTable.Module is the loader module, and the defining one may be elsewhere
     module_name: int = 192  # a pointer into the module's metadata
 
 
 _NET9 = Layout(module_name=0x108)
 _NET8 = replace(
     _NET9,
-    tiered_flag=0x20 << 24,
     MethodDesc__CodeData=0,
-    InstantiatedMethodDesc__PerInstInfo=16,
-    StoredSigMethodDesc__Sig=8,
     DynamicMethodDesc__MethodName=24,
     type_row_shift=16,
+    module_override=True,
 )
 _NET7 = replace(
-    _NET8, range_list=True, RangeSection__Flags=0x28, RangeSection__HeapList=0x30, token_bits=13, module_name=0x100
+    _NET8,
+    range_list=True,
+    RangeSection__Flags=0x28,
+    RangeSection__HeapList=0x30,
+    token_bits=13,
+    tiered_flag=0x20 << 24,
+    module_name=0x100,
 )
 _KNOWN = {6: replace(_NET7, token_bits=14, module_name=8), 7: _NET7, 8: _NET8, 9: _NET9, 10: Layout()}
 

@@ -1,0 +1,110 @@
+"""JIT names from the perf map that the process itself is writing."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from dotnet_bpf.formats.perfmap import MAX_LINE_BYTES, PerfMapReader
+from dotnet_bpf.model import Body, Tier
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.symbols.jit_table import CodeTable
+
+MAX_MAP_BYTES = 4 << 30
+
+_READ_BYTES = 1 << 20
+_PLAIN_LINE = rb"(?:0x)?([0-9a-fA-F]{1,16}) ([0-9a-f]{1,8}) [!-~]"
+
+
+class PerfMapNames:
+    """A plain line is kept as it is, and its name is parsed when it is first asked for."""
+
+    def __init__(self, process: Process, descriptor: int) -> None:
+        self._process = process
+        self._descriptor: int | None = descriptor
+        self._table: CodeTable[bytes | Body] = CodeTable()
+        self._irregular = PerfMapReader()
+        self._reading = threading.Lock()
+        self._closing = False
+        self._offset = 0
+        self._unfinished = b""
+        self._read_ns = 0
+        self._code: list[tuple[int, int]] = []
+
+    @classmethod
+    def open(cls, process: Process) -> PerfMapNames | None:
+        """Going by the process's descriptors, and not by a path, rules out a stale file and a planted link."""
+        descriptor = process.open_written(f"perf-{process.ns_pid}.map")
+        return None if descriptor is None else cls(process, descriptor)
+
+    @property
+    def missed(self) -> int:
+        """How many lines gave no name."""
+        return self._irregular.damaged + self._table.refused
+
+    def find(self, address: int, time_ns: int) -> Body | None:
+        line = self._table.find(address, time_ns)
+        return None if line is None else _parse(line)
+
+    def bodies(self) -> Iterator[Body]:
+        self._note_code()
+        for body in filter(None, map(_parse, self._table)):
+            # .NET 10 gives some stubs the address of a writable view, where no code ever runs.
+            if body.tier is not Tier.STUB or self._is_code(body.address):
+                yield body
+
+    def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
+        self._table.mark_used(addresses, time_ns)
+
+    def catch_up(self) -> None:
+        with self._reading:
+            if self._descriptor is None:
+                return
+            now, size = time.monotonic_ns(), min(os.fstat(self._descriptor).st_size, MAX_MAP_BYTES)
+            if size < self._offset:  # turning the map on anew rewrites the same file
+                self._offset, self._unfinished = 0, b""
+            while self._offset < size and not self._closing and (data := self._read(self._descriptor)):
+                self._offset += len(data)
+                self._take(data)
+            self._read_ns = now
+
+    def close(self) -> None:
+        self._note_code()
+        self._closing = True
+        with self._reading:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._descriptor = None
+
+    def _read(self, descriptor: int) -> bytes:
+        try:
+            return os.pread(descriptor, _READ_BYTES, self._offset)
+        except OSError:
+            return b""
+
+    def _take(self, data: bytes) -> None:
+        """A line's code cannot have run before our previous read, which is all that is known of its time."""
+        *lines, unfinished = (self._unfinished + data).split(b"\n")
+        self._unfinished = unfinished[: MAX_LINE_BYTES + 1]
+        add, match, since = self._table.add, re.compile(_PLAIN_LINE).match, self._read_ns
+        for line in lines:
+            if (plain := match(line)) and line.isascii() and len(line) <= MAX_LINE_BYTES:
+                add(int(plain[1], 16), int(plain[2], 16), line, since)
+            else:
+                for body in self._irregular.feed(line + b"\n"):
+                    add(body.address, body.size, body, since)
+
+    def _note_code(self) -> None:
+        self._code = [(row.start, row.end) for row in self._process.maps() if row.executable] or self._code
+
+    def _is_code(self, address: int) -> bool:
+        index = bisect.bisect_left(self._code, (address + 1,))
+        return index > 0 and address < self._code[index - 1][1]
+
+
+def _parse(line: bytes | Body) -> Body | None:
+    return next(iter(PerfMapReader().feed(line + b"\n")), None) if isinstance(line, bytes) else line
