@@ -1,0 +1,105 @@
+"""Execute breakpoints: the one way to probe JIT code, and one that writes nothing to the target."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import itertools
+import os
+import time
+
+from dotnet_bpf.kernel.links import link_event
+from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, open_event, run_on_event
+from dotnet_bpf.process.target import Process
+
+_EXECUTE, _LENGTH = 4, 8
+_IOC_MODIFY_ATTRIBUTES = 0x4008240B
+_FLAGS = (
+    EventFlag.INHERIT
+    | EventFlag.INHERIT_THREAD  # or child processes would lose a register
+    | EventFlag.REMOVE_ON_EXEC
+    | EventFlag.EXCLUDE_KERNEL
+    | EventFlag.EXCLUDE_HYPERVISOR
+)
+_MAX_LISTINGS = 2000
+_BIRTH_SECONDS = 0.001  # from a new thread's copying of its parent's events to its showing in /proc
+
+_cookies = itertools.count(1)
+
+
+class DebugRegister:
+    """One debug register in every thread of a process, those that start later included.
+
+    A thread that starts while the register is being taken may inherit one event and be given another. Then both run
+    the function for each hit, with different cookies, and it has to count only one.
+    """
+
+    def __init__(self, process: Process, function: int) -> None:
+        """Raises OSError: ENOSPC if some thread has no free register."""
+        self.address = 0  # 0 while it is idle
+        self._process = process
+        self._function = function
+        self._events: list[int] = []
+        self._links: list[int] = []
+        try:
+            self._cover_threads()
+        except BaseException:
+            self.close()
+            raise
+
+    def point_at(self, address: int) -> None:
+        """0 makes it idle, which costs the target nothing."""
+        if address == self.address:
+            return
+        attributes = bytes(_attributes(address))
+        # A thread that is being born may copy the old address just after the first pass has looked for copies.
+        for event in self._events * 2:
+            fcntl.ioctl(event, _IOC_MODIFY_ATTRIBUTES, attributes)
+        self.address = address
+
+    def hits(self) -> int:
+        """The kernel's own count, which includes any hit for which it did not run the function."""
+        return sum(int.from_bytes(os.read(event, 8), "little") for event in self._events)
+
+    def close(self) -> None:
+        for descriptors in (self._events, self._links):
+            while descriptors:
+                os.close(descriptors.pop())
+
+    def _cover_threads(self) -> None:
+        covered = set(self._process.threads())
+        for thread in covered:
+            self._cover(thread, cookie=0)
+        self._cover_newcomers(covered)
+        time.sleep(_BIRTH_SECONDS)
+        self._cover_newcomers(covered)
+
+    def _cover_newcomers(self, covered: set[int]) -> None:
+        for _ in range(_MAX_LISTINGS):
+            newcomers = set(self._process.threads()) - covered
+            if not newcomers:
+                return
+            covered |= newcomers
+            for thread in newcomers:
+                self._cover(thread, next(_cookies))
+        raise OSError(errno.EAGAIN, "the process starts threads faster than they can be probed")
+
+    def _cover(self, thread: int, cookie: int) -> None:
+        try:
+            event = open_event(_attributes(0), pid=thread)
+        except OSError as error:
+            if error.errno in (errno.ESRCH, errno.ENOENT):  # it has just ended
+                return
+            raise
+        self._events.append(event)
+        if cookie:
+            self._links.append(link_event(self._function, event, cookie))
+        else:
+            run_on_event(event, self._function)  # this way takes no second descriptor
+
+
+def _attributes(address: int) -> EventAttributes:
+    flags = _FLAGS if address else _FLAGS | EventFlag.DISABLED
+    return EventAttributes(
+        type=EventType.BREAKPOINT, sample_period=1, flags=flags, bp_type=_EXECUTE, config1=address, config2=_LENGTH
+    )

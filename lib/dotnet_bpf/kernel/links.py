@@ -1,0 +1,63 @@
+"""BPF links, which bcc cannot make. A link is a descriptor, and closing it detaches. All here raise OSError."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import functools
+import os
+import struct
+from collections.abc import Mapping
+
+from dotnet_bpf.kernel.program import ProgramType
+
+UPROBE_BATCH = 48  # the attach type BPF_TRACE_UPROBE_MULTI
+
+_BPF = 321  # on x86-64
+_PROG_LOAD, _LINK_CREATE = 5, 28
+_PERF_EVENT = 41
+_RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
+
+
+def link_event(function: int, event: int, cookie: int) -> int:
+    """Runs a function on a perf event, where bpf_get_attach_cookie gives it `cookie`."""
+    return _bpf(_LINK_CREATE, struct.pack("<IIIIQ", function, event, _PERF_EVENT, 0, cookie))
+
+
+def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int) -> int:
+    """Runs a function that was loaded as UPROBE_BATCH at each of these file offsets."""
+    name = ctypes.create_string_buffer(os.fsencode(path))
+    offsets, values = ((ctypes.c_uint64 * len(cookies))(*column) for column in (cookies, cookies.values()))
+    addresses = ctypes.addressof(name), ctypes.addressof(offsets), 0, ctypes.addressof(values)
+    return _bpf(_LINK_CREATE, struct.pack("<I4xI4x4QI4xi", function, UPROBE_BATCH, *addresses, len(cookies), pid))
+
+
+@functools.cache
+def has_uprobe_batches() -> bool:
+    """The first kernels with batches probed one thread for a pid. The fix also made a negative pid invalid."""
+    code, licence = ctypes.create_string_buffer(_RETURN_ZERO), ctypes.create_string_buffer(b"GPL")
+    addresses = ctypes.addressof(code), ctypes.addressof(licence)
+    try:
+        function = _bpf(_PROG_LOAD, struct.pack("<IIQQ44xI", ProgramType.KPROBE, 2, *addresses, UPROBE_BATCH))
+    except OSError:
+        return False
+    try:
+        return (_refusal(function, 0), _refusal(function, -1)) == (errno.EBADF, errno.EINVAL)
+    finally:
+        os.close(function)
+
+
+def _refusal(function: int, pid: int) -> int | None:
+    try:
+        os.close(link_uprobes(function, "/", {0: 0}, pid))  # a folder, so nothing is ever probed
+    except OSError as error:
+        return error.errno
+    return None
+
+
+def _bpf(command: int, attributes: bytes) -> int:
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor: int = libc.syscall(ctypes.c_long(_BPF), command, attributes, len(attributes))
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
