@@ -88,6 +88,8 @@ class FrameKind(Enum):
     UNKNOWN = "unknown"
     LABEL = "label"  # no code: a process, a thread, a type's name, [lost] or [truncated]
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and would run for each frame of each stack
+
 
 class Frame(NamedTuple):
     """A named place in a stack."""
@@ -116,7 +118,7 @@ class Ending(Enum):
 
 
 class RawStack(NamedTuple):
-    """A stack of addresses, not yet named."""
+    """A stack of addresses, not yet named. The first is where the thread was; the others are return addresses."""
 
     pid: int
     user: tuple[int, ...] = ()
@@ -125,6 +127,7 @@ class RawStack(NamedTuple):
     time_ns: int = 0  # CLOCK_MONOTONIC when first seen; it picks among the owners of a reused address
     thread: str = ""  # a label for the root, if threads are kept apart
     leaf: str = ""  # a label for the leaf, such as the type that was allocated
+    process: str = ""  # a label for the root, above the thread's, if processes are kept apart
 
 
 class Unit(Enum):
@@ -134,6 +137,7 @@ class Unit(Enum):
     MICROSECONDS = "microseconds"
     BYTES = "bytes"
     THROWS = "throws"
+    CALLS = "calls"
 
 
 class Histogram(NamedTuple):

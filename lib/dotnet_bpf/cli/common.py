@@ -13,9 +13,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 
 from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.kernel.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.report.text import printable
 
-DEFAULT_STACK_STORAGE_SIZE = 131072
 _MAX_STACK_STORAGE_SIZE = 1 << 24
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -45,7 +45,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--stack-storage-size",
         type=whole_number(1, _MAX_STACK_STORAGE_SIZE),
-        default=DEFAULT_STACK_STORAGE_SIZE,
+        default=DEFAULT_STORAGE_SIZE,
         metavar="COUNT",
         help="how many distinct stacks fit in the kernel's table (default: %(default)s)",
     )
@@ -95,7 +95,7 @@ def whole_number(lowest: int, highest: int = (1 << 63) - 1) -> Callable[[str], i
 def folder(text: str) -> str:
     if not os.path.isdir(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
-    return text
+    return os.path.abspath(text)  # bcc changes the working folder while it compiles
 
 
 def require_root(why: str = "tracing needs root") -> None:

@@ -32,3 +32,9 @@ class FileSource:
     def __getitem__(self, span: slice, /) -> bytes:
         start, stop, _ = span.indices(self._size)
         return os.pread(self._descriptor, stop - start, self._offset + start) if stop > start else b""
+
+
+def file_identity(descriptor: int) -> str:
+    """A cache key that changes when the file does."""
+    status = os.fstat(descriptor)
+    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

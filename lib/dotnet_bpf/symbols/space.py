@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from dotnet_bpf.model import Mapping
+from dotnet_bpf.symbols import vdso
 
 if TYPE_CHECKING:
     from dotnet_bpf.process.target import Process
@@ -24,7 +25,8 @@ class AddressSpace(Protocol):
     def mappings(self) -> Sequence[Mapping]:
         """Sorted by address, with no overlap."""
 
-    def mapping_at(self, address: int) -> Mapping | None: ...
+    def mapping_at(self, address: int, time_ns: int = 0) -> Mapping | None:
+        """What is mapped there; or what was at that time, if another file has since taken its place."""
 
     def open(self, mapping: Mapping) -> int | None:
         """A descriptor of the very file that is mapped. The space keeps and closes it."""
@@ -44,24 +46,21 @@ class LiveSpace:
         self.warnings: list[str] = []
         self._rows: list[Mapping] = []  # replaced whole on each change, since other threads read it
         self._replaced: list[tuple[int, Mapping]] = []  # when another file took its place, and what was there
-        self._files: dict[tuple[int, int], int | None] = {}
+        self._files: dict[tuple[int, int, str], int | None] = {}
         self._opening = threading.Lock()
+        self.changes = 0  # it rises whenever the code's mappings may have changed
         self.refresh()
 
     def mappings(self) -> Sequence[Mapping]:
         return self._rows
 
-    def mapping_at(self, address: int) -> Mapping | None:
+    def mapping_at(self, address: int, time_ns: int = 0) -> Mapping | None:
+        for until_ns, mapping in self._replaced if time_ns else ():
+            if time_ns < until_ns and mapping.start <= address < mapping.end:
+                return mapping
         rows = self._rows
         index = bisect.bisect_left(rows, (address + 1,)) - 1
         return rows[index] if index >= 0 and address < rows[index].end else None
-
-    def mapping_then(self, address: int, time_ns: int) -> Mapping | None:
-        """What was mapped at that time, if one library was unloaded and another put in its place."""
-        for until_ns, mapping in self._replaced:
-            if time_ns < until_ns and mapping.start <= address < mapping.end:
-                return mapping
-        return self.mapping_at(address)
 
     def refresh(self) -> None:
         """Reads the maps again. After the exit they are empty, and what is known stays."""
@@ -72,6 +71,7 @@ class LiveSpace:
             if old.executable and not rows[_overlapping(rows, old)]:
                 bisect.insort(rows, old)
         self._rows = rows
+        self.changes += 1
         for mapping in rows:
             self._hold_code(mapping)
 
@@ -89,13 +89,14 @@ class LiveSpace:
                 pieces.append(old._replace(start=mapping.end, offset=old.file_offset(mapping.end)))
         rows[span] = pieces
         self._rows = rows
+        self.changes += 1
         self._hold_code(mapping)
 
     def open(self, mapping: Mapping) -> int | None:
         key = _file_key(mapping)
         with self._opening:
             if key not in self._files:
-                self._files[key] = self.process.open_mapped(mapping) if mapping.file_backed else None
+                self._files[key] = self._open_anew(mapping)
             return self._files[key]
 
     def open_file(self, path: str) -> int | None:
@@ -112,14 +113,19 @@ class LiveSpace:
                     os.close(descriptor)
             self._files.clear()
 
+    def _open_anew(self, mapping: Mapping) -> int | None:
+        if mapping.path == vdso.VDSO_PATH:
+            return vdso.open_image(vdso.vdso_image())
+        return self.process.open_mapped(mapping) if mapping.file_backed else None
+
     def _hold_code(self, mapping: Mapping) -> None:
         # A file that was deleted or replaced can be opened only while the process lives.
         if mapping.executable and mapping.file_backed:
             self.open(mapping)
 
 
-def _file_key(mapping: Mapping) -> tuple[int, int]:
-    return mapping.device, mapping.inode
+def _file_key(mapping: Mapping) -> tuple[int, int, str]:
+    return mapping.device, mapping.inode, mapping.path
 
 
 def _overlapping(rows: list[Mapping], mapping: Mapping) -> slice:

@@ -1,0 +1,52 @@
+// All that the shared walker knows about the processor: its registers and a few of its instructions.
+
+struct pt_regs {
+    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
+};
+
+struct bpf_perf_event_data {
+    struct pt_regs regs;
+    u64 sample_period;
+    u64 addr;
+};
+
+#define IN_USER_MODE(cs) (((cs) & 3) == 3)
+
+// Where a signal's trampoline finds the interrupted registers, in words from its stack pointer.
+#define SIGNAL_BP_WORD 15
+#define SIGNAL_SP_WORD 20
+#define SIGNAL_IP_WORD 21
+
+// A PLT entry has pushed one word by this offset.
+#define PLT_HAS_PUSHED(ip) (((ip) & 15) >= 11)
+
+// Each of these takes the next eight bytes of code as a little-endian number.
+#define IS_PUSH(code) (((code) & 0xf8) == 0x50)
+#define IS_PUSH_BP(code) (((code) & 0xff) == 0x55)
+#define IS_PUSH_HIGH(code) (((code) & 0xf8ff) == 0x5041)
+#define IS_POP(code) (((code) & 0xf8) == 0x58)
+#define IS_POP_BP(code) (((code) & 0xff) == 0x5d)
+#define IS_POP_HIGH(code) (((code) & 0xf8ff) == 0x5841)
+#define IS_SUB_SP_8(code) (((code) & 0xffffff) == 0xec8348)
+#define IS_SUB_SP_32(code) (((code) & 0xffffff) == 0xec8148)
+#define IS_ADD_SP_8(code) (((code) & 0xffffff) == 0xc48348)
+#define IS_VZEROUPPER(code) (((code) & 0xffffff) == 0x77f8c5)
+#define IS_RET(code) (((code) & 0xff) == 0xc3)
+#define IS_BREAKPOINT(code) (((code) & 0xff) == 0xcc)
+#define IS_DIRECT_JUMP(code) (((code) & 0xff) == 0xe9)
+// The JIT marks an indirect tail call with REX.W, which a switch's jump never has.
+#define IS_INDIRECT_TAIL_CALL(code) (((code) & 0xffff) == 0x25ff || ((code) & 0x38fff8) == 0x20ff48)
+// mov rax, [rbp]; push rax: a body that replaces another in mid-loop copies that one's link in the chain.
+#define OSR_PROLOG_BYTES 5
+#define IS_OSR_PROLOG(code) (((code) & 0xffffffffffULL) == 0x5000458b48ULL)
+
+// These take the eight bytes before an address.
+#define LAST_BYTES(code, count) ((code) >> (64 - 8 * (count)))
+#define ENDS_IN_TEARDOWN(code) (IS_POP_BP(LAST_BYTES(code, 1)) || IS_ADD_SP_8(LAST_BYTES(code, 4)))
+#define ENDS_IN_INDIRECT_CALL(code, length) ((LAST_BYTES(code, length) & 0x38ff) == 0x10ff)
+
+static __always_inline bool ends_in_call(u64 code)
+{
+    return (LAST_BYTES(code, 5) & 0xff) == 0xe8 || ENDS_IN_INDIRECT_CALL(code, 2) || ENDS_IN_INDIRECT_CALL(code, 3) ||
+           ENDS_IN_INDIRECT_CALL(code, 4) || ENDS_IN_INDIRECT_CALL(code, 6) || ENDS_IN_INDIRECT_CALL(code, 7);
+}

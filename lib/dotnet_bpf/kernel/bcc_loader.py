@@ -1,0 +1,48 @@
+"""Finding the distribution's bcc from any interpreter, and refusing machines on which our programs cannot run."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import importlib.util
+import os
+import re
+import sys
+from types import ModuleType
+
+from dotnet_bpf.errors import Error
+
+OLDEST_KERNEL = (5, 15)
+_SYSTEM_FOLDERS = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-packages")
+_INSTALL_HINT = (
+    "Install your distribution's package: `apt install python3-bpfcc`, or `dnf install python3-bcc`. "
+    "The PyPI package named bcc is something else."
+)
+
+
+def require_supported_machine() -> None:
+    machine = os.uname()
+    if machine.machine != "x86_64":
+        raise Error(f"this processor ({machine.machine}) is not supported. Only x86-64 is.")
+    if tuple(map(int, re.findall(r"\d+", machine.release)[:2])) < OLDEST_KERNEL:
+        raise Error("Linux {} is too old. Version {}.{} or later is needed.".format(machine.release, *OLDEST_KERNEL))
+
+
+@functools.cache
+def load_bcc() -> ModuleType:
+    """The `bcc` module. Its Python half is plain ctypes, so the system's copy serves every virtual environment."""
+    if hasattr(sys.modules.get("bcc"), "BPF"):
+        return sys.modules["bcc"]
+    # Only this one package is loaded: with its whole folder on sys.path, the system's would shadow our dependencies.
+    folders = [*sys.path, *(folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern))]
+    package = next((f"{folder}/bcc" for folder in folders if os.path.isfile(f"{folder}/bcc/libbcc.py")), None)
+    spec = importlib.util.spec_from_file_location("bcc", f"{package}/__init__.py") if package else None
+    if spec is None or spec.loader is None:
+        raise Error(f"bcc is not installed. {_INSTALL_HINT}")
+    module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (OSError, ImportError, AttributeError) as error:
+        del sys.modules["bcc"]
+        raise Error(f"bcc is not installed properly ({error}). {_INSTALL_HINT}") from None
+    return module

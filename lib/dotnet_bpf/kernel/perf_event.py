@@ -1,0 +1,99 @@
+"""The perf_event_open system call. bcc's wrappers keep one event for each kind, and hide why one failed."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import resource
+from enum import IntEnum, IntFlag
+
+_PERF_EVENT_OPEN = 298  # on x86-64
+_FD_CLOEXEC = 8
+_IOC_ENABLE = 0x2400
+_IOC_SET_BPF = 0x40042408
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class EventType(IntEnum):
+    HARDWARE = 0
+    SOFTWARE = 1
+    BREAKPOINT = 5
+
+
+class EventFlag(IntFlag):
+    DISABLED = 1 << 0
+    INHERIT = 1 << 1
+    EXCLUDE_USER = 1 << 4
+    EXCLUDE_KERNEL = 1 << 5
+    EXCLUDE_HYPERVISOR = 1 << 6
+    EXCLUDE_IDLE = 1 << 7
+    MMAP = 1 << 8
+    COMM = 1 << 9
+    FREQUENCY = 1 << 10
+    TASK = 1 << 13
+    WATERMARK = 1 << 14
+    SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_GUEST = 1 << 20
+    MMAP2 = 1 << 23
+    COMM_EXEC = 1 << 24
+    USE_CLOCKID = 1 << 25
+    INHERIT_THREAD = 1 << 35
+    REMOVE_ON_EXEC = 1 << 36
+
+
+class EventAttributes(ctypes.Structure):
+    """struct perf_event_attr. For a breakpoint, config1 is the address and config2 the length."""
+
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("size", ctypes.c_uint32),
+        ("config", ctypes.c_uint64),
+        ("sample_period", ctypes.c_uint64),  # or the frequency
+        ("sample_type", ctypes.c_uint64),
+        ("read_format", ctypes.c_uint64),
+        ("flags", ctypes.c_uint64),
+        ("wakeup", ctypes.c_uint32),
+        ("bp_type", ctypes.c_uint32),
+        ("config1", ctypes.c_uint64),
+        ("config2", ctypes.c_uint64),
+        ("branch_sample_type", ctypes.c_uint64),
+        ("sample_regs_user", ctypes.c_uint64),
+        ("sample_stack_user", ctypes.c_uint32),
+        ("clockid", ctypes.c_int32),
+    )
+
+    def __init__(self, **fields: int) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)
+
+
+def open_event(attributes: EventAttributes, *, pid: int = -1, cpu: int = -1) -> int:
+    """A descriptor, for one thread or one processor. Raises OSError."""
+    numbers = map(ctypes.c_long, (pid, cpu, -1, _FD_CLOEXEC))
+    descriptor: int = _libc.syscall(ctypes.c_long(_PERF_EVENT_OPEN), ctypes.byref(attributes), *numbers)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def run_on_event(event: int, function: int) -> None:
+    """Attaches a loaded BPF function to a disabled event, and enables it."""
+    fcntl.ioctl(event, _IOC_SET_BPF, function)
+    fcntl.ioctl(event, _IOC_ENABLE, 0)
+
+
+def online_cpus() -> list[int]:
+    """All of them: the target may run where we may not."""
+    try:
+        with open("/sys/devices/system/cpu/online", encoding="ascii") as file:
+            spans = [span.split("-") for span in file.read().split(",")]
+    except OSError:
+        return list(range(os.cpu_count() or 1))
+    return [cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)]
+
+
+def allow_many_descriptors() -> None:
+    """There is one for each thread or processor of an event, and one for each library of a target."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,33 @@
+"""The line that ends a run: the totals, and how far they can be trusted."""
+
+from __future__ import annotations
+
+from dotnet_bpf.model import FrameKind, Profile
+from dotnet_bpf.report.text import percent
+from dotnet_bpf.report.units import quantity
+
+
+def closing_line(profile: Profile) -> str:
+    """`297 samples in 3.0 s; 99.7% of stacks reach their thread's start; 0 lost, 0 truncated, 0.1% of frames unknown.`"""
+    recording, total = profile.recording, profile.total
+    amount = quantity(total, recording.unit)
+    parts = [
+        f"{f'About {amount} (an estimate)' if recording.estimated else amount} in {recording.duration_ns / 1e9:,.1f} s"
+    ]
+    if total and profile.complete is not None:
+        parts.append(f"{percent(profile.complete, total)} of stacks reach their thread's start")
+    if total:
+        parts.append(
+            f"{profile.lost:,} lost, {profile.truncated:,} truncated, {_unknown_share(profile)} of frames unknown"
+        )
+    if recording.lost_events:
+        parts.append(f"{recording.lost_events:,} events were dropped")
+    return "; ".join(parts) + "."
+
+
+def _unknown_share(profile: Profile) -> str:
+    unknown = frames = 0
+    for stack, weight in profile.stacks.items():
+        unknown += weight * sum(frame.kind is FrameKind.UNKNOWN for frame in stack)
+        frames += weight * len(stack)
+    return percent(unknown, frames)

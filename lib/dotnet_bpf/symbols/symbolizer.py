@@ -1,0 +1,75 @@
+"""From an address to a frame, in a live address space or a recorded one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Tier
+from dotnet_bpf.runtime.mono_diagnosis import is_aot_code
+from dotnet_bpf.symbols.assemblies import Assemblies
+from dotnet_bpf.symbols.mono_aot import MonoAot
+from dotnet_bpf.symbols.native import NativeNames
+from dotnet_bpf.symbols.space import AddressSpace
+
+if TYPE_CHECKING:
+    from dotnet_bpf.symbols.lines import ManagedLines
+
+_KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
+
+
+class NameOptions(NamedTuple):
+    signatures: bool = False
+    lines: bool = False
+    map_dir: str | None = None
+    symbol_dirs: Sequence[str] = ()
+
+
+class RuntimeBodies(Protocol):
+    """What the runtime itself has told of its code."""
+
+    def find(self, address: int, time_ns: int = 0) -> Body | None: ...
+
+    def il_offset(self, address: int) -> int | None: ...
+
+
+class Symbolizer:
+    def __init__(
+        self, space: AddressSpace, assemblies: Assemblies, jit: RuntimeBodies | None, options: NameOptions
+    ) -> None:
+        self._space = space
+        self._assemblies = assemblies
+        self._jit = jit
+        self._options = options
+        self._native = NativeNames(space, options.symbol_dirs, options.lines)
+        self._mono_aot = MonoAot(space, assemblies)
+
+    def frame(self, address: int, time_ns: int = 0) -> Frame:
+        """The owner of the address at that time, or its latest. Move a return address back by one first."""
+        mapping = self._space.mapping_at(address, time_ns)
+        body = self._precompiled_body(address, mapping) if mapping and mapping.file_backed else None
+        body = body or (self._jit.find(address, time_ns) if self._jit else None)
+        if body:
+            return self._managed_frame(body, address)
+        return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
+
+    def is_code(self, address: int) -> bool:
+        mapping = self._space.mapping_at(address)
+        return bool(mapping and mapping.executable) or bool(self._jit and self._jit.find(address))
+
+    def _precompiled_body(self, address: int, mapping: Mapping) -> Body | None:
+        return (self._mono_aot if is_aot_code(mapping) else self._assemblies).body_at(address)
+
+    def _managed_frame(self, body: Body, address: int) -> Frame:
+        method = body.method
+        name = method.signature if self._options.signatures else method.qualified_name
+        il_offset = self._jit.il_offset(address) if self._options.lines and self._jit else None
+        place = None if il_offset is None else self._lines.line(method, il_offset)
+        return Frame(name, _KINDS.get(body.tier, FrameKind.JIT), method.assembly, *(place or ("", 0)))
+
+    @cached_property
+    def _lines(self) -> ManagedLines:
+        from dotnet_bpf.symbols.lines import ManagedLines
+
+        return ManagedLines(self._space, self._assemblies)
