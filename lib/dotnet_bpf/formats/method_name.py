@@ -147,7 +147,7 @@ def plain_types(text: str) -> str:
 def _parse_event_signature(signature: str) -> tuple[str, str]:
     text = signature.replace("unsigned int", "uint").removeprefix("generic ")
     text = re.sub(r"(?<![\w.])(?<!class )(?:wchar|refany|u?int)(?![\w.])", lambda name: _FROM_EVENT[name[0]], text)
-    returns, parameters = split_parameters(text)
+    returns, parameters = split_parameters(re.sub(r"pMT: \w+", "?", text))  # a dynamic method's types have no names
     return plain_types(returns.replace("generic ", "").strip()), plain_types(parameters)
 
 

@@ -7,13 +7,14 @@ import struct
 from array import array
 from collections.abc import Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.blob import BlobReader
 from dotnet_bpf.formats.native_format import array_elements, hashtable_payloads, read_unsigned
 from dotnet_bpf.formats.pe import PE
-from dotnet_bpf.formats.signature import MAX_SIGNATURE_BYTES, Element, Type, read_type, read_types
+from dotnet_bpf.formats.signature import MAX_SIGNATURE_BYTES, Element, Type, read_type, skip_types
 
 MAX_FUNCTIONS = 4_000_000
 MAX_SECTIONS = 256
@@ -76,11 +77,11 @@ class ReadyToRun:
     def index(self, method_count: int) -> Index:
         begins, ends = self.functions()
         try:
-            entries = sorted({*self._method_entries(method_count), *self._instance_entries()})
+            entries = [*self._method_entries(method_count), *self._instance_entries(), *self._cold_parts()]
         except IndexError:
             raise FormatError("a table of its entry points is cut short") from None
-        entries = self._with_cold_parts(entries)
-        firsts = sorted({function for function, _, _ in entries})
+        entries.sort(key=itemgetter(0))
+        firsts = list(dict.fromkeys(map(itemgetter(0), entries)))  # methods may share a body
         if firsts and firsts[-1] >= len(begins):
             raise FormatError("an entry point names a function that is not there")
         following = dict(zip(firsts, [*firsts[1:], len(begins)], strict=False))
@@ -119,11 +120,10 @@ class ReadyToRun:
                 raise FormatError("its table of generic methods is damaged")
             yield _function_at(data, reader.position), row, owner
 
-    def _with_cold_parts(self, entries: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+    def _cold_parts(self) -> list[tuple[int, int, int]]:
         """Cold code is never entered by a call, so it bounds its neighbours and is left to the rundown to name."""
         data = self._section(_HOT_COLD_MAP)
-        cold = array("I", data[: len(data) // 8 * 8])[0::2]
-        return sorted([*entries, *((function, 0, 0) for function in cold)]) if cold else entries
+        return [(function, 0, 0) for function in array("I", data[: len(data) // 8 * 8])[0::2]]
 
 
 def _function_at(data: bytes, position: int) -> int:
@@ -140,12 +140,13 @@ def _read_instance(reader: BlobReader) -> tuple[int, int]:
     owner = 0
     if flags & _OWNER:
         owner = reader.position
-        owner_type = read_type(reader)
-        if Element.OTHER_MODULE in reader.data[owner : reader.position]:
-            foreign = foreign or _mentions_other_module(owner_type)
+        reader.position = skip_types(reader.data, owner, 1)
+        if reader.data.find(Element.OTHER_MODULE, owner, reader.position) >= 0:
+            foreign = foreign or _mentions_other_module(read_type(BlobReader(reader.data, owner)))
     row = reader.unsigned()
     if flags & _METHOD_ARGUMENTS:
-        read_types(reader)
+        count = reader.unsigned()
+        reader.position = skip_types(reader.data, reader.position, count)
     if flags & _CONSTRAINED:
         read_type(reader)
     return (0, 0) if foreign else (row, owner)

@@ -71,6 +71,7 @@ class MethodSignature(NamedTuple):
 
 _ELEMENTS = {element.value: element for element in Element}
 _WRAPPERS = frozenset((Element.POINTER, Element.BY_REFERENCE, Element.VECTOR))
+_NUMBER_SIZES = (1, 1, 2, 4)  # by the two high bits of the first byte
 _SIMPLE = {code: Type(_ELEMENTS[code]) for code in (*range(0x01, 0x0F), 0x16, 0x18, 0x19, 0x1C, 0x3E)}
 
 
@@ -118,6 +119,23 @@ def read_type(reader: BlobReader, depth: int = 0) -> Type:
 def read_types(reader: BlobReader, depth: int = 0) -> tuple[Type, ...]:
     """A count, and then that many types."""
     return tuple([read_type(reader, depth) for _ in range(_read_count(reader))])
+
+
+def skip_types(data: bytes, position: int, count: int) -> int:
+    """The position after `count` types, some five times quicker than reading them. It may raise IndexError."""
+    while count:
+        code = data[position]
+        if code in _SIMPLE:
+            position, count = position + 1, count - 1
+        elif code == 0x11 or code == 0x12:  # VALUE_TYPE, CLASS
+            position, count = position + 1 + _NUMBER_SIZES[data[position + 1] >> 6], count - 1
+        elif code == 0x15 and data[after := position + 2 + _NUMBER_SIZES[data[position + 2] >> 6]] < 0x80:
+            position, count = after + 1, count - 1 + data[after]  # GENERIC_INSTANCE: its arguments follow
+        else:
+            reader = BlobReader(data, position)
+            read_type(reader)
+            position, count = reader.position, count - 1
+    return position
 
 
 def _reader(blob: bytes, position: int = 0) -> BlobReader:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.bundle import BundledFile, bundled_files
 from dotnet_bpf.formats.pe import PE
-from dotnet_bpf.formats.source import FileSource
+from dotnet_bpf.formats.source import FileSource, file_identity
 from dotnet_bpf.model import Body, Mapping
 from dotnet_bpf.symbols.assembly import Assembly, damage_warning
 from dotnet_bpf.symbols.map_folder import MapFolder
@@ -99,8 +99,7 @@ class Assemblies:
             if mapping.path.lower().endswith(_SUFFIXES):
                 self.unreadable[mapping.path] = "the mapped file cannot be opened"
             return None
-        source, status = FileSource(descriptor), os.fstat(descriptor)
-        identity = f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        source, identity = FileSource(descriptor), file_identity(descriptor)
         magic = source[:4]
         if magic[:2] == b"MZ" or (magic != b"\x7fELF" and mapping.path.lower().endswith(".dll")):
             return _File(mapping.path, source, identity, [BundledFile("", 0, len(source), 0)])

@@ -49,7 +49,7 @@ class Assembly:
         self.damage = ""  # why some of its names are missing
         self.map_path = maps.find(self.name, self.mvid) if maps and code else None
         self.map_fault = ""  # why that map was refused
-        self._identity = identity
+        self.identity = identity
         self._warn = warn
         self._bundle_offset = bundle_offset
         self._maps = maps
@@ -102,7 +102,7 @@ class Assembly:
     @cached_property
     def ready_to_run(self) -> ReadyToRun | None:
         try:
-            return ReadyToRun.of(self.pe) if self.code else None
+            return ReadyToRun.of(self.pe)
         except FormatError as error:
             self.report_damage(error)
             return None
@@ -126,7 +126,7 @@ class Assembly:
             return _NO_BODIES
         methods = self.metadata.count(Table.METHOD_DEF)
         try:
-            return Index.from_bytes(cache.cached("r2r-1", self._identity, lambda: image.index(methods).to_bytes()))
+            return Index.from_bytes(cache.cached("r2r-1", self.identity, lambda: image.index(methods).to_bytes()))
         except FormatError as error:
             self.report_damage(error)
             return _NO_BODIES

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.crossgen_map import MAX_MAP_BYTES, CrossgenMap
+from dotnet_bpf.process.user import invoking_user
 
 
 class MapFolder:
@@ -57,6 +58,12 @@ def _read(path: str) -> bytes:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
                 raise FormatError("it is not a regular file")
+            if status.st_uid not in _trusted_owners() and os.stat(os.path.dirname(path)).st_mode & stat.S_IWOTH:
+                raise FormatError("it is another user's, in a folder where anyone may write")
             return file.read(min(status.st_size, MAX_MAP_BYTES + 1))
     except OSError as error:
         raise FormatError("it is a symbolic link" if os.path.islink(path) else str(error.strerror)) from None
+
+
+def _trusted_owners() -> tuple[int, ...]:
+    return 0, os.geteuid(), *(invoking_user() or ())[:1]

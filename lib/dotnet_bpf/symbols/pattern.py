@@ -31,13 +31,21 @@ class Match(NamedTuple):
 
 def find_methods(patterns: Sequence[MethodPattern], assemblies: Assemblies, jit_bodies: Iterable[Body]) -> list[Match]:
     """The methods that the patterns name, each once. A pattern that names none raises NoSuchMethod."""
-    search = _Search(assemblies.all(), [body for body in jit_bodies if body.tier is not Tier.STUB])
+    search = _Search(assemblies.all(), [body for body in jit_bodies if _is_news(body, assemblies)])
     found: dict[Method, Match] = {}
     for pattern in patterns:
         for match in search.resolve(pattern):
             kept = found.setdefault(match.method, match)
             kept.bodies[:] = {body.address: body for body in (*kept.bodies, *match.bodies)}.values()
     return list(found.values())
+
+
+def _is_news(body: Body, assemblies: Assemblies) -> bool:
+    """The rundown repeats the images' bodies, and must not undo a map that renames them."""
+    if body.tier is Tier.READY_TO_RUN:
+        assembly = assemblies.at(body.address)
+        return not (assembly and assembly.map_path and assemblies.body_at(body.address))
+    return body.tier is not Tier.STUB
 
 
 class _Search:
@@ -76,7 +84,7 @@ class _Search:
                 defined = [method for method in map(assembly.method, sorted(rows)) if method and wanted(method)]
                 for method in defined:
                     groups.define(method, assembly)
-                own = assembly.bodies_of({method.token & 0xFFFFFF for method in defined}) if defined else ()
+                own = assembly.bodies_of(rows) if defined and assembly.code else ()
                 mapped = assembly.mapped_bodies(lambda text: _has_words(text, pattern.words))
                 for body in (*own, *mapped):
                     if named(body.method.qualified_name) and wanted(body.method):
