@@ -29,6 +29,7 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._kept: dict[str, int] = {}
+        self._writers: dict[tuple[int, int], str] = {}
         self._name = ""
         try:
             self._identify()
@@ -145,14 +146,24 @@ class Process:
 
     def open_written(self, name: str) -> int | None:
         """The regular file of this base name that the process holds open for writing. The caller closes it."""
-        for number in self._list("fd"):
-            entry = f"fd/{number}"
-            if os.path.basename(self._link(entry).removesuffix(" (deleted)")) == name:
-                with contextlib.suppress(OSError, KeyError):
-                    # The link's own mode tells how the file was opened.
-                    if os.lstat(entry, dir_fd=self._kept["proc"]).st_mode & stat.S_IWUSR:
-                        return reopen_regular(self._open(entry, os.O_PATH))
-        return None
+        named = (
+            n for n in self._list("fd") if os.path.basename(self._link(f"fd/{n}").removesuffix(" (deleted)")) == name
+        )
+        number = next(filter(self._writes_to, named), None)
+        return None if number is None else reopen_regular(self._open(f"fd/{number}", os.O_PATH))
+
+    def write_position(self, descriptor: int) -> int | None:
+        """Where the process will write next in a file that we have open too. None if it no longer holds it."""
+        status = os.fstat(descriptor)
+        file = status.st_dev, status.st_ino
+        number = self._writers.get(file)
+        if number is None or self._identity(f"fd/{number}") != file:
+            same = (n for n in self._list("fd") if self._identity(f"fd/{n}") == file)
+            if (number := next(filter(self._writes_to, same), None)) is None:
+                return None
+            self._writers[file] = number
+        fields = self._read(f"fdinfo/{number}").split()
+        return int(fields[1]) if fields[:1] == [b"pos:"] else None
 
     def locate(self, path: str) -> int | None:
         """An O_PATH descriptor of anything inside its root. The caller closes it."""
@@ -160,6 +171,13 @@ class Process:
         if not path.startswith("/"):
             path = f"{self.working_folder()}/{path}"
         return resolve(self._kept["root"], path) if "root" in self._kept else None
+
+    def _writes_to(self, number: str) -> bool:
+        """The link's own mode tells how the file was opened."""
+        try:
+            return bool(os.lstat(f"fd/{number}", dir_fd=self._kept["proc"]).st_mode & stat.S_IWUSR)
+        except (OSError, KeyError):
+            return False
 
     def _handles_of(self, mapping: Mapping) -> Iterator[int | None]:
         yield self._open(f"map_files/{mapping.start:x}-{mapping.end:x}", os.O_PATH)
@@ -191,7 +209,7 @@ class Process:
     def _identity(self, entry: str) -> tuple[int, int] | None:
         try:
             status = os.stat(entry, dir_fd=self._kept["proc"])
-        except OSError:
+        except (OSError, KeyError):
             return None
         return status.st_dev, status.st_ino
 

@@ -8,6 +8,7 @@ import os
 import socket
 import stat
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _STOP_TRACING, _COLLECT_TRACING_2, _COLLECT_TRACING_4 = 1, 3, 5
 _NETTRACE = 1
 _MAX_FOLDER_ENTRIES = 100_000
 _MAX_CANDIDATES = 16
+_LISTEN_SECONDS = 0.02
 _SWITCHES = ("EnableDiagnostics", "EnableDiagnostics_IPC")
 
 
@@ -67,12 +69,12 @@ def connect(process: Process) -> Connection:
 
 
 def has_socket(process: Process) -> bool:
-    """A stale file, or one that is bound but not yet listening, is none."""
-    try:
-        connect(process).close()
-    except Unreachable:
-        return False
-    return True
+    """Whether a socket bears its name. It is quick, and does not connect."""
+    for folder in _socket_folders(process):
+        if (address := _open_socket_file(folder, _socket_name(process))) is not None:
+            os.close(address)
+            return True
+    return False
 
 
 def disabling_switch(process: Process) -> str | None:
@@ -113,25 +115,34 @@ def _string(text: str) -> bytes:
 
 
 def _socket_files(process: Process) -> Iterator[int]:
+    for folder in _socket_folders(process):
+        for name in itertools.islice(_socket_names(process, folder), _MAX_CANDIDATES):
+            if (address := _open_socket_file(folder, name)) is not None:
+                yield address
+
+
+def _socket_folders(process: Process) -> Iterator[int]:
     for path in dict.fromkeys((process.environment().get("TMPDIR") or "/tmp", "/tmp")):
-        folder = process.open_folder(path)
-        if folder is None:
-            continue
-        try:
-            for name in itertools.islice(_socket_names(process, folder), _MAX_CANDIDATES):
-                if (address := _open_socket_file(folder, name)) is not None:
-                    yield address
-        finally:
-            os.close(folder)
+        if (folder := process.open_folder(path)) is not None:
+            try:
+                yield folder
+            finally:
+                os.close(folder)
+
+
+def _socket_name(process: Process) -> str:
+    return f"dotnet-diagnostic-{process.ns_pid}-{process.start_time}-socket"
 
 
 def _socket_names(process: Process, folder: int) -> Iterator[str]:
-    prefix = f"dotnet-diagnostic-{process.ns_pid}-"
-    yield f"{prefix}{process.start_time}-socket"
+    """The usual name comes twice, since a starting runtime binds it a moment before it listens."""
+    yield _socket_name(process)
+    time.sleep(_LISTEN_SECONDS)
+    yield _socket_name(process)
     # The key is another if the process has its own time namespace, or a /proc that is not its own.
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in itertools.islice(entries, _MAX_FOLDER_ENTRIES):
-            if entry.name.startswith(prefix):
+            if entry.name.startswith(f"dotnet-diagnostic-{process.ns_pid}-"):
                 yield entry.name
 
 

@@ -78,10 +78,10 @@ class Session:
         """Whether the stream was parsed to its proper end."""
         return self._reader.finished
 
-    def start(self) -> None:
+    def start(self, patience: float = ANSWER_SECONDS) -> None:
         """Returns once the runtime records events. Raises `Unreachable` if it has no socket or does not answer."""
         for request in self._requests:
-            refusal = self._ask(request)
+            refusal = self._ask(request, patience)
             if refusal is None:
                 self._thread.start()
                 return
@@ -131,7 +131,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _ask(self, request: bytes) -> int | None:
+    def _ask(self, request: bytes, patience: float) -> int | None:
         """The runtime's error code, or None if the session has begun."""
         self._asked_ns = time.monotonic_ns()
         order = keeper.ORDER.pack(self._max_backlog, diagnostics.stop_request_header()) + request
@@ -141,15 +141,15 @@ class Session:
             with keepers_end, contextlib.closing(diagnostics.connect(self._process)) as connection:
                 _KEEPER.send(order, [connection.stream.fileno(), connection.address, keepers_end.fileno()])
             self._relay = relay
-            *_, failed = diagnostics.HEADER.unpack(self._answer(relay, diagnostics.HEADER.size))
-            value = int.from_bytes(self._answer(relay, 4 if failed else 8), "little")
+            *_, failed = diagnostics.HEADER.unpack(self._answer(relay, diagnostics.HEADER.size, patience))
+            value = int.from_bytes(self._answer(relay, 4 if failed else 8, patience), "little")
             if failed:
                 return value
             on_failure.pop_all()
         return None
 
-    def _answer(self, relay: socket.socket, size: int) -> bytes:
-        answer, deadline = b"", time.monotonic() + ANSWER_SECONDS
+    def _answer(self, relay: socket.socket, size: int, patience: float) -> bytes:
+        answer, deadline = b"", time.monotonic() + patience
         while len(answer) < size and time.monotonic() < deadline:
             if self._has_input(_POLL_SECONDS):
                 if not (piece := _receive(relay, size - len(answer))):

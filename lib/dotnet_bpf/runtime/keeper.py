@@ -44,7 +44,8 @@ class _Relay:
                 self._stream.sendall(self._request)
                 while self._step():
                     pass
-                self._tool.setblocking(True)
+                if self._stop_sent:
+                    self._stopper.recv(_REPLY_BYTES)  # so that the runtime's answer meets no broken pipe
                 while self._backlog:
                     self._tool.sendall(self._backlog.popleft())
             except OSError:

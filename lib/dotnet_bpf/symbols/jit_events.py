@@ -88,8 +88,9 @@ class EventNames:
             self._handlers |= {(RUNTIME, 190): self._on_live_il_map, (RUNDOWN, 150): self._on_listed_il_map}
 
     @property
-    def following(self) -> bool:
-        return self._live is not None and self._live.running
+    def complete(self) -> bool:
+        """Whether the live session still runs, or ran until the runtime shut down."""
+        return self._live is not None and (self._live.running or self._live.complete)
 
     @property
     def missed(self) -> int:
