@@ -36,8 +36,16 @@ def _refuse_view(stream: io.BufferedReader, source: Input) -> Profile:
     raise FormatError("pages, pictures and speedscope files cannot be read back. Record to .pb.gz, which can.")
 
 
+def _read_trace(stream: io.BufferedReader, source: Input) -> Profile:
+    from dotnet_bpf.report.trace_reader import read_trace
+    from dotnet_bpf.symbols.symbolizer import NameOptions
+
+    return read_trace(stream, source.path, NameOptions(symbol_dirs=source.symbol_dirs))
+
+
 READERS = (
     Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
+    Reader(lambda head: re.match(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\{[\s\0]*"|\[[\s\0]*\{)', head), _read_trace),
     Reader(folded_reader.is_text, lambda stream, source: folded_reader.read(stream, source.unit)),
     Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream)),  # it has no mark, so it comes last
 )

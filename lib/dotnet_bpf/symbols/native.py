@@ -56,7 +56,7 @@ class NativeNames:
 
 def has_symbol(frame: Frame) -> bool:
     """Whether the frame has a real name, not `[unknown]` or `module+0xOFFSET`."""
-    return frame.kind is not FrameKind.UNKNOWN and "+0x" not in frame.name
+    return frame.name != UNKNOWN_FRAME.name and "+0x" not in frame.name
 
 
 class _Library:

@@ -1,0 +1,125 @@
+"""The container of a Chrome trace: JSON, perhaps gzipped, in which `pc:` strings can be replaced and nothing else."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from dotnet_bpf.errors import FormatError
+
+MAX_TRACE_BYTES = 512 << 20  # after gunzip
+
+_GZIP_MARK = b"\x1f\x8b"
+_GZIP_LEVEL = 6
+# `pc:HEX`, or the `module+0xSTART` that a run without symbols has left. Never a key.
+_ADDRESS = r'"(?:pc(?::|\\u003[aA])(?:0[xX])?|([^"\\/]{1,255}\+0x))([0-9a-fA-F]{1,16})"(?!\s*:)'
+_TAGGED = r"(?:pc:|(.+)\+0x)([0-9a-fA-F]{1,16})#(\d{1,12})"
+_MAX_TAGGED_LENGTH = 300
+_FRAME_KEYS = ("sf", "esf")
+
+
+class TraceText:
+    """Parsing and printing again would change numbers, escapes and layout, so names are spliced into the text."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        data = _read_bounded(file)
+        self._is_gzipped = data.startswith(_GZIP_MARK)
+        if self._is_gzipped:
+            data = _gunzip(data)
+        # A byte order mark stays in the text, so that it is written back.
+        self._encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
+        self._errors = "surrogateescape" if self._encoding == "utf-8" else "surrogatepass"
+        try:
+            self._text = _close_array(data.decode(self._encoding, self._errors))
+        except UnicodeError as error:
+            raise FormatError("its UTF-16 text is cut short. Copy it again.") from error
+
+    def parse(self) -> dict[str, Any]:
+        """The trace in its object form, with `traceEvents`."""
+        return _parse(self._text, self._text)
+
+    def parse_tagged(self) -> dict[str, Any]:
+        """Like `parse`, but each `pc:` string carries a tag for `tagged_address`, and idle events are cut to size."""
+        tags = itertools.count()
+        tagged = re.sub(_ADDRESS, lambda match: f'"{match[1] or "pc:"}{match[2]}#{next(tags)}"', self._text)
+        return _parse(tagged, self._text, object_hook=_Pruner())
+
+    def with_names(self, names: Mapping[int, str]) -> bytes:
+        """The file's new content, with these names, by tag, in the place of `pc:` strings."""
+        tags = itertools.count()
+        return self.encode(
+            re.sub(_ADDRESS, lambda m: json.dumps(names[t]) if (t := next(tags)) in names else m[0], self._text)
+        )
+
+    def encode(self, text: str) -> bytes:
+        """In the encoding and the compression that the file had."""
+        data = text.encode(self._encoding, self._errors)
+        return gzip.compress(data, _GZIP_LEVEL, mtime=0) if self._is_gzipped else data
+
+
+def tagged_address(value: object) -> tuple[int, int, str] | None:
+    """The tag, the address and the module (empty for `pc:`), if `parse_tagged` has tagged this string."""
+    match = re.fullmatch(_TAGGED, value) if isinstance(value, str) and len(value) < _MAX_TAGGED_LENGTH else None
+    return (int(match[3]), int(match[2], 16), match[1] or "") if match else None
+
+
+class _Pruner:
+    """Most events tell only which process a thread is in. Sharing one object among them saves most of the memory."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, dict[str, Any]] = {}
+
+    def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
+        if item.get("ph", "M") in ("M", "v", "V") or any(key in item for key in _FRAME_KEYS):
+            return item
+        thread: dict[str, Any] = {key: item[key] for key in ("pid", "tid") if key in item}
+        return self._threads.setdefault(repr(thread), thread)
+
+
+def _parse(text: str, original: str, **options: Any) -> dict[str, Any]:
+    try:
+        trace = json.loads(text.removeprefix("\ufeff"), strict=False, **options)
+    except json.JSONDecodeError as error:
+        if text is not original:
+            _parse(original, original)  # for the true position
+        where = f"line {error.lineno}, column {error.colno}"
+        raise FormatError(f"it is not JSON, or is cut short ({error.msg}: {where}). Give a Chrome trace.") from error
+    except (RecursionError, ValueError) as error:
+        raise FormatError("its JSON is nested too deeply, or has an endless number. Give a Chrome trace.") from error
+    if isinstance(trace, list):
+        return {"traceEvents": trace}
+    if not (isinstance(trace, dict) and isinstance(trace.get("traceEvents"), list)):
+        raise FormatError("it is neither a list of events nor an object with traceEvents. Give a Chrome trace.")
+    return trace
+
+
+def _close_array(text: str) -> str:
+    """A writer that appends events may leave the array open, with or without a last comma."""
+    if not re.match(r"\ufeff?\s*\[", text):
+        return text
+    body = text.rstrip()
+    if body.endswith("]"):
+        return text
+    return f"{body.removesuffix(',')}]{text[len(body) :]}"
+
+
+def _gunzip(data: bytes) -> bytes:
+    try:
+        return _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError("its gzip data is cut short or damaged. Copy it again.") from error
+
+
+def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:
+    content = io.BytesIO()
+    while chunk := file.read(1 << 20):
+        content.write(chunk)
+        if content.tell() > MAX_TRACE_BYTES:
+            raise FormatError(f"it is larger than {MAX_TRACE_BYTES >> 20} MiB. Record a shorter trace.")
+    return content.getvalue()
