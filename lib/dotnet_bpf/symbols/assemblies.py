@@ -71,7 +71,20 @@ class Assemblies:
         for mapping in self._candidates():
             if os.path.basename(mapping.path)[:-4] == name and (found := self._mapped_by(mapping)):
                 return found[0]
-        return next((assembly for assembly in self.all() if assembly.name == name), None) or self._compressed(name)
+        return next((assembly for assembly in self.all() if assembly.name == name), None) or self._inflate(name)
+
+    def compressed(self) -> list[Assembly]:
+        """The application's own assemblies in a compressed bundle. The framework's would take seconds to inflate."""
+        names = [
+            part.path[:-4] for _, part in self._bundled_parts() if part.compressed_size and part.path[-4:] == ".dll"
+        ]
+        own = (name for name in names if "/" not in name and not name.startswith(("System.", "Microsoft.")))
+        return list(filter(None, map(self._inflate, own)))
+
+    def unlisted(self) -> list[Mapping]:
+        """Precompiled code that only a rundown names: a composite image's, or a compressed bundle's."""
+        rows = (row for row in self._space.mappings() if row.permissions == "r-xp" and row.path[-4:] in ("", ".dll"))
+        return [row for row in rows if not self.at(row.start)]
 
     def bundled(self, path: str) -> bytes | None:
         """A file that a single-file application holds, by the path that it would have beside the executable."""
@@ -152,7 +165,7 @@ class Assemblies:
             if file:
                 yield from ((file, part) for part in file.parts if part.path)
 
-    def _compressed(self, name: str) -> Assembly | None:
+    def _inflate(self, name: str) -> Assembly | None:
         if name not in self._inflated:
             parts = ((f, part) for f, part in self._bundled_parts() if part.path == f"{name}.dll")
             self._inflated[name] = next((self._load(file, part) for file, part in parts), None)

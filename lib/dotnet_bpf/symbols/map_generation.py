@@ -40,6 +40,12 @@ class Tally:
             self.il_only += 1
         return False
 
+    def add_unreadable(self, assemblies: Assemblies) -> None:
+        for row in assemblies.unlisted():
+            path = row.path or "the assemblies of a compressed bundle"
+            self.failed[path] = "only the runtime can list this code; merge names the methods that have been used"
+        self.failed.update(assemblies.unreadable)
+
 
 def generate_maps(space: LiveSpace, folder_path: str) -> Tally:
     """Writes `Name.ni.{MVID}.map` for each assembly, and makes the folder if it is missing."""
@@ -54,7 +60,7 @@ def generate_maps(space: LiveSpace, folder_path: str) -> Tally:
             _generate(assembly, folder, folder_path, tally)
     finally:
         os.close(folder)
-    tally.failed.update(assemblies.unreadable)
+    tally.add_unreadable(assemblies)
     return tally
 
 

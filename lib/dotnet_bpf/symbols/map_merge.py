@@ -53,7 +53,7 @@ def merge(assemblies: Assemblies, runtime_bodies: Iterable[Body]) -> Merged:
                 tally.failed[assembly.path] = assembly.damage
             else:
                 tally.succeeded.append(assembly.map_path or assembly.path)
-    tally.failed.update(assemblies.unreadable)
+    tally.add_unreadable(assemblies)
     listed = {body.address for body in precompiled}
     jit: list[Body] = []
     for body in sorted(runtime_bodies, key=lambda body: body.address):
@@ -110,24 +110,26 @@ def _append(live: int, merged: Merged) -> int:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Error("another merge is writing this process's map. Try again when it has ended.") from None
-        written, end, has_gap = _survey(live)
-        if has_gap:
-            os.ftruncate(descriptor, end)  # drops the lines of the last merge
-        gap = max(MIN_GAP_BYTES, end - has_gap * _MARGIN)
-        file.write("\n" * gap)
+        written, used, blank = _survey(live)
+        if blank:
+            os.ftruncate(descriptor, used + blank)  # drops the lines of the last merge
+        gap = max(MIN_GAP_BYTES, used)
+        file.write("\n" * (gap - blank))
         missing = [body for body in merged.jit if (body.address, body.size) not in written]
         file.writelines(merged._replace(jit=missing).lines())
     return gap
 
 
-def _survey(live: int) -> tuple[set[tuple[int, int]], int, bool]:
-    """What the runtime has written, where the survey ended, and whether that is well inside an earlier gap."""
-    reader, written, end = PerfMapReader(), set[tuple[int, int]](), 0
+def _survey(live: int) -> tuple[set[tuple[int, int]], int, int]:
+    """The runtime's bodies, the bytes that they take, and how far it is safe to keep an earlier gap behind them."""
+    reader, written, used, end = PerfMapReader(), set[tuple[int, int]](), 0, 0
     while data := os.pread(live, _MARGIN, end):
+        if lines := data.rstrip(b"\n"):
+            used = end + len(lines)
         end += len(data)
-        if data.count(b"\n") == _MARGIN:
-            return written, end, True
+        if not lines and len(data) == _MARGIN:
+            return written, used, end - used
         if end > MAX_LIVE_MAP_BYTES:
             raise Error(f"the runtime's map is larger than {MAX_LIVE_MAP_BYTES >> 20} MiB. Write a new one with -o.")
         written.update((body.address, body.size) for body in reader.feed(data))
-    return written, end, False
+    return written, used, 0

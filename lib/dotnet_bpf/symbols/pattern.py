@@ -31,7 +31,9 @@ class Match(NamedTuple):
 
 def find_methods(patterns: Sequence[MethodPattern], assemblies: Assemblies, jit_bodies: Iterable[Body]) -> list[Match]:
     """The methods that the patterns name, each once. A pattern that names none raises NoSuchMethod."""
-    search = _Search(assemblies.all(), [body for body in jit_bodies if _is_news(body, assemblies)])
+    search = _Search(
+        assemblies.all() + assemblies.compressed(), [body for body in jit_bodies if _is_news(body, assemblies)]
+    )
     found: dict[Method, Match] = {}
     for pattern in patterns:
         for match in search.resolve(pattern):

@@ -1,0 +1,65 @@
+"""Self-contained single-file applications, put together from the SDK's host and the shared framework."""
+
+import functools
+import json
+import os
+import struct
+import zlib
+
+from harness import dotnet
+
+MARKER = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
+_NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
+_KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4, ".pdb": 5}
+_NEEDED = ("System.Private.CoreLib", "System.Runtime", "System.Console", "System.Threading", "System.Collections")
+_NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Reflection", "Microsoft.Win32.Primitives")
+
+
+def bundle(host, files, compressed=False):
+    """The host with these files appended, and its marker pointing at their manifest."""
+    data, entries, places = bytearray(host), b"", {}
+    for name, content in files.items():
+        kind = next(kind for suffix, kind in _KINDS.items() if name.endswith(suffix))
+        packed = zlib.compress(content, 1)[2:-4] if compressed and kind == 1 else b""
+        data += bytes(-len(data) % 64)
+        places[kind] = len(data), len(content)
+        entries += struct.pack("<qqqBB", len(data), len(content), len(packed), kind, len(name)) + name.encode()
+        data += packed or content
+    struct.pack_into("<q", data, data.index(MARKER) - 8, len(data))
+    data += struct.pack("<IIiB12s", 6, 0, len(files), 12, b"bundle-of-us")
+    return bytes(data + struct.pack("<qqqqQ", *places.get(3, (0, 0)), *places.get(4, (0, 0)), 0) + entries)
+
+
+@functools.cache
+def single_file(source, compressed=False):
+    """A program of tests/targets as one executable for .NET 10, with the commonly used part of the framework."""
+    dll = dotnet.compile_csharp(source)
+    path = dll.parent / ("compressed" if compressed else "bundled") / dll.stem
+    if not path.exists():
+        framework = dotnet.framework_folder("10.0")
+        dlls = [dll, *(other for other in sorted(framework.glob("*.dll")) if other.name.startswith(_NEEDED))]
+        files = {file.name: file.read_bytes() for file in (*dlls, dll.with_suffix(".pdb"))}
+        files[f"{dll.stem}.deps.json"] = _dependencies(dlls)
+        included = [{"name": dotnet.CORE, "version": framework.name}]
+        files[f"{dll.stem}.runtimeconfig.json"] = json.dumps(
+            {"runtimeOptions": {"includedFrameworks": included}}
+        ).encode()
+        host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
+        host = host.replace(_NAME_PLACEHOLDER, dll.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
+        path.parent.mkdir(exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        unfinished.write_bytes(bundle(host, files, compressed))
+        unfinished.chmod(0o755)
+        unfinished.rename(path)
+    return path
+
+
+def _dependencies(dlls):
+    target, library = ".NETCoreApp,Version=v10.0/linux-x64", "app/1.0.0"
+    return json.dumps(
+        {
+            "runtimeTarget": {"name": target},
+            "targets": {target: {library: {"runtime": {dll.name: {} for dll in dlls}}}},
+            "libraries": {library: {"type": "project", "serviceable": False, "sha512": ""}},
+        }
+    ).encode()
