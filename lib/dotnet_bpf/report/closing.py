@@ -8,20 +8,18 @@ from dotnet_bpf.report.units import quantity
 
 
 def closing_line(profile: Profile) -> str:
-    """`297 samples in 3.0 s; 99.7% of stacks reach their thread's start; 0 lost, 0 truncated, 0.1% of frames unknown.`"""
     recording, total = profile.recording, profile.total
     amount = quantity(total, recording.unit)
-    parts = [
-        f"{f'About {amount} (an estimate)' if recording.estimated else amount} in {recording.duration_ns / 1e9:,.1f} s"
-    ]
+    if recording.estimated:
+        amount = f"About {amount} (an estimate)"
+    parts = [f"{amount} in {recording.duration_ns / 1e9:,.1f} s"]
     if total and profile.complete is not None:
         parts.append(f"{percent(profile.complete, total)} of stacks reach their thread's start")
     if total:
-        parts.append(
-            f"{profile.lost:,} lost, {profile.truncated:,} truncated, {_unknown_share(profile)} of frames unknown"
-        )
+        parts.append(f"{profile.lost:,} lost, {profile.truncated:,} truncated")
+        parts.append(f"{_unknown_share(profile)} of frames unknown")
     if recording.lost_events:
-        parts.append(f"{recording.lost_events:,} events were dropped")
+        parts.append(f"{recording.lost_events:,} events dropped")
     return "; ".join(parts) + "."
 
 

@@ -5,11 +5,11 @@ A weight never moves to another method's self: where the plumbing itself was at 
 
 from __future__ import annotations
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from dotnet_bpf.model import Frame, FrameKind, Profile, Stack
@@ -54,10 +54,12 @@ def readable(profile: Profile, style: Style) -> Profile:
     """The profile as the page, the picture and the table show it."""
     if style.plumbing:
         return profile
-    role = functools.cache(_role)
+    roles = {frame: _role(frame) for frame in set(chain.from_iterable(profile.stacks))}
+    if not any(role.plumbing or role.shown != frame for frame, role in roles.items()):
+        return profile
     stacks: Counter[Stack] = Counter()
     for stack, weight in profile.stacks.items():
-        stacks[_fold(map(role, reversed(stack)))] += weight
+        stacks[_fold(map(roles.__getitem__, reversed(stack)))] += weight
     return replace(profile, stacks=stacks)
 
 

@@ -1,0 +1,44 @@
+"""The reports at 100,000 distinct stacks, some 600 frames deep: CPU time to write each, and the page's response."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.writers import WRITERS
+from harness import profiles, viewers
+
+# Each is timed up to the end of the drawing that it causes.
+ACTIONS = {
+    "redraw": "",
+    "zoom": "zoom(widestChild(widestChild(flames.root)))",
+    "search": "zoom(flames.root); search('Type12')",
+    "reverse": "showLeaves()",
+    "scroll to the deepest frame": "flames.draw(); byId('graph').scrollTop = 1e6",
+    "callers of a method": "showCallers(frames[widestChild(views.callees).frame].method)",
+}
+
+
+def main():
+    profile = profiles.large()
+    print(f"{len(profile.stacks):,} stacks, {sum(map(len, profile.stacks)):,} frames")
+    written = {}
+    for name, writer in WRITERS.items():
+        if writer.write:
+            start = time.process_time()
+            written[name] = writer.write(profile, Style())
+            print(f"{name:<12}{time.process_time() - start:6.2f} s {len(written[name]) / 2**20:8.1f} MiB")
+    with tempfile.TemporaryDirectory() as folder, viewers.browser() as driver:
+        (page := Path(folder, "page.html")).write_bytes(written["html"])
+        driver.get(page.as_uri())
+        print(f"{'page: open':<36}{driver.execute_script('flames.draw(); return performance.now()'):6.0f} ms")
+        for name, action in ACTIONS.items():
+            script = f"const start = performance.now(); {action}; flames.draw(); return performance.now() - start"
+            print(f"{'page: ' + name:<36}{driver.execute_script(script):6.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
