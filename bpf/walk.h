@@ -15,7 +15,7 @@
 struct stack {
     u64 id;
     u64 time_ns;
-    u64 wanted; // an address in a library whose unwind table has not been built
+    u64 wanted; // an address in code that is new, or whose unwind table has not been built
     u32 pid;
     u16 user_depth;
     u8 kernel_depth;
@@ -42,9 +42,15 @@ struct walk {
     struct stack stack;
 };
 
+#ifdef WALKS_COPIES
+static __always_inline u64 address_to_read(struct walk *walk, u64 address); // see offcpu_sleepers.h
+#else
+#define address_to_read(walk, address) (address)
+#endif
+
 static __always_inline long read_user(struct walk *walk, void *into, u32 size, u64 address)
 {
-    return bpf_probe_read_user(into, size, (void *)address);
+    return bpf_probe_read_user(into, size, (void *)address_to_read(walk, address));
 }
 
 // 0 if it cannot be read.
