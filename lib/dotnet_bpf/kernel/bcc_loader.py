@@ -20,11 +20,15 @@ _INSTALL_HINT = (
 )
 
 
+def kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def require_supported_machine() -> None:
     machine = os.uname()
     if machine.machine != "x86_64":
         raise Error(f"this processor ({machine.machine}) is not supported. Only x86-64 is.")
-    if tuple(map(int, re.findall(r"\d+", machine.release)[:2])) < OLDEST_KERNEL:
+    if kernel_version() < OLDEST_KERNEL:
         raise Error("Linux {} is too old. Version {}.{} or later is needed.".format(machine.release, *OLDEST_KERNEL))
 
 
