@@ -78,6 +78,10 @@ def test_limits(read, monkeypatch, limit):
         read(TEXT.encode())
 
 
+def test_an_empty_file_is_marked(read):
+    assert "holds no stacks" in read(b"").recording.warnings[0]
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(Error, match=r"cannot read .*gone: No such file"):
         read_profile(Input(str(tmp_path / "gone")))

@@ -29,7 +29,9 @@ def test_the_table_has_the_facts_methods_lines_stacks_and_histograms():
         "410 41.0% 410 41.0% System.String::Concat",
         "401 40.1% 600 60.0% Shop.Cart::Add",
     ]
-    assert shown["Hottest methods, by total"][1] == "0 0.0% 980 98.0% Shop.App::Main"
+    assert shown["Hottest methods, by total (managed only)"][1] == "0 0.0% 980 98.0% Shop.App::Main"
+    assert "Self: application 48.1%, framework 41.0%, kernel 8.9%, native 1.3%, other 0.7%" in shown
+    assert not any("write" in row for row in shown["Hottest methods, by total (managed only)"])
     assert shown["Hottest lines"][1:] == ["401 40.1% Shop.Cart::Add (Cart.cs:12)"]
     assert shown["Top stack 1, leaf first: 401 samples (40.1%)"] == ["Shop.Cart::Add (Cart.cs:12)", "Shop.App::Main"]
     assert shown["Pauses"][1].startswith("2 -> 3 : 5")

@@ -56,5 +56,8 @@ def convert(options: argparse.Namespace) -> None:
 
 
 def _read(path: str, options: argparse.Namespace) -> Profile:
+    from dotnet_bpf.symbols.symbolizer import NameOptions
+
     unit = Unit(options.unit) if options.unit else None
-    return read_profile(Input("/dev/stdin" if path == "-" else path, unit, getattr(options, "symbol_dir", ())))
+    names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
+    return read_profile(Input("/dev/stdin" if path == "-" else path, unit, names))

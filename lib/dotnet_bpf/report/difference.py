@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Profile, Stack
+from dotnet_bpf.model import Profile, Stack, Unit
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.plumbing import readable
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.table import columns, method_weights
+from dotnet_bpf.report.table import columns, method_weights, notable_callers
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.report.units import amount
 
@@ -52,27 +53,28 @@ def caveats(before: Profile, after: Profile) -> list[str]:
 
 
 def write_table(before: Profile, after: Profile, style: Style) -> bytes:
+    heading = "\n".join([title(before, after), *facts(before, after), *caveats(before, after)])
+    shown = readable(before, style), readable(after, style)
+    (old_self, old_total), (new_self, new_total) = map(method_weights, shown)
+    callers, by_total = notable_callers(*shown)
     unit = after.recording.unit
-    sections = ["\n".join([title(before, after), *facts(before, after), *caveats(before, after)])]
-    weights = (method_weights(readable(profile, style)) for profile in (before, after))
-    for order, old, new in zip(("self", "total"), *weights, strict=True):
-        for verb, changes, sign in (("Grew", new - old, "+"), ("Shrank", old - new, "-")):
-            rows = [
-                (
-                    sign + amount(changes[n], unit),
-                    ratio(old[n], new[n]),
-                    amount(old[n], unit),
-                    amount(new[n], unit),
-                    printable(n),
-                )
-                for n in sorted(changes, key=lambda name: (-changes[name], name))[: style.top]
-            ]
-            if rows:
-                headers = ("CHANGE", "CHANGE%", "BEFORE", "AFTER", "METHOD")
-                sections.append(columns(f"{verb}, by {order}", headers, rows, style))
-    if len(sections) == 1:
-        sections.append("No method grew or shrank.")
-    return ("\n\n".join(sections) + "\n").encode()
+    sections = [
+        *_changes("self", old_self, new_self, old_self.keys() | new_self.keys(), unit, style),
+        *_changes(by_total, old_total, new_total, callers, unit, style),
+    ]
+    return ("\n\n".join([heading, *(sections or ["No method grew or shrank."])]) + "\n").encode()
+
+
+def _changes(
+    order: str, old: Counter[str], new: Counter[str], names: set[str], unit: Unit, style: Style
+) -> Iterator[str]:
+    for verb, changes, sign in (("Grew", new - old, "+"), ("Shrank", old - new, "-")):
+        rows = []
+        for name in sorted(changes.keys() & names, key=lambda name: (-changes[name], name))[: style.top]:
+            change, sides = sign + amount(changes[name], unit), (amount(side[name], unit) for side in (old, new))
+            rows.append((change, ratio(old[name], new[name]), *sides, printable(name)))
+        if rows:
+            yield columns(f"{verb}, by {order}", ("CHANGE", "CHANGE%", "BEFORE", "AFTER", "METHOD"), rows, style)
 
 
 def ratio(before: int, after: int) -> str:

@@ -43,8 +43,12 @@ def read(stream: io.BufferedReader, unit: Unit | None) -> Profile:
             raise FormatError(f"it has more than {MAX_FRAMES:,} frames. Split it.")
     if sum(stacks.values()) > MAX_TOTAL:
         raise FormatError(f"its weights add up to more than {MAX_TOTAL:,}. Use a larger unit.")
-    warnings = [] if unit else ["Folded text does not say what it counts. Samples are assumed; --unit gives another."]
-    return Profile(Recording("", unit or Unit.SAMPLES, warnings=warnings), stacks)
+    recording = Recording("", unit or Unit.SAMPLES)
+    if not stacks:
+        recording.warnings.append("The file holds no stacks: the process was idle, or the recording failed.")
+    elif not unit:
+        recording.warnings.append("Folded text does not say what it counts. Samples are assumed; --unit gives another.")
+    return Profile(recording, stacks)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, str]]:

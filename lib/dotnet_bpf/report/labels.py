@@ -35,11 +35,11 @@ def parse_label(label: str) -> Frame:
 
 
 def guess_kind(name: str) -> FrameKind:
-    """For files that do not tell. A managed type outside any namespace looks like C++, and is taken for it."""
+    """For files that do not tell. C++ in the style of `Type::Method` is taken for managed code."""
     if name == UNKNOWN_FRAME.name:
         return FrameKind.UNKNOWN
     if name.startswith("[") and name.endswith("]"):
         return FrameKind.LABEL
     owner, separator, method = name.partition("::")
-    managed = separator and ("." in owner or "+" in owner or method.startswith(("<", ".")))
+    managed = separator and "::" not in method and (owner == "dynamicClass" or "." in owner or not owner.islower())
     return FrameKind.JIT if managed else FrameKind.NATIVE

@@ -9,11 +9,15 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.formats import mlpd
 from dotnet_bpf.model import Profile, Stack, Unit
 from dotnet_bpf.report import folded_reader, pprof_reader
+
+if TYPE_CHECKING:
+    from dotnet_bpf.symbols.symbolizer import NameOptions
 
 _HEAD_BYTES = 4096
 _GZIP_MARK = b"\x1f\x8b"
@@ -24,7 +28,7 @@ class Input(NamedTuple):
 
     path: str
     unit: Unit | None = None
-    symbol_dirs: Sequence[str] = ()
+    names: NameOptions | None = None  # for a file that holds addresses
 
 
 class Reader(NamedTuple):
@@ -40,12 +44,19 @@ def _read_trace(stream: io.BufferedReader, source: Input) -> Profile:
     from dotnet_bpf.report.trace_reader import read_trace
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
-    return read_trace(stream, source.path, NameOptions(symbol_dirs=source.symbol_dirs))
+    return read_trace(stream, source.path, source.names or NameOptions())
+
+
+def _read_mono_log(stream: io.BufferedReader, source: Input) -> Profile:
+    from dotnet_bpf.formats.mlpd_samples import read_samples
+
+    return read_samples(stream)
 
 
 READERS = (
     Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
     Reader(lambda head: re.match(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\{[\s\0]*"|\[[\s\0]*\{)', head), _read_trace),
+    Reader(lambda head: head.startswith(mlpd.MAGIC), _read_mono_log),
     Reader(folded_reader.is_text, lambda stream, source: folded_reader.read(stream, source.unit)),
     Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream)),  # it has no mark, so it comes last
 )

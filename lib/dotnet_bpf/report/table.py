@@ -10,6 +10,7 @@ from operator import attrgetter
 
 from dotnet_bpf.model import Frame, FrameKind, Profile
 from dotnet_bpf.report import summary
+from dotnet_bpf.report.categories import Category, category
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.plumbing import CONTINUATION, CONTINUATION_NOTE, readable
 from dotnet_bpf.report.style import Style
@@ -26,7 +27,12 @@ def write(profile: Profile, style: Style) -> bytes:
     sections = ["\n".join(heading)]
     if profile.total:
         shown = readable(profile, style)
-        sections += [*_hottest_methods(shown, style), *_hottest_lines(shown, style), *_top_stacks(shown, style)]
+        sections += [
+            *_categories(shown),
+            *_hottest_methods(shown, style),
+            *_hottest_lines(shown, style),
+            *_top_stacks(shown, style),
+        ]
     sections += map(log2_histogram, profile.recording.histograms)
     return ("\n\n".join(sections) + "\n").encode()
 
@@ -44,6 +50,14 @@ def method_weights(profile: Profile) -> tuple[Counter[str], Counter[str]]:
     return own, total
 
 
+def notable_callers(*profiles: Profile) -> tuple[set[str], str]:
+    """The names to rank by total, and what to call that order. Native code would fill it with how threads start."""
+    frames = {frame for profile in profiles for frame in set(chain.from_iterable(profile.stacks))}
+    code = {frame.name for frame in frames if frame.kind is not FrameKind.LABEL}
+    managed = {frame.name for frame in frames if frame.kind in (FrameKind.JIT, FrameKind.READY_TO_RUN)}
+    return (managed, "total (managed only)") if managed and managed != code else (code, "total")
+
+
 def columns(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], style: Style) -> str:
     """Figures on the left and a name on the right, which is cut to fit the terminal."""
     from tabulate import tabulate
@@ -56,10 +70,19 @@ def columns(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], s
     return f"{title}\n{tabulate(rows, headers, 'plain', colalign=alignment, disable_numparse=True)}"
 
 
+def _categories(profile: Profile) -> list[str]:
+    whose = functools.cache(category)
+    own: Counter[Category] = Counter()
+    for stack, weight in profile.stacks.items():
+        own[whose(stack[0]) if stack else Category.OTHER] += weight
+    shares = [f"{each.name.lower()} {percent(weight, profile.total)}" for each, weight in own.most_common()]
+    known = any(stack[0].module for stack in profile.stacks if stack)  # folded text leaves the kinds to a guess
+    return [f"Self: {', '.join(shares)}"] if known and len(shares) > 1 else []
+
+
 def _hottest_methods(profile: Profile, style: Style) -> list[str]:
     own, total = method_weights(profile)
     unit, whole = profile.recording.unit, profile.total
-    labels = {frame.name for frame in set(chain.from_iterable(profile.stacks)) if frame.kind is FrameKind.LABEL}
 
     def section(title: str, names: list[str]) -> str:
         rows = [
@@ -75,8 +98,9 @@ def _hottest_methods(profile: Profile, style: Style) -> list[str]:
         return columns(title, ("SELF", "SELF%", "TOTAL", "TOTAL%", "METHOD"), rows, style)
 
     by_self = sorted(own, key=lambda name: (-own[name], name))
-    by_total = sorted(total.keys() - labels, key=lambda name: (-total[name], -own[name], name))
-    orders = (("Hottest methods, by self", by_self), ("Hottest methods, by total", by_total))
+    callers, order = notable_callers(profile)
+    by_total = sorted(callers, key=lambda name: (-total[name], -own[name], name))
+    orders = (("Hottest methods, by self", by_self), (f"Hottest methods, by {order}", by_total))
     return [section(title, names) for title, names in orders if names]
 
 
