@@ -65,8 +65,10 @@ static __always_inline struct unwind_row *find_row(struct region *region, u32 of
 static __always_inline u32 compute_rule(struct walk *walk, u64 address)
 {
     struct region *region = find_region(walk, address);
-    if (!region)
+    if (!region || region->kind == REGION_WANTED) {
+        walk->stack.wanted = address;
         return RULE_UNKNOWN;
+    }
     u64 method_start;
     if (region->kind == REGION_TABLE) {
         struct unwind_row *row = find_row(region, address - region->base);
@@ -80,8 +82,6 @@ static __always_inline u32 compute_rule(struct walk *walk, u64 address)
         if (is_stub_block(walk, method_start))
             return RULE_STUB;
     } else {
-        if (region->kind == REGION_WANTED)
-            walk->stack.wanted = address;
         return region->kind == REGION_STUBS ? RULE_STUB : RULE_UNKNOWN;
     }
     return managed_rule(walk, method_start);

@@ -67,6 +67,11 @@ def location() -> str:
     return os.path.join(base, "dotnet-bpf", _VERSION)
 
 
+def is_usable() -> bool:
+    store("check", "", b"usable")
+    return load("check", "") is not None
+
+
 def _is_ours(path: str) -> bool:
     while not os.path.lexists(path):
         path = os.path.dirname(path)

@@ -12,4 +12,4 @@ from dotnet_bpf.report.trace_writer import write_trace
 def record(raw: RawProfile, targets: Targets) -> bytes:
     """Call `targets.sync` first."""
     recording = replace(raw.recording, warnings=raw.recording.warnings + targets.warnings)
-    return write_trace(RawProfile(recording, raw.stacks), targets.at, targets.kernel_names.name, targets._options)
+    return write_trace(RawProfile(recording, raw.stacks), targets.at, targets.kernel_names.name, targets.options)

@@ -20,11 +20,14 @@ from dotnet_bpf.kernel.targets import Follow, Targets
 from dotnet_bpf.model import RawProfile
 from dotnet_bpf.process.launch import Launch
 from dotnet_bpf.report.closing import closing_line
+from dotnet_bpf.runtime.eventpipe import start_keeper
 from dotnet_bpf.runtime.lookup import find_process
 from dotnet_bpf.runtime.mono_launch import MonoLaunch
 from dotnet_bpf.symbols.symbolizer import NameOptions
 
 _STDOUT, _STDERR = 1, 2
+_RACING_NICENESS = -10
+_RACING_SWITCH_SECONDS = 0.0003  # how long a thread that has its answer waits for the interpreter
 
 
 def sample(request: Request, options: argparse.Namespace) -> int:
@@ -112,10 +115,19 @@ def _launched(options: argparse.Namespace) -> Iterator[Launch]:
         results_are_piped = options.output in (None, "-") and not sys.stdout.isatty()
         with _stdout_as_stderr() if results_are_piped else contextlib.nullcontext():
             launch = Launch(mono.command, mono.environment)
+        _get_ready_to_race()
         yield launch
         _tell_fate(options.command[0], launch.pid)
     finally:
         mono.close(launch.pid if launch else None)
+
+
+def _get_ready_to_race() -> None:
+    """A brief program's JIT code can be named only if we reach its runtime before it exits."""
+    with contextlib.suppress(OSError):
+        os.nice(_RACING_NICENESS)
+    sys.setswitchinterval(_RACING_SWITCH_SECONDS)
+    start_keeper()
 
 
 @contextlib.contextmanager

@@ -100,15 +100,15 @@ class Sampled:
         self._walker.close()
 
 
-def _open(request: Request, cpu: int) -> int:
+def event_attributes(request: Request) -> EventAttributes:
     kind, config = _PERF_EVENTS[request.event]
-    flags = EventFlag.DISABLED | EventFlag.EXCLUDE_IDLE * (request.event == _CLOCK)
-    flags |= 0 if request.period else EventFlag.FREQUENCY
-    attributes = EventAttributes(
-        type=kind, config=config, sample_period=request.period or request.frequency, flags=flags
-    )
+    flags = EventFlag.DISABLED if request.period else EventFlag.DISABLED | EventFlag.FREQUENCY
+    return EventAttributes(type=kind, config=config, sample_period=request.period or request.frequency, flags=flags)
+
+
+def _open(request: Request, cpu: int) -> int:
     try:
-        return open_event(attributes, cpu=cpu)
+        return open_event(event_attributes(request), cpu=cpu)
     except OSError as error:
         raise Error(_explain(request, error)) from None
 

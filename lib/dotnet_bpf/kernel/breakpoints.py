@@ -12,6 +12,8 @@ from dotnet_bpf.kernel.links import link_event
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, open_event, run_on_event
 from dotnet_bpf.process.target import Process
 
+DEBUG_REGISTERS = 4
+
 _EXECUTE, _LENGTH = 4, 8
 _IOC_MODIFY_ATTRIBUTES = 0x4008240B
 _FLAGS = (
@@ -96,6 +98,21 @@ class DebugRegister:
             self._links.append(link_event(self._function, event, cookie))
         else:
             run_on_event(event, self._function)  # this way takes no second descriptor
+
+
+def free_registers(thread: int) -> int:
+    """Raises OSError if the machine has none."""
+    events: list[int] = []
+    try:
+        while len(events) < DEBUG_REGISTERS:
+            events.append(open_event(_attributes(0), pid=thread))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+    finally:
+        for event in events:
+            os.close(event)
+    return len(events)
 
 
 def _attributes(address: int) -> EventAttributes:

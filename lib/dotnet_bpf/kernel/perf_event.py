@@ -25,17 +25,14 @@ class EventType(IntEnum):
 class EventFlag(IntFlag):
     DISABLED = 1 << 0
     INHERIT = 1 << 1
-    EXCLUDE_USER = 1 << 4
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HYPERVISOR = 1 << 6
-    EXCLUDE_IDLE = 1 << 7
     MMAP = 1 << 8
     COMM = 1 << 9
     FREQUENCY = 1 << 10
     TASK = 1 << 13
     WATERMARK = 1 << 14
     SAMPLE_ID_ALL = 1 << 18
-    EXCLUDE_GUEST = 1 << 20
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25

@@ -65,9 +65,7 @@ class Program:
                 program_text(file, defines).encode(), 0, None, 0, True, None
             )
         if not self._module:
-            raise Error(
-                f"bcc {bcc.__version__} could not build {file}; its reason is above. bcc 0.26 is known to work."
-            )
+            raise Error(f"bcc {bcc.__version__} could not build {file}; its reason is above. Version 0.26 works.")
         self._cleanup.callback(self._lib.bpf_module_destroy, self._module)
 
     def function(self, name: str, kind: ProgramType, attach_type: int = DEFAULT_ATTACH_TYPE) -> int:

@@ -38,7 +38,7 @@ class Targets:
         allow_many_descriptors()
         self.follow = follow
         self.kernel_names = KernelNames()
-        self._options = options
+        self.options = options
         # A program that we start may load and unload much within one tick of the run loop.
         self._events = ProcessEvents(urgent=follow is Follow.CHILDREN)
         self._first: Process | None = None
@@ -52,7 +52,7 @@ class Targets:
 
     def add(self, process: Process, started_ns: int = 0) -> Target:
         self.expect(process)
-        target = Target(process, self._options, started_ns)
+        target = Target(process, self.options, started_ns)
         self._by_pid.setdefault(process.pid, []).append(target)
         return target
 

@@ -14,7 +14,7 @@ from dotnet_bpf.kernel.links import UPROBE_BATCH, has_uprobe_batches, link_event
 from dotnet_bpf.kernel.perf_event import EventAttributes, open_event
 from dotnet_bpf.kernel.program import DEFAULT_ATTACH_TYPE
 
-_EVENT_TYPE_FILE = "/sys/bus/event_source/devices/uprobe/type"
+EVENT_TYPE_FILE = "/sys/bus/event_source/devices/uprobe/type"
 _MAX_CLOSING_THREADS = 32
 
 
@@ -58,7 +58,7 @@ class Uprobes:
             os.close(self._links.pop())
 
     def _attach_one(self, offset: int, cookie: int) -> int:
-        with open(_EVENT_TYPE_FILE, encoding="ascii") as file:
+        with open(EVENT_TYPE_FILE, encoding="ascii") as file:
             event_type = int(file.read())
         path = ctypes.create_string_buffer(self._path.encode())
         attributes = EventAttributes(type=event_type, sample_period=1, config1=ctypes.addressof(path), config2=offset)

@@ -17,13 +17,13 @@ from dotnet_bpf.model import Mapping
 from dotnet_bpf.runtime.code_heaps import CodeHeap, CodeHeaps
 from dotnet_bpf.symbols.target import Target
 from dotnet_bpf.symbols.unwind_tables import TableKey, UnwindTables, cached_library_rows, image_rows, library_rows
+from dotnet_bpf.symbols.vdso import VDSO_PATH
 
 # A larger library gets its table when a stack first passes through it. Most, such as ICU's and OpenSSL's, never do.
 _MAX_EAGER_EH_FRAME_BYTES = 192 << 10
 _ALWAYS_NEEDED = ("libc.so", "libc-", "libclrjit.so", "libclrgc")
 _USER_SPACE_END = 1 << 56
 _MAX_SHARE_OF_TIME = 0.05  # a target that makes code all the time must not keep us busy listing it
-_SETTLING_SECONDS = 0.05  # the runtime maps a heap a moment before it lists it
 
 
 class RegionKind(IntEnum):
@@ -50,28 +50,31 @@ class CodeRegions:
         self._target = target
         self._tables = tables
         self._files: dict[Mapping, Region] = {}
+        self._anonymous: list[Region] = []
         self._deferred: dict[Region, partial[bytes]] = {}
         self._heaps: CodeHeaps | None = None
+        self._listed: list[CodeHeap] = []
         self._seen_changes = -1
-        self._settled = True
+        self._listings_due = 0
         self._next_listing = 0.0
         self.current: list[Region] = []
 
     def update(self) -> bool:
         """Takes in what was mapped since the last call, and asks for its tables. True if `current` changed."""
-        changes = self._target.space.changes
-        now = time.monotonic()
-        if changes == self._seen_changes and (self._settled or now < self._next_listing + _SETTLING_SECONDS):
+        space, now = self._target.space, time.monotonic()
+        if space.changes == self._seen_changes and not (self._listings_due and now >= self._next_listing):
             return False
-        if now < self._next_listing:
-            return False
-        self._settled, self._seen_changes = changes == self._seen_changes, changes
-        code = [row for row in self._target.space.mappings() if row.executable and row.end <= _USER_SPACE_END]
-        self._files = {row: self._files.get(row) or self._file_region(row) for row in code if _has_file(row)}
-        started = time.thread_time()
-        anonymous = list(self._anonymous_regions(row for row in code if row not in self._files))
-        self._next_listing = now + (time.thread_time() - started) / _MAX_SHARE_OF_TIME
-        before, self.current = self.current, [*self._files.values(), *anonymous]
+        code = [row for row in space.mappings() if row.executable and row.end <= _USER_SPACE_END]
+        if space.changes != self._seen_changes:
+            self._seen_changes = space.changes
+            self._files = {row: self._files.get(row) or self._file_region(row) for row in code if _has_file(row)}
+            self._listings_due = 2  # the runtime maps a heap a moment before it lists it
+        if now >= self._next_listing:
+            started = time.thread_time()
+            self._anonymous = list(self._anonymous_regions(row for row in code if not _has_file(row)))
+            self._next_listing = now + (time.thread_time() - started) / _MAX_SHARE_OF_TIME
+            self._listings_due -= 1
+        before, self.current = self.current, [*self._files.values(), *self._anonymous]
         return self.current != before
 
     def want(self, address: int) -> None:
@@ -82,13 +85,14 @@ class CodeRegions:
     def _anonymous_regions(self, rows: Iterable[Mapping]) -> Iterator[Region]:
         if self._heaps is None and self._target.runtime:
             self._heaps = CodeHeaps(self._target.process, self._target.runtime)
-        heaps = self._heaps.list() if self._heaps else None
-        for heap in heaps or ():
+        # A listing fails if a heap is freed while it is read.
+        heaps = self._listed = (self._heaps and self._heaps.list()) or self._listed
+        for heap in heaps:
             yield Region(heap.start, heap.end, RegionKind.JIT_HEAP, heap.map_base, heap.nibble_map)
         for row in rows:
-            # Where the runtime lists its methods, the rest of its memory is stubs. Other generated code may be anything.
+            # Where the runtime lists its methods, the rest of its memory is stubs.
             kind = RegionKind.STUBS if heaps and _may_be_the_runtimes(row) else RegionKind.PLAIN
-            yield from (Region(start, end, kind) for start, end in _outside(row, heaps or ()))
+            yield from (Region(start, end, kind) for start, end in _outside(row, heaps))
 
     def _file_region(self, row: Mapping) -> Region:
         if assembly := self._target.assemblies.at(row.start):
@@ -134,7 +138,7 @@ class CodeRegions:
 
 
 def _has_file(row: Mapping) -> bool:
-    return row.file_backed or row.path == "[vdso]"
+    return row.file_backed or row.path == VDSO_PATH
 
 
 def _may_be_the_runtimes(row: Mapping) -> bool:
