@@ -77,6 +77,5 @@ class Target:
             if self.runtime:
                 self.jit = open_jit_names(self.process, self.runtime, self.assemblies, lines=self._options.lines)
                 self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options)
-                # One that we start lacks nothing, and one that has only just started cannot be judged yet.
-                if self.runtime.family is Family.MONO and not self.started_ns:
-                    self.space.warnings += diagnose(self.process)
+                if self.runtime.family is Family.MONO:
+                    self.space.warnings += diagnose(self.process, starting=bool(self.started_ns))
