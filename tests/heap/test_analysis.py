@@ -60,7 +60,7 @@ def test_a_type_retains_each_byte_once():
             own = [node for node in range(1, len(edges)) if objects[node - 1][0] == row.name]
             freed = set().union(*(freed_with(edges, node) for node in own))
             assert (row.count, row.retained) == (len(own), sum(objects[node - 1][1] for node in freed)), seed
-            assert sum(group.bytes for group in analysis.holders(row.name)) == row.bytes
+            assert sum(group.bytes for group in analysis.holders([row.name])[row.name]) == row.bytes
         assert sum(size for _, size in analysis.retention()) == sum(size for _, size, _ in objects)
 
 
@@ -68,7 +68,8 @@ def test_the_path_shown_leads_to_most_of_the_type():
     objects = [("List", 32, [1]), ("Order[]", 56, [2, 3, 4]), *[("Order", 40, [])] * 3]
     analysis = Analysis(snapshot_of(objects, [("static Cache", 0), ("handle", 0), ("stack", 4)]))
     assert analysis.types()[0].root_path == ("static Cache", "List", "Order[]")
-    assert analysis.holders("Order") == [Holder(("static Cache", "List", "Order[]"), 2, 80), Holder(("stack",), 1, 40)]
+    groups = analysis.holders(["Order"])["Order"]
+    assert groups == [Holder(("static Cache", "List", "Order[]"), 2, 80), Holder(("stack",), 1, 40)]
 
 
 def test_of_equally_short_paths_the_earlier_root_wins():

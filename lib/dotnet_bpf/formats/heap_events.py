@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.activity_events import unpack
 from dotnet_bpf.formats.nettrace import read_string
 
 # GC, Type, GCHeapDump, GCHeapAndTypeNames, and GCHeapCollect, which forces the collection that walks the heap.
@@ -49,33 +50,26 @@ class HeapType(NamedTuple):
 
 def read_batch(event: int, payload: bytes) -> tuple[int, NDArray[Any]]:
     """A batch's number, counted from 0, and its rows."""
-    index, count = _unpack(_BATCH_HEAD.format, payload, 0)
+    index, count = unpack(_BATCH_HEAD.format, payload, 0)
     if _BATCH_HEAD.size + count * ROWS[event].itemsize > len(payload):
         raise FormatError("a heap event is cut short")
     return index, np.frombuffer(payload, ROWS[event], count, _BATCH_HEAD.size)
 
 
 def read_types(payload: bytes) -> Iterator[HeapType]:
-    (count,), at = _unpack("<I", payload, 0), 6
+    (count,), at = unpack("<I", payload, 0), 6
     for _ in range(count):
-        identity, module, token, flags = _unpack(_TYPE_HEAD.format, payload, at)
+        identity, module, token, flags = unpack(_TYPE_HEAD.format, payload, at)
         name, at = read_string(payload, at + _TYPE_HEAD.size)
-        (arity,) = _unpack("<I", payload, at)
-        yield HeapType(identity, module, token, bool(flags & _ARRAY), name, _unpack(f"<{arity}Q", payload, at + 4))
+        (arity,) = unpack("<I", payload, at)
+        yield HeapType(identity, module, token, bool(flags & _ARRAY), name, unpack(f"<{arity}Q", payload, at + 4))
         at += 4 + 8 * arity
 
 
 def read_statics(payload: bytes) -> Iterator[tuple[int, str]]:
     """The object that each static field holds, and the field's name. Its class is not told."""
-    (count,), at = _unpack("<I", payload, 0), 14
+    (count,), at = unpack("<I", payload, 0), 14
     for _ in range(count):
-        (address,) = _unpack("<8xQ", payload, at)
+        (address,) = unpack("<8xQ", payload, at)
         name, at = read_string(payload, at + 28)
         yield address, name
-
-
-def _unpack(layout: str, payload: bytes, at: int) -> tuple[int, ...]:
-    try:
-        return struct.unpack_from(layout, payload, at)
-    except struct.error:
-        raise FormatError("a heap event is cut short") from None

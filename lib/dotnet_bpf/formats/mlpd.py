@@ -6,7 +6,8 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from io import BufferedIOBase
+from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
 
@@ -43,21 +44,11 @@ class Buffer(NamedTuple):
     data: bytes
 
 
-def is_log(start: bytes) -> bool:
-    """Whether a file that starts with these bytes (some hundreds, if gzipped) is a log."""
-    try:
-        return (zlib.decompressobj(31).decompress(start, 4) if start[:2] == GZIP_MAGIC else start[:4]) == MAGIC
-    except zlib.error:
-        return False
-
-
 class Log:
-    """Reads from the start of a seekable file, which the caller keeps open."""
+    """Reads from a file, or from a gzip stream on one, which the caller keeps open."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        zipped = file.read(2) == GZIP_MAGIC
-        file.seek(0)
-        self._read = gzip.GzipFile(fileobj=file).read1 if zipped else file.read
+    def __init__(self, file: BufferedIOBase) -> None:
+        self._read = file.read1
         self._pending = bytearray()
         self._ended_early = False
         self.header = self._read_header()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections import Counter
-from typing import BinaryIO
+from io import BufferedIOBase
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.method_name import parse_name
@@ -18,7 +18,7 @@ MONO_MAX_FRAMES = 32
 NATIVE_FRAME = Frame("[native]", FrameKind.UNKNOWN)
 
 
-def read_samples(file: BinaryIO, signatures: bool = False) -> Profile:
+def read_samples(file: BufferedIOBase) -> Profile:
     log = Log(file)
     samples: Counter[tuple[int, tuple[int, ...]]] = Counter()  # by address and methods
     names: dict[int, str] = {}
@@ -40,7 +40,7 @@ def read_samples(file: BinaryIO, signatures: bool = False) -> Profile:
     recording = Recording("sample", Unit.SAMPLES, "Mono", log.header.pid, start_ns)
     recording.duration_ns = log.header.unix_time(last_ns) - start_ns
     recording.warnings = _warnings(log, sum(count for (_, methods), count in samples.items() if not methods))
-    return Profile(recording, _named(samples, names, sorted(code), signatures))
+    return Profile(recording, _named(samples, names, sorted(code)))
 
 
 def _warnings(log: Log, without_stack: int) -> list[str]:
@@ -53,7 +53,7 @@ def _warnings(log: Log, without_stack: int) -> list[str]:
 
 
 def _named(
-    samples: Counter[tuple[int, tuple[int, ...]]], names: dict[int, str], code: list[tuple[int, int]], signatures: bool
+    samples: Counter[tuple[int, tuple[int, ...]]], names: dict[int, str], code: list[tuple[int, int]]
 ) -> dict[Stack, int]:
     @functools.cache
     def frame(identity: int) -> Frame:
@@ -61,7 +61,7 @@ def _named(
             return UNKNOWN_FRAME
         method, tier = parse_name(names[identity])
         kind = FrameKind.STUB if tier is Tier.STUB else FrameKind.JIT
-        return Frame(method.signature if signatures else method.qualified_name, kind)
+        return Frame(method.qualified_name, kind)
 
     stacks: Counter[Stack] = Counter()
     for (address, methods), count in samples.items():

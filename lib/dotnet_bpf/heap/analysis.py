@@ -43,10 +43,13 @@ class Analysis:
         ]
         return sorted(rows, key=lambda row: (-row.bytes, row.name))
 
-    def holders(self, type_name: str) -> list[Holder]:
-        """The objects of the types of this name, by their shortest path. The largest groups come first."""
-        groups = (group for name, group in self.groups() if name == type_name)
-        return sorted(groups, key=lambda group: (-group.bytes, group.root_path))
+    def holders(self, type_names: Iterable[str]) -> dict[str, list[Holder]]:
+        """The objects of these types, by their shortest path. The largest groups come first."""
+        found: dict[str, list[Holder]] = {name: [] for name in type_names}
+        for name, group in self.groups():
+            if name in found:
+                found[name].append(group)
+        return {name: sorted(groups, key=lambda group: -group.bytes) for name, groups in found.items()}
 
     def groups(self) -> Iterator[tuple[str, Holder]]:
         """All objects, by their type's name and their shortest path."""

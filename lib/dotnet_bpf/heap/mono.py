@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO
+from io import BufferedIOBase
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.mlpd import GZIP_MAGIC, MAGIC, Log
@@ -28,7 +28,7 @@ _LISTENING = "0A"
 class MonoProfiler:
     """The log profiler of a live process. The caller keeps the log open."""
 
-    def __init__(self, process: Process, file: BinaryIO) -> None:
+    def __init__(self, process: Process, file: BufferedIOBase) -> None:
         self._process = process
         log = Log(file)
         self.port = log.header.port

@@ -22,6 +22,7 @@ from dotnet_bpf.heap.snapshot import (
     link,
     number_roots,
     number_types,
+    unnamed_type,
 )
 
 _STOPPING_WORLD, _WORLD_RESTARTED = 6, 9
@@ -119,7 +120,7 @@ class HeapLog:
             _add_to_shot(self.shot, event)
 
     def _class_name(self, identity: int) -> str:
-        return self._class_names.get(identity, f"[type {identity:#x}]")
+        return self._class_names.get(identity) or unnamed_type(identity)
 
     def _roots(self, shot: Shot) -> list[Root]:
         live: dict[int, _RootRange] = {}

@@ -95,6 +95,10 @@ def number_types(ids: Integers) -> tuple[list[int], Integers]:
     return distinct.tolist(), np.searchsorted(distinct, ids).astype(INDEX)
 
 
+def unnamed_type(identity: int) -> str:
+    return f"[type {identity:#x}]"
+
+
 def number_roots(roots: Iterable[Root], addresses: Addresses) -> tuple[list[str], Integers, Integers]:
     """A snapshot's root names, labels and objects. Statics come first, as their names tell the most."""
     ordered = sorted(roots, key=lambda root: not root.name.startswith("static"))

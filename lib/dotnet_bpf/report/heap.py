@@ -2,88 +2,58 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from dotnet_bpf.heap.rows import Change, Holder, TypeRow
+from dotnet_bpf.heap.snapshot import Snapshot
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.table import columns
 from dotnet_bpf.report.text import percent, printable
 from dotnet_bpf.report.units import amount
 
-if TYPE_CHECKING:
-    from dotnet_bpf.heap.snapshot import Snapshot
-
 SHOWN_PATHS = 5
+Holders = dict[str, list[Holder]]  # by type name
 
 
-def totals(snapshot: Snapshot) -> dict[str, object]:
-    return {**snapshot.origin._asdict(), "objects": len(snapshot.sizes), "bytes": int(snapshot.sizes.sum())}
+def types_json(snapshot: Snapshot, rows: Sequence[TypeRow], holders: Holders | None) -> bytes:
+    types = [vars(row) | ({"holders": holders[row.name]} if holders else {}) for row in rows]
+    return _json({**_totals(snapshot), "types": types})
 
 
-def json_line(**fields: object) -> str:
-    return json.dumps(fields, default=dataclasses.asdict)
+def changes_json(before: Snapshot, after: Snapshot, rows: Sequence[Change]) -> bytes:
+    return _json({"before": _totals(before), "after": _totals(after), "types": rows})
 
 
-def heading(snapshot: Snapshot) -> str:
-    """`Shop (pid 12): 1,009 objects, 12.50 MiB, at 2026-01-01 12:00:00 UTC`."""
-    process, pid, time_ns = snapshot.origin
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time_ns // 10**9))
-    size = _bytes(int(snapshot.sizes.sum()))
-    return f"{printable(process)} (pid {pid}): {len(snapshot.sizes):,} objects, {size}, at {when}"
-
-
-def types_table(rows: Sequence[TypeRow], style: Style) -> str:
-    def section(title: str, ordered: Sequence[TypeRow]) -> str:
-        cells = [
-            (f"{row.count:,}", _bytes(row.bytes), _bytes(row.retained), printable(row.name))
-            for row in ordered[: style.top]
-        ]
-        return columns(f"{title}{_of(cells, rows)}", ("COUNT", "BYTES", "RETAINED", "TYPE"), cells, style)
-
+def types_text(snapshot: Snapshot, rows: Sequence[TypeRow], holders: Holders | None, style: Style) -> bytes:
+    sections = [_heading(snapshot), _types_table("Types, by their own bytes", rows, style)]
+    if holders:
+        for name in dict.fromkeys(row.name for row in rows[: style.top]):
+            sections += _holder_paths(name, holders[name], style)
+        return _text(sections)
     by_retained = sorted(rows, key=lambda row: -row.retained)
-    sections = [
-        section("Types, by their own bytes", rows),
-        section("Types, by the bytes that they retain", by_retained),
-    ]
-    sections += (
-        _path(f"Shortest path to the most bytes of {printable(row.name)}", (*row.root_path, row.name))
-        for row in rows[: min(style.top, SHOWN_PATHS)]
-    )
-    return "\n\n".join(sections)
+    sections.append(_types_table("Types, by the bytes that they retain", by_retained, style))
+    for row in rows[: min(style.top, SHOWN_PATHS)]:
+        sections.append(_path(f"Main root path of {row.name}", row.root_path))
+    return _text(sections)
 
 
-def holders_table(row: TypeRow, holders: Sequence[Holder], style: Style) -> str:
-    sections = [f"{printable(row.name)}: {_objects(row.count)}, {_bytes(row.bytes)}, retaining {_bytes(row.retained)}"]
-    for group in holders[: style.top]:
-        title = f"{_objects(group.count)}, {_bytes(group.bytes)} ({percent(group.bytes, row.bytes)}), held by"
-        sections.append(_path(title, group.root_path))
-    if rest := holders[style.top :]:
-        sections.append(f"... and {_objects(sum(group.count for group in rest))} on {len(rest):,} more paths")
-    return "\n\n".join(sections)
-
-
-def changes_table(rows: Sequence[Change], style: Style) -> str:
-    def section(title: str, ordered: Sequence[Change]) -> str:
-        cells = [
-            (f"{r.count_change:+,}", _signed(r.bytes_change), f"{r.count:,}", _bytes(r.bytes), printable(r.name))
-            for r in ordered[: style.top]
-        ]
-        return columns(f"{title}{_of(cells, ordered)}", ("+COUNT", "+BYTES", "COUNT", "BYTES", "TYPE"), cells, style)
-
+def changes_text(before: Snapshot, after: Snapshot, rows: Sequence[Change], style: Style) -> bytes:
+    sections = [f"Before: {_heading(before)}\nAfter:  {_heading(after)}"]
     grown = [row for row in rows if row.bytes_change >= 0]
     shrunk = [row for row in reversed(rows) if row.bytes_change < 0]
-    sections = [section(title, part) for title, part in (("Grew", grown), ("Shrank", shrunk)) if part]
-    sections += (
-        _path(f"Path on which {printable(row.name)} grew most", (*row.root_path, row.name))
-        for row in grown[: min(style.top, SHOWN_PATHS)]
-        if row.root_path
-    )
-    return "\n\n".join(sections) or "No type changed."
+    sections += (_changes_table(title, part, style) for title, part in (("Grew", grown), ("Shrank", shrunk)) if part)
+    for row in grown[: min(style.top, SHOWN_PATHS)]:
+        if row.root_path:
+            sections.append(_path(f"{row.name} grew most under", row.root_path))
+    return _text(sections if rows else [*sections, "No type changed."])
+
+
+def totals_line(snapshot: Snapshot) -> str:
+    references = len(snapshot.references.targets)
+    return f"{_size(snapshot)}, in {len(snapshot.type_names):,} types, with {references:,} references."
 
 
 def retention_profile(snapshot: Snapshot, retention: Iterable[tuple[tuple[str, ...], int]]) -> Profile:
@@ -93,12 +63,56 @@ def retention_profile(snapshot: Snapshot, retention: Iterable[tuple[tuple[str, .
     return Profile(Recording("retained memory", Unit.BYTES, process, pid, time_ns), stacks)
 
 
+def _types_table(title: str, rows: Sequence[TypeRow], style: Style) -> str:
+    cells = [(f"{r.count:,}", _bytes(r.bytes), _bytes(r.retained), printable(r.name)) for r in rows[: style.top]]
+    return columns(title + _share(cells, rows), ("COUNT", "BYTES", "RETAINED", "TYPE"), cells, style)
+
+
+def _changes_table(title: str, rows: Sequence[Change], style: Style) -> str:
+    cells = [
+        (f"{r.count_change:+,}", _signed(r.bytes_change), f"{r.count:,}", _bytes(r.bytes), printable(r.name))
+        for r in rows[: style.top]
+    ]
+    return columns(title + _share(cells, rows), ("+COUNT", "+BYTES", "COUNT", "BYTES", "TYPE"), cells, style)
+
+
+def _holder_paths(name: str, groups: Sequence[Holder], style: Style) -> Iterable[str]:
+    whole = sum(group.bytes for group in groups)
+    for group in groups[: style.top]:
+        title = f"{name}: {_objects(group.count)}, {_bytes(group.bytes)} ({percent(group.bytes, whole)}), held by"
+        yield _path(title, group.root_path)
+    if rest := groups[style.top :]:
+        yield f"{printable(name)}: {_objects(sum(group.count for group in rest))} more, on {len(rest):,} other paths"
+
+
 def _path(title: str, names: Sequence[str]) -> str:
     root, *types = map(printable, names)
-    return "\n".join([title, f"    {root}", *(f"    -> {name}" for name in types)])
+    return "\n".join([printable(title), f"    {root}", *(f"    -> {name}" for name in types)])
 
 
-def _of(shown: Sequence[object], whole: Sequence[object]) -> str:
+def _heading(snapshot: Snapshot) -> str:
+    process, pid, time_ns = snapshot.origin
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time_ns // 10**9))
+    return f"{printable(process)} (pid {pid}): {_size(snapshot)}, at {when}"
+
+
+def _totals(snapshot: Snapshot) -> dict[str, object]:
+    return {**snapshot.origin._asdict(), "objects": len(snapshot.sizes), "bytes": int(snapshot.sizes.sum())}
+
+
+def _size(snapshot: Snapshot) -> str:
+    return f"{_objects(len(snapshot.sizes))}, {_bytes(int(snapshot.sizes.sum()))}"
+
+
+def _json(report: dict[str, object]) -> bytes:
+    return _text([json.dumps(report, default=vars)])
+
+
+def _text(sections: Sequence[str]) -> bytes:
+    return ("\n\n".join(sections) + "\n").encode()
+
+
+def _share(shown: Sequence[object], whole: Sequence[object]) -> str:
     return f" (the first {len(shown):,} of {len(whole):,})" if len(shown) < len(whole) else ""
 
 

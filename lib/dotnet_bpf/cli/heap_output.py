@@ -1,0 +1,98 @@
+"""Where dotnet-heapshot's results go: the terminal, and a file for each -o."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from dotnet_bpf.cli.common import say
+from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.heap import storage
+from dotnet_bpf.heap.analysis import Analysis
+from dotnet_bpf.heap.difference import changes
+from dotnet_bpf.heap.snapshot import Snapshot
+from dotnet_bpf.heap.type_search import find_types
+from dotnet_bpf.model import Profile
+from dotnet_bpf.report import heap as report
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.writers import WRITERS, format_for
+
+_SNAPSHOT, _TABLE, _JSON = "snapshot", "table", "json"
+
+
+class HeapOutput:
+    """Made before the snapshot, so that a mistake in the options costs the target no pause."""
+
+    def __init__(self, options: argparse.Namespace, style: Style) -> None:
+        self._style = style
+        self._type: str | None = options.type
+        self._printed = _JSON if options.json else _TABLE
+        self._files = [(_format_of(path, bool(options.diff)), OutputFile(path)) for path in options.output]
+
+    def write(self, snapshot: Snapshot) -> None:
+        self._save(snapshot)  # first, so that no later failure costs it
+        analysis, names = Analysis(snapshot), self._chosen(snapshot)
+        rows = [row for row in analysis.types() if names is None or row.name in names]
+        holders = analysis.holders(names) if names else None
+
+        def render(kind: str, style: Style) -> bytes:
+            if kind == _JSON:
+                return report.types_json(snapshot, rows, holders)
+            if kind == _TABLE:
+                return report.types_text(snapshot, rows, holders, style)
+            write = WRITERS[kind].write
+            assert write, "the formats were checked"
+            return write(_profile(analysis, names), style)
+
+        self._emit(render)
+        say(report.totals_line(snapshot))
+
+    def write_difference(self, before: Snapshot, after: Snapshot) -> None:
+        old, new, names = Analysis(before), Analysis(after), self._chosen(before, after)
+        rows = [row for row in changes(old, new) if names is None or row.name in names]
+
+        def render(kind: str, style: Style) -> bytes:
+            if kind == _JSON:
+                return report.changes_json(before, after, rows)
+            if kind == _TABLE:
+                return report.changes_text(before, after, rows, style)
+            write = WRITERS[kind].write_difference
+            assert write, "the formats were checked"
+            return write(_profile(old, names), _profile(new, names), style)
+
+        self._emit(render)
+
+    def _chosen(self, *snapshots: Snapshot) -> set[str] | None:
+        names = {name for snapshot in snapshots for name in snapshot.type_names}
+        return None if self._type is None else find_types(self._type, names)
+
+    def _save(self, snapshot: Snapshot) -> None:
+        for kind, output in self._files:
+            if kind == _SNAPSHOT:
+                with output.open() as file:
+                    storage.save(snapshot, file)
+                say(f"Wrote {output.path}")
+
+    def _emit(self, render: Callable[[str, Style], bytes]) -> None:
+        for kind, output in self._files:
+            if kind != _SNAPSHOT:
+                output.write(render(kind, self._style._replace(width=None)))
+                say(f"Wrote {output.path}")
+        print(render(self._printed, self._style).decode(), end="", flush=True)
+
+
+def _format_of(path: str, comparing: bool) -> str:
+    kind = format_for(path) or (_JSON if path.lower().endswith(".json") else _SNAPSHOT)
+    if path == "-":
+        raise UsageError("-o takes a file's name. The report goes to standard output anyway.")
+    if kind in WRITERS and not WRITERS[kind].write:
+        raise UsageError(f"'{path}' names a format for addresses, and a heap has none. Try .html or .heap.")
+    if comparing and kind != _JSON and not (kind in WRITERS and WRITERS[kind].write_difference):
+        raise UsageError("a difference can only be written as .html, .svg, .folded, .txt or .json")
+    return kind
+
+
+def _profile(analysis: Analysis, names: set[str] | None) -> Profile:
+    paths = [(path, size) for path, size in analysis.retention() if names is None or not names.isdisjoint(path)]
+    return report.retention_profile(analysis.snapshot, paths)

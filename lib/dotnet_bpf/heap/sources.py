@@ -1,0 +1,86 @@
+"""Where snapshots come from: a live process of either runtime, a saved snapshot, or a Mono log."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import io
+from collections.abc import Callable
+
+from dotnet_bpf.errors import Error, FormatError, UsageError
+from dotnet_bpf.formats import mlpd
+from dotnet_bpf.heap import coreclr, mono, storage
+from dotnet_bpf.heap.headroom import headroom, private_bytes
+from dotnet_bpf.heap.mono_log import HeapLog
+from dotnet_bpf.heap.snapshot import Snapshot, Taken
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.runtime import diagnostics
+from dotnet_bpf.runtime.detect import Family, detect
+from dotnet_bpf.runtime.lookup import application_name
+
+_PATIENCE_SECONDS, _PATIENCE_SECONDS_PER_MIB = 30, 0.2
+
+
+def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int | None, force: bool) -> Taken:
+    """It says that the process will pause once nothing else stands in the way."""
+    runtime, name = detect(process, process.maps()), application_name(process)
+    if runtime is None or runtime.family is Family.NATIVE_AOT:
+        raise Error(f"process {process.pid} runs neither CoreCLR nor Mono, and only they can describe their heap.")
+    if process.stopped:
+        raise Error(f"process {process.pid} is stopped. Let it continue, with `kill -CONT`.")
+    heap_mb = (private_bytes(process) >> 20) + 1  # at most
+    patience = _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_MIB * heap_mb
+    notice = f"Tracing the heap of {name} (pid {process.pid}). It will pause for a full collection and a heap walk."
+    if runtime.family is Family.MONO:
+        if buffer_mb:
+            raise UsageError("--buffer is for CoreCLR. Mono's buffers grow as they need to.")
+        with mono.open_profiler(process) as profiler:
+            if not force:
+                _check_room(process, mono.BUFFER_RATIO * heap_mb, "")
+            say(f"warning: Mono's profiler obeys anyone who can reach TCP port {profiler.port}. Firewall that port.")
+            say(notice)
+            return profiler.take(name, patience)
+    buffer_mb = buffer_mb or coreclr.BUFFER_RATIO * heap_mb
+    if not force:
+        _check_room(process, buffer_mb, "try a --buffer that fits, ")
+    diagnostics.connect(process).close()
+    say(notice)
+    return coreclr.take(process, name, buffer_mb, patience)
+
+
+def read_snapshot(path: str, shot: int | None = None) -> Snapshot:
+    """`shot` picks among the heapshots of a Mono log, from 1."""
+    try:
+        with open(path, "rb") as file:
+            return _read(file, shot)
+    except FormatError as error:
+        raise FormatError(f"cannot read {path}: {error}.") from None
+
+
+def holds_snapshot(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.peek().startswith((storage.MAGIC, mlpd.MAGIC, mlpd.GZIP_MAGIC))
+    return False
+
+
+def _read(file: io.BufferedReader, shot: int | None) -> Snapshot:
+    head = file.peek()
+    if head.startswith((mlpd.MAGIC, mlpd.GZIP_MAGIC)):
+        log = HeapLog(mlpd.Log(file if head.startswith(mlpd.MAGIC) else gzip.GzipFile(fileobj=file)), shot)
+        log.read()
+        return log.snapshot("Mono")
+    if not head.startswith(storage.MAGIC):
+        raise FormatError("it is neither a snapshot (save one with -o NAME.heap) nor a log of Mono's profiler")
+    if shot:
+        raise UsageError("--shot is for Mono's logs. A saved snapshot holds only one.")
+    return storage.load(file if file.seekable() else io.BytesIO(file.read()))
+
+
+def _check_room(process: Process, needed_mb: int, other_cure: str) -> None:
+    room = headroom(process)
+    if needed_mb << 20 > room.size:
+        raise Error(
+            f"a snapshot could push process {process.pid} past {room.limit}: the runtime's buffer may take "
+            f"{needed_mb:,} MiB, and {room.size >> 20:,} MiB are left. "
+            f"Make room, {other_cure}or give --force, at the risk that the process is killed."
+        )
