@@ -7,6 +7,7 @@ import errno
 import os
 import select
 import stat
+import time
 from collections.abc import Iterator
 
 from dotnet_bpf.errors import Error
@@ -76,6 +77,11 @@ class Process:
     def stopped(self) -> bool:
         """Whether a signal or a debugger holds it."""
         return self._stat()[:1] in ([b"T"], [b"t"])
+
+    @property
+    def age(self) -> float:
+        """In seconds."""
+        return abs(time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_time / os.sysconf("SC_CLK_TCK"))
 
     def fileno(self) -> int:
         """A pidfd, which becomes readable when the process exits."""

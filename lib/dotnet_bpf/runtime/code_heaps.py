@@ -16,7 +16,7 @@ MAX_HEAP_BYTES = 1 << 32
 MAX_METHOD_BYTES = 16 << 20
 MAX_FUNCLETS = 1 << 16
 
-_CODE_HEAP = 2
+_CODE_HEAP, _STUB_RANGE = 2, 4
 _LEVEL_SHIFTS = (49, 41, 33, 25, 17)
 _TABLE = struct.Struct("<256Q")
 _FRAGMENT = struct.Struct("<4Q")  # next, begin, end, section
@@ -49,6 +49,7 @@ class CodeHeaps:
         self._layout = layout_of(process, runtime)
         self._dac_table = exported_address(process, runtime, "g_dacTable") if self._layout else None
         self._nodes: dict[CodeHeap, int] = {}
+        self._stubs: tuple[range, ...] = ()
         self._reads = 0
 
     def list(self) -> list[CodeHeap] | None:
@@ -61,7 +62,7 @@ class CodeHeaps:
             if not root:
                 return []
             ranges = self._listed_ranges(root) if self._layout.range_list else self._tree_ranges(root, 0, 0)
-            self._nodes = dict(self._heaps(self._layout, set(ranges)))
+            self._sort_ranges(self._layout, set(ranges))
         except FormatError:
             return None
         return sorted(self._nodes)
@@ -74,6 +75,16 @@ class CodeHeaps:
             return None
         code = self.code_from(heap, start) if start else None
         return code if code and address < code.start + code.size else None
+
+    def is_stub(self, heap: CodeHeap | None, address: int) -> bool:
+        """Whether the address is in the runtime's glue: a block inside this heap, or a range of the last listing."""
+        if heap is None:
+            return any(address in stubs for stubs in self._stubs)
+        try:
+            start = self._start_before(heap, address)
+            return start is not None and self._memory.pointer(start - 8) <= _LAST_STUB_KIND
+        except FormatError:
+            return False
 
     def code_from(self, heap: CodeHeap, start: int) -> Code | None:
         """The method that begins here. None for a block of stubs, or a method that is still being compiled."""
@@ -158,17 +169,18 @@ class CodeHeaps:
                     yield begin, end, section
                     entry, covered = following & ~1, max(covered, end)
 
-    def _heaps(self, layout: Layout, ranges: set[tuple[int, int, int]]) -> Iterator[tuple[CodeHeap, int]]:
-        memory = self._memory
+    def _sort_ranges(self, layout: Layout, ranges: set[tuple[int, int, int]]) -> None:
+        memory, nodes, stubs = self._memory, {}, []
         for begin, end, section in ranges:
-            if memory.number(section + layout.RangeSection__Flags, 4) & _CODE_HEAP:
-                node = memory.pointer(section + layout.RangeSection__HeapList)
-                map_base = memory.pointer(node + layout.CodeHeapListNode__MapBase) if node else 0
-                if map_base <= begin < end <= map_base + MAX_HEAP_BYTES and node:
-                    yield (
-                        CodeHeap(begin, end, map_base, memory.pointer(node + layout.CodeHeapListNode__HeaderMap)),
-                        node,
-                    )
+            flags = memory.number(section + layout.RangeSection__Flags, 4)
+            if flags & _CODE_HEAP and (node := memory.pointer(section + layout.RangeSection__HeapList)):
+                map_base = memory.pointer(node + layout.CodeHeapListNode__MapBase)
+                nibble_map = memory.pointer(node + layout.CodeHeapListNode__HeaderMap)
+                if map_base <= begin < end <= map_base + MAX_HEAP_BYTES:
+                    nodes[CodeHeap(begin, end, map_base, nibble_map)] = node
+            elif flags & _STUB_RANGE and not layout.range_list:
+                stubs.append(range(begin, end))
+        self._nodes, self._stubs = nodes, tuple(stubs)
 
     def _counted_read(self, address: int, size: int) -> bytes:
         self._reads += 1

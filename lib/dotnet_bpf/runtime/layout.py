@@ -61,6 +61,7 @@ class Layout:
     MethodTable__Module: int = 24
     MethodTable__EEClassOrCanonMT: int = 40
     MethodTable__PerInstInfo: int = 48
+    ParamTypeDesc__TypeArg: int = 16
     module_override: bool = False  # MethodTable.Module is the loader module, and the defining one may be elsewhere
     module_name: int = 192  # a pointer into the module's metadata
 
@@ -71,6 +72,7 @@ _NET8 = replace(
     MethodDesc__CodeData=0,
     DynamicMethodDesc__MethodName=24,
     type_row_shift=16,
+    ParamTypeDesc__TypeArg=8,
     module_override=True,
 )
 _NET7 = replace(
@@ -82,7 +84,13 @@ _NET7 = replace(
     tiered_flag=0x20 << 24,
     module_name=0x100,
 )
-_KNOWN = {6: replace(_NET7, token_bits=14, module_name=8), 7: _NET7, 8: _NET8, 9: _NET9, 10: Layout()}
+_KNOWN = {
+    6: replace(_NET7, token_bits=14, ParamTypeDesc__TypeArg=16, module_name=8),
+    7: _NET7,
+    8: _NET8,
+    9: _NET9,
+    10: Layout(),
+}
 
 
 def layout_of(process: Process, runtime: Runtime) -> Layout | None:

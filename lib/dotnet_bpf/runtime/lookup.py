@@ -65,7 +65,7 @@ def _by_pid(pid: int) -> Process:
         while not detect(process, process.maps()):
             if not process.alive:
                 raise NoSuchProcess(pid)
-            if _age(process) > _START_UP_SECONDS:
+            if process.age > _START_UP_SECONDS:
                 raise Error(
                     f"process {pid} ({process.name!r}) is not a .NET process: it has loaded neither CoreCLR nor Mono. "
                     "If it is a script or a container's init, give the PID of its .NET child, or the app's name."
@@ -75,10 +75,6 @@ def _by_pid(pid: int) -> Process:
         process.close()
         raise
     return process
-
-
-def _age(process: Process) -> float:
-    return abs(time.clock_gettime(time.CLOCK_BOOTTIME) - process.start_time / os.sysconf("SC_CLK_TCK"))
 
 
 def _all_processes() -> Iterator[Process]:

@@ -31,6 +31,8 @@ class Modules:
     def at(self, module: int) -> Module:
         name_address = self._memory.pointer(module + self._name_offset)
         name = self._memory.string(name_address)
+        if not (name and name.isprintable()):
+            raise FormatError("a module has no name")
         key = module, name_address, name  # an unloaded module's place may be taken by another
         if key not in self._known:
             if len(self._known) >= MAX_MODULES:

@@ -25,7 +25,6 @@ _HAS_COMPONENTS, _GENERIC = 1 << 31, 0x30
 _CATEGORY, _ARRAY, _VECTOR = 0xC0000, 0x80000, 0x20000
 _MODULE_OVERRIDE = 0x10
 _TYPE_DESC = 2  # in a type handle: it is a pointer or the like, with no MethodTable
-_HELD_TYPE = 16
 _SUFFIXES = {Element.POINTER: "*", Element.BY_REFERENCE: "&", Element.VECTOR: "[]"}
 _FIRST_VERSION, _VERSION_TIER = 16, 36
 _TIERS = (Tier.TIER0, Tier.TIER1, Tier.OSR, Tier.OPTIMIZED, Tier.TIER0_INSTRUMENTED, Tier.TIER1_INSTRUMENTED)
@@ -112,7 +111,7 @@ class TypeSystem:
             element = self._memory.number(handle - _TYPE_DESC, 1)
             if element not in _SUFFIXES:
                 raise FormatError("a type has no name")
-            held_handle = self._memory.pointer(handle - _TYPE_DESC + _HELD_TYPE)
+            held_handle = self._memory.pointer(handle - _TYPE_DESC + self._layout.ParamTypeDesc__TypeArg)
             return self._type_name(held_handle, visited) + _SUFFIXES[Element(element)]
         flags, base_size, row, _ = self._method_table(handle)
         if flags & _CATEGORY == _ARRAY:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from dotnet_bpf.model import Body, Mapping
+from dotnet_bpf.model import Body
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.detect import Runtime
 from dotnet_bpf.runtime.eventpipe import FLUSH_SECONDS, Unreachable
@@ -34,6 +33,7 @@ class JitNames:
         self._assemblies = assemblies
         self._in_flight: deque[tuple[int, set[int]]] = deque()
         self._unnamed: set[int] = set()
+        self._listed_for: set[int] = set()
 
     @property
     def source(self) -> str:
@@ -99,12 +99,13 @@ class JitNames:
             sources.events.catch_up(FLUSH_SECONDS * (1.5 if sources.memory else 3))
         self._settle(time.monotonic_ns())
         self._list_unreadable_images()
-        if sources.memory is None:
-            self._report_gaps()
+        self._report_gaps()
 
     def close(self) -> None:
         """Lets go of the target. The names stay usable."""
         self._sources.close()
+        self._settle(time.monotonic_ns())
+        self._report_gaps()
 
     def _announced(self, address: int, time_ns: int) -> Body | None:
         for source in self._sources.announcing():
@@ -127,22 +128,22 @@ class JitNames:
     def _list_unreadable_images(self) -> None:
         """Code of a composite image, or of a compressed bundle, is named by a rundown."""
         unnamed, self._unnamed = self._unnamed, set()
-        for row in filter(_may_be_image, self._process.maps() if unnamed else ()):
-            inside = (address for address in unnamed if row.start <= address < row.end)
-            if any(not self._announced(address, 0) and self._assemblies.at(address) is None for address in inside):
-                with contextlib.suppress(Unreachable):
-                    self._sources.open_events().list_again()
-                return
+        rows = self._assemblies.unlisted() if unnamed and self._process.alive else []
+        inside = {address for row in rows for address in unnamed if row.start <= address < row.end} - self._listed_for
+        if any(not self._announced(address, 0) for address in inside):
+            self._listed_for |= inside  # so that a thunk, which no rundown names, costs only one
+            try:
+                self._sources.open_events().list_again()
+            except Unreachable as error:
+                self._sources.warn(f"the code of a composite image or a compressed bundle has no names: {error}")
 
     def _report_gaps(self) -> None:
         sources = self._sources
+        if sources.memory:
+            return
         if sources.events and sources.events.missed:
             sources.warn(
                 f"some of the runtime's events were lost, so JIT code may lack names. {MAP_SETTING} avoids that."
             )
         elif sources.map and sources.map.missed and not self._all_is_announced():
             sources.warn("the perf map has damaged lines, as non-ASCII names cause, so some JIT code has no name.")
-
-
-def _may_be_image(row: Mapping) -> bool:
-    return row.permissions == "r-xp" and (not row.path or row.path.endswith(".dll"))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.model import Body, Tier
+from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.code_heaps import Code, CodeHeap, CodeHeaps
 from dotnet_bpf.runtime.detect import Runtime
@@ -17,7 +17,8 @@ from dotnet_bpf.symbols.jit_table import CodeTable
 _HEAP_LIST_NS = 2 * 10**9  # how long a list of the heaps is trusted
 _RECHECK_NS = 10**8  # how long an address is trusted to keep its owner
 _REGION_SHIFT = 16
-_MAX_REGIONS = 1 << 20
+_MAX_REGIONS = _MAX_STUBS = 1 << 20
+_STUB = Method("", "", "[stub]")
 
 
 class _Found(NamedTuple):
@@ -34,6 +35,7 @@ class MemoryNames:
         self._listed: list[CodeHeap] = []
         self._listed_ns = 0
         self._regions: set[int] = set()  # where code ran before the heaps were last listed
+        self._stubs: set[int] = set()
         self._checked: set[int] = set()
         self._checked_ns = 0
 
@@ -47,6 +49,8 @@ class MemoryNames:
 
     def find(self, address: int, time_ns: int) -> Body | None:
         found = self._table.find(address, time_ns)
+        if found is None and address in self._stubs:
+            return Body(address, 1, _STUB, Tier.STUB)
         return found.body if found else None
 
     def look_up(self, addresses: Iterable[int], time_ns: int) -> None:
@@ -63,8 +67,11 @@ class MemoryNames:
         heaps = self._listed
         for address in fresh:
             index = bisect.bisect_left(heaps, (address + 1,)) - 1
-            if index >= 0 and address < heaps[index].end and (code := self._heaps.code_at(heaps[index], address)):
+            heap = heaps[index] if index >= 0 and address < heaps[index].end else None
+            if heap and (code := self._heaps.code_at(heap, address)):
                 self._name(code, time_ns or now)
+            elif len(self._stubs) < _MAX_STUBS and self._heaps.is_stub(heap, address):
+                self._stubs.add(address)
 
     def bodies(self, known: Callable[[int], object] = lambda _: False) -> Iterator[Body]:
         """Every body whose start is not `known`. Once the process is gone, those that were looked up."""
@@ -75,6 +82,11 @@ class MemoryNames:
         for heap in self._list_heaps():
             codes = (self._heaps.code_from(heap, start) for start in self._heaps.starts(heap) if not known(start))
             yield from filter(None, (self._name(code, now) for code in codes if code))
+
+    def look_up_new(self) -> None:
+        """Names all code that has not been named yet."""
+        for _ in self.bodies(self._table.current):
+            pass
 
     def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
         self._table.mark_used(addresses, time_ns)

@@ -20,7 +20,7 @@ MAP_SETTING = "COMPlus_PerfMapEnabled=3"
 
 _START_UP_SECONDS = 5.0  # the longest that a loaded runtime is given to start
 _EAGER_POLL, _IDLE_POLL = 0.002, 0.1
-_RETRY_SECONDS = 1.0
+_EAGER_SECONDS = _RETRY_SECONDS = 1.0
 _MAX_SESSIONS = 20
 
 
@@ -60,6 +60,11 @@ class JitSources:
             self.warnings.append(text)
 
     def close(self) -> None:
+        """Takes in what is still on its way."""
+        if not self._process.alive:
+            self._worker.join()
+        if self.map and self.ready.is_set():
+            self.map.catch_up()
         self._closing.set()
         busy = True
         while busy:  # the worker may be opening one more source
@@ -87,10 +92,13 @@ class JitSources:
 
     def _follow(self, runtime: Runtime) -> None:
         self.memory = MemoryNames.open(self._process, runtime)
-        self._poll(lambda: diagnostics.has_socket(self._process) or self._has_started(runtime))
+        starting = not self._has_started(runtime) or self._process.age < _START_UP_SECONDS
+        early = self.memory is not None  # the older runtimes refuse a session while they start
+        self._poll(lambda: (early and diagnostics.has_socket(self._process)) or self._has_started(runtime))
         if any("PerfMapEnabled" in name for name in self._process.environment()):  # the map may come after the socket
             self._poll(lambda: self._open_map(runtime) or self._has_started(runtime))
         self._open_map(runtime)
+        eager_until = time.monotonic() + (_EAGER_SECONDS if starting else 0)
         sessions = 0 if runtime.family is Family.CORECLR else _MAX_SESSIONS
         while True:
             if self.map:
@@ -101,7 +109,15 @@ class JitSources:
                 elif not (self.ready.is_set() or self.map or self.memory):
                     self.warn("JIT code has no names while the process is stopped. Let it continue, with `kill -CONT`.")
             self.ready.set()
+            self._scan_memory(eager_until)
             if not self._pause(_IDLE_POLL if self.map else _RETRY_SECONDS):
+                return
+
+    def _scan_memory(self, until: float) -> None:
+        """A brief program is gone before its first stack arrives, so its code is named as it appears."""
+        while self.memory and time.monotonic() < until and not any(source.complete for source in self.announcing()):
+            self.memory.look_up_new()
+            if not self._pause(2 * _EAGER_POLL):
                 return
 
     def _open_map(self, runtime: Runtime) -> bool:
@@ -123,7 +139,7 @@ class JitSources:
                 wait_for_start_up=lambda: self._poll(lambda: self._has_started(runtime)),
             )
         except Unreachable as error:
-            if self.map is None and self.memory is None:
+            if self.map is None and self.memory is None and not self.closed:
                 self.warn(f"JIT code has no names: {error} A process started with {MAP_SETTING} needs no socket.")
             elif self._lines and self._process.alive:
                 self.warn(f"JIT code has no exact line numbers: {error}")
