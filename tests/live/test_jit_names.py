@@ -1,0 +1,171 @@
+"""The three sources of JIT names, against the real runtimes and against each other."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from dotnet_bpf.model import Tier
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.runtime.code_heaps import CodeHeaps
+from dotnet_bpf.runtime.detect import detect, exported_address
+from dotnet_bpf.runtime.layout import _described_layout, layout_of
+from dotnet_bpf.runtime.type_system import open_type_system
+from dotnet_bpf.symbols.assemblies import Assemblies
+from dotnet_bpf.symbols.jit import open_jit_names
+from dotnet_bpf.symbols.jit_memory import MemoryNames
+from dotnet_bpf.symbols.space import LiveSpace
+from harness.programs import start_target
+
+SOURCES = {
+    "EventPipe": {},
+    "the perf map": {"COMPlus_PerfMapEnabled": "3"},
+    "the runtime's memory": {"COMPlus_EnableDiagnostics": "0"},
+}
+
+
+@contextlib.contextmanager
+def attached(target, **options):
+    with Process(target.pid) as process, contextlib.closing(LiveSpace(process)) as space:
+        runtime = detect(process, process.maps())
+        with contextlib.closing(open_jit_names(process, runtime, Assemblies(space), **options)) as names:
+            names.wait_ready()
+            yield names
+
+
+def by_name(names, prefix, count=None):
+    """With a count, it allows for a loaded machine, where the runtime may send its events late."""
+    for _ in range(50):
+        names.sync()
+        found = {
+            body.method.name: body
+            for body in names.bodies()
+            if body.method.name.startswith(prefix) and body.tier is not Tier.OSR
+        }
+        if count in (None, len(found)):
+            break
+    return found
+
+
+@pytest.mark.parametrize("version", ["6.0", "8.0", "9.0", "10.0"])
+def test_memory_agrees_with_the_runtimes_own_events(version):
+    with start_target("Emitter.cs", version) as target, Process(target.pid) as process:
+        target.ask("generics 400")
+        target.ask("keep 3")
+        runtime = detect(process, process.maps())
+        with attached(target) as names:
+            told = [body for body in names.bodies() if body.tier is not Tier.READY_TO_RUN]
+        read = {body.address: body for body in MemoryNames.open(process, runtime).bodies()}
+        assert any(body.method.type_arguments.startswith("[Demo.Point,") for body in told)
+        for body in (body for body in told if not body.method.name.startswith("InvokeStub")):
+            ours = read[body.address]
+            # Memory gives a dynamic method no signature, and .NET 6's events garble one with a function pointer.
+            parts = 7 if body.method.token and "fnptr" not in ours.method.parameters else 3
+            assert (ours.size, ours.method[:parts]) == (body.size, body.method[:parts])
+            assert ours.tier is body.tier or (ours.tier is Tier.UNKNOWN and body.tier is not Tier.OSR)
+        types = open_type_system(process, runtime)
+        for handle, name in (pair.split("=") for pair in target.ask("types").split()):
+            assert types.type_name(int(handle)) == name
+
+
+def test_the_runtimes_description_of_itself_gives_the_known_layout():
+    with start_target("Emitter.cs") as target, Process(target.pid) as process:
+        runtime = detect(process, process.maps())
+        assert _described_layout(process, runtime) == layout_of(process, runtime)
+
+
+def test_wild_handles_and_addresses_give_no_failure():
+    chance = random.Random(5)
+    with start_target("Emitter.cs") as target, Process(target.pid) as process:
+        runtime = detect(process, process.maps())
+        types, heaps = open_type_system(process, runtime), CodeHeaps(process, runtime)
+        heap = heaps.list()[0]
+        near = [
+            int(target.ask("types").partition("=")[0]),
+            heap.start,
+            exported_address(process, runtime, "g_dacTable")[0],
+        ]
+        wild = [chance.choice(near) + chance.randrange(-0x4000, 0x4000) for _ in range(600)]
+        answers = [(types.method(at), types.type_name(at), heaps.code_from(heap, at)) for at in wild]
+        assert answers.count((None, None, None)) > 400
+
+
+@pytest.mark.parametrize(("version", "source"), [("3.1", "EventPipe"), *(("10.0", source) for source in SOURCES)])
+def test_old_and_new_code_is_named_and_stays_so_after_the_exit(version, source):
+    with start_target("Emitter.cs", version, **SOURCES[source]) as target:
+        target.ask("keep 7")
+        with attached(target) as names:
+            target.ask("keep 1002")
+            made = by_name(names, "Made", 1009)
+            assert (names.source, sorted(made)) == (source, sorted(f"Made{number}" for number in range(1009)))
+            names.remember([body.address + 1 for body in made.values()], time.monotonic_ns())
+            target.send("exit 0")
+            target.popen.wait()
+    assert all(names.find(body.address + 1) == body for body in made.values())
+    assert names.warnings == []
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_owners_of_a_reused_address_are_kept_apart(source):
+    with start_target("Emitter.cs", **SOURCES[source]) as target, attached(target) as names:
+        owners = []
+        target.ask("anchor")
+        for number in range(1, 5):
+            target.ask("keep 1")
+            body, moment = by_name(names, f"Made{number}", 1)[f"Made{number}"], time.monotonic_ns()
+            names.remember([body.address], moment)
+            owners.append((body, moment))
+            names.sync()
+            target.ask("free")
+        assert len({body.address for body, _ in owners}) < 4
+        assert [names.find(body.address, moment) for body, moment in owners] == [body for body, _ in owners]
+
+
+def test_unloaded_code_is_no_longer_listed():
+    with start_target("Emitter.cs") as target, attached(target) as names:
+        target.ask("assembly")
+        assert [body.method[:2] for body in by_name(names, "Run").values() if body.method.assembly == "Plugin"] == [
+            ("Plugin", "Plugin.Job")
+        ]
+        target.ask("keep 5")
+        target.ask("free")
+        target.ask("free")
+        assert by_name(names, "Made", 0) == {}
+        assert not [body for body in names.bodies() if body.method.assembly == "Plugin"]
+
+
+@pytest.mark.parametrize("version", ["3.1", "10.0"])
+def test_a_name_that_the_map_damages_comes_from_elsewhere(version):
+    with start_target("Busy.cs", version, **SOURCES["the perf map"]) as target, attached(target) as names:
+        target.ask("unicode 1")
+        target.ask("split 1")
+        assert list(by_name(names, "Gr", 1)) == ["Größe計算"]
+
+
+@pytest.mark.parametrize("version", ["3.1", "10.0"])
+def test_il_offsets_of_old_and_new_code(version):
+    with start_target("Busy.cs", version) as target:
+        target.ask("fault 1")
+        with attached(target, lines=True) as names:
+            target.ask("split 1")
+            for name in ("Touch", "Spin"):
+                body = by_name(names, name, 1)[name]
+                offsets = [names.il_offset(body.address + step) for step in range(body.size)]
+                assert offsets[0] == 0 and len(set(offsets)) > 3
+
+
+def test_a_stopped_target_is_named_from_memory():
+    with start_target("Emitter.cs") as target:
+        target.ask("keep 3")
+        os.kill(target.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, target.pid, os.WSTOPPED)
+        with attached(target) as names:
+            assert (sorted(by_name(names, "Made")), names.source) == (
+                ["Made0", "Made1", "Made2"],
+                "the runtime's memory",
+            )
+        os.kill(target.pid, signal.SIGCONT)
+        assert target.ask("keep 1") == "done"

@@ -1,0 +1,103 @@
+// Code that comes and goes. Each order is a line: a word and a number.
+using System;
+using System.Collections.Generic;
+using System.Diagnostics;
+using System.Linq;
+using System.Reflection;
+using System.Reflection.Emit;
+using System.Runtime.CompilerServices;
+
+namespace Demo
+{
+    struct Point { public int X; }
+
+    static class Emitter
+    {
+        static readonly List<Action<long>> kept = new List<Action<long>>();
+        static Action<long> anchor; // keeps its code heap from being released
+        static int serial;
+
+        static void CountDown(ILGenerator il)
+        {
+            Label top = il.DefineLabel();
+            il.MarkLabel(top);
+            il.Emit(OpCodes.Ldarg_0);
+            il.Emit(OpCodes.Ldc_I8, 1L);
+            il.Emit(OpCodes.Sub);
+            il.Emit(OpCodes.Dup);
+            il.Emit(OpCodes.Starg_S, (byte)0);
+            il.Emit(OpCodes.Brtrue, top);
+            il.Emit(OpCodes.Ret);
+        }
+
+        [MethodImpl(MethodImplOptions.NoInlining)]
+        static void Emit(int count, long rounds, bool keep)
+        {
+            for (int i = 0; i < count; i++)
+            {
+                var method = new DynamicMethod("Made" + serial++, null, new[] { typeof(long) });
+                CountDown(method.GetILGenerator());
+                var action = (Action<long>)method.CreateDelegate(typeof(Action<long>));
+                action(rounds);
+                if (keep) kept.Add(action);
+            }
+        }
+
+        static void Free()
+        {
+            kept.Clear();
+            for (int i = 0; i < 4; i++) { GC.Collect(); GC.WaitForPendingFinalizers(); }
+        }
+
+        [MethodImpl(MethodImplOptions.NoInlining)]
+        static void EmitAssembly()
+        {
+            var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Plugin"), AssemblyBuilderAccess.RunAndCollect);
+            TypeBuilder type = assembly.DefineDynamicModule("Plugin").DefineType("Plugin.Job", TypeAttributes.Public);
+            CountDown(type.DefineMethod("Run", MethodAttributes.Public | MethodAttributes.Static, null, new[] { typeof(long) }).GetILGenerator());
+            kept.Add((Action<long>)type.CreateTypeInfo().GetMethod("Run").CreateDelegate(typeof(Action<long>)));
+            kept.Last()(1);
+        }
+
+        // Instantiations that belong to this assembly and are defined in another, long enough to change tier.
+        static void UseGenerics(int milliseconds)
+        {
+            for (var clock = Stopwatch.StartNew(); clock.ElapsedMilliseconds < milliseconds;)
+            {
+                new Dictionary<Point, string[]>()[new Point { X = 1 }] = null;
+                Enumerable.Range(0, 5).Select(i => new KeyValuePair<Point, string>()).ToList();
+            }
+        }
+
+        static string TypeHandles()
+        {
+            Type[] types = { typeof(string), typeof(Point[]), typeof(int[,]), typeof(byte*[]), typeof(Dictionary<Point, List<string>>.KeyCollection) };
+            return string.Join(" ", types.Select(type => type.TypeHandle.Value + "=" + type));
+        }
+
+        static string Obey(string order)
+        {
+            string[] words = order.Split(' ');
+            int number = words.Length > 1 ? int.Parse(words[1]) : 0;
+            switch (words[0])
+            {
+                case "keep": Emit(number, 1, true); break;
+                case "churn": for (int done = 0; done < number; done += 500) { Emit(500, 1, false); Free(); } break;
+                case "relay": for (int i = 0; i < number; i++) { Emit(1, 400000000, false); Free(); } break;
+                case "anchor": Emit(1, 1, true); anchor = kept.Last(); break;
+                case "free": Free(); break;
+                case "assembly": EmitAssembly(); break;
+                case "generics": UseGenerics(number); break;
+                case "types": return TypeHandles();
+                case "exit": Environment.Exit(number); break;
+            }
+            return "done";
+        }
+
+        static void Main()
+        {
+            Console.WriteLine("ready");
+            for (string order; (order = Console.ReadLine()) != null;) Console.WriteLine(Obey(order));
+        }
+    }
+}
