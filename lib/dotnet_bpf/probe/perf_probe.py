@@ -22,6 +22,7 @@ MAX_POINTS = 128  # perf's own limit for one run
 _MAX_STEM = 48  # the kernel allows an event's name 63 characters
 _TRACEFS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 _PERF_SECONDS = 60
+_IN_CONTAINER = "--target-ns"
 
 
 class ProbePoint(NamedTuple):
@@ -75,10 +76,12 @@ def probe_points(matches: Sequence[Match]) -> list[ProbePoint]:
 def add_command(process: Process, point: ProbePoint) -> list[str]:
     """perf finds the file by its path, so that must still lead to the file that is mapped."""
     path = point.code.path
-    if point.code.deleted:
-        raise Error(f"{path} was deleted or replaced since it was loaded. dotnet-trace-probe can still probe it.")
-    command = ["perf", "probe", "-x", path, "--add", f"{point.name}={point.offset:#x}"]
-    return command if _is_ours_too(process, point.code) else [*command, "--target-ns", str(process.pid)]
+    definition = ["-x", path, "--add", f"{point.name}={point.offset:#x}"]
+    if _is_mapped_file(process, point.code, path):
+        return ["perf", "probe", *definition]
+    if _is_mapped_file(process, point.code, f"/proc/{process.pid}/root{path}"):
+        return ["perf", "probe", _IN_CONTAINER, str(process.pid), *definition]
+    raise Error(f"{path} was deleted or replaced since it was loaded. dotnet-trace-probe can still probe it.")
 
 
 def remove_command(points: Sequence[ProbePoint]) -> list[str]:
@@ -106,12 +109,14 @@ def place_points(process: Process, points: Sequence[ProbePoint]) -> None:
     placed: list[ProbePoint] = []
     try:
         for point in points:
+            command = add_command(process, point)
             if point.event not in existing:
-                _run(add_command(process, point))
+                _run(command)
                 placed.append(point)
-            elif existing[point.event] != f"{point.code.path}:{point.offset:#018x}":
+            # The same path in another container is another file.
+            elif existing[point.event] != f"{point.code.path}:{point.offset:#018x}" or _IN_CONTAINER in command:
                 removal = shlex.join(remove_command([point]))
-                raise Error(f"the event {point.event} exists, and probes another place. Remove it first: {removal}")
+                raise Error(f"the event {point.event} exists, and may probe another place. Remove it first: {removal}")
     except (Error, KeyboardInterrupt):
         if placed:
             _run(remove_command(placed))
@@ -129,13 +134,12 @@ def _event_stem(method: Method) -> str:
     return stem if stem[:1].isalpha() else f"m_{stem}"
 
 
-def _is_ours_too(process: Process, code: Mapping) -> bool:
-    """Whether the path leads to the same file for us as for the process."""
+def _is_mapped_file(process: Process, code: Mapping, path: str) -> bool:
     descriptor = process.open_mapped(code)
     if descriptor is None:
         return False
     try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(code.path))
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
     except OSError:
         return False
     finally:

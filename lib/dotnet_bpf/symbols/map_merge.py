@@ -125,7 +125,7 @@ def _survey(live: int) -> tuple[set[tuple[int, int]], int, int]:
     reader, written, used, end = PerfMapReader(), set[tuple[int, int]](), 0, 0
     while data := os.pread(live, _MARGIN, end):
         if lines := data.rstrip(b"\n"):
-            used = end + len(lines)
+            used = end + len(lines) + 1
         end += len(data)
         if not lines and len(data) == _MARGIN:
             return written, used, end - used

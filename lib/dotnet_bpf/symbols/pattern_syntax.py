@@ -89,9 +89,8 @@ class MethodPattern:
             exact = f"^{member}$" if member.startswith(".*") else f"(?:^|::){member}$"
         aliases = [exact, rf"{head}::(?:.*\.)?(?:get_|set_|add_|remove_)?{member}$"]
         names = [re.sub(r"[`<].*", "", name) for name in re.split(r"::|[.+/]", self.name)]
-        if len(names) > 1 and names[-1] in (names[-2], "new"):
+        if len(names) > 1 and names[-1] == names[-2] != "":
             aliases.append(rf"{head}::\.ctor$")
-            self.words.pop()
         self._exact = re.compile(exact)
         self._loose = re.compile("|".join(aliases), re.IGNORECASE)
 

@@ -1,0 +1,141 @@
+"""The readers of assemblies, against what the runtimes themselves say."""
+
+import contextlib
+import shutil
+import struct
+from pathlib import Path
+
+import pytest
+
+from dotnet_bpf.formats.method_name import parse_name
+from dotnet_bpf.formats.pe import PE
+from dotnet_bpf.formats.readytorun import ReadyToRun
+from dotnet_bpf.model import Tier
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.symbols.assemblies import Assemblies
+from dotnet_bpf.symbols.pattern import MethodPattern, NoSuchMethod, find_methods
+from dotnet_bpf.symbols.space import LiveSpace
+from harness import dotnet
+from harness.bundles import single_file
+from harness.damage import damaged_copies
+from harness.programs import Target, start_target
+from harness.rundown import rundown
+from harness.spaces import FileSpace
+
+
+@contextlib.contextmanager
+def live_assemblies(target):
+    with Process(target.pid) as process, contextlib.closing(LiveSpace(process)) as space:
+        yield Assemblies(space)
+        assert space.warnings == []
+
+
+def assert_agrees_with_the_rundown(target, at_least):
+    listed = [body for body in rundown(target.pid) if body.tier is Tier.READY_TO_RUN]
+    assert len(listed) > at_least
+    with live_assemblies(target) as assemblies:
+        for body in listed:
+            ours = assemblies.body_at(body.address + body.size - 1)
+            assert ours._replace(method=ours.method._replace(assembly="")) == body
+
+
+@pytest.mark.parametrize("version", ["3.1", "6.0", "8.0", "9.0", "10.0"])
+def test_every_precompiled_body_has_the_place_and_name_of_the_rundown(version):
+    with start_target("Prepared.cs", version) as target:
+        target.ask("System.Text.StringBuilder")
+        target.ask("System.Linq.Enumerable, System.Linq")
+        assert_agrees_with_the_rundown(target, 800)
+
+
+def test_a_single_file_application():
+    with Target([single_file("Precompiled.cs")]) as target:
+        assert_agrees_with_the_rundown(target, 200)
+        with live_assemblies(target) as assemblies:
+            names = [assembly.name for assembly in assemblies.all()]
+            assert {"Precompiled", "System.Private.CoreLib", "System.Console"} <= set(names)
+            assert len(names) == len(set(names)) and "System.Linq" not in names
+
+
+def test_a_compressed_bundle_still_tells_the_applications_methods():
+    with Target([single_file("Precompiled.cs", compressed=True)]) as target, live_assemblies(target) as assemblies:
+        (match,) = find_methods([MethodPattern("Precompiled.Spin")], assemblies, [])
+        assert (match.method.signature, match.bodies) == ("Demo.Precompiled::Spin(int32)", [])
+        assert assemblies.unlisted()
+
+
+def jitdump_records(path):
+    data, at = path.read_bytes(), 40
+    while at + 56 < len(data):
+        size, address = struct.unpack_from("<4xI24xQ", data, at)
+        yield address, data[at + 56 : data.index(b"\0", at + 56)].decode()
+        at += size
+
+
+def test_the_perf_map_spelling_gives_the_same_methods_as_the_metadata():
+    with start_target("Prepared.cs", "8.0", DOTNET_PerfMapEnabled="1") as target:
+        target.ask("System.Threading.Thread")
+        records = {address: parse_name(name) for address, name in jitdump_records(Path(f"/tmp/jit-{target.pid}.dump"))}
+        tokens = {body.address: body.method.token for body in rundown(target.pid)}
+        with live_assemblies(target) as assemblies:
+            compared = set()
+            for address, (method, tier) in records.items():
+                if tier is Tier.READY_TO_RUN:
+                    assert assemblies.body_at(address).method == method._replace(token=tokens[address])
+                elif method.assembly == "Prepared":
+                    defined = assemblies.named("Prepared").method(tokens[address])
+                    assert defined._replace(type_arguments=method.type_arguments, token=0) == method
+                    compared.add(method.name)
+    assert {"Both", "Modified", "Pointers", "Generic", "MoveNext"} <= compared
+
+
+def test_an_image_in_the_older_format_costs_only_its_own_names():
+    with start_target("Busy.cs", "2.1") as target, live_assemblies(target) as assemblies:
+        core = assemblies.named("System.Private.CoreLib")
+        assert assemblies.body_at(core.code.start + 0x10000) is None
+        assert [assembly.name for assembly in assemblies.all()].count(core.name) == 1
+        assert "System.Console::ReadLine" in {
+            b.method.qualified_name for b in assemblies.named("System.Console").bodies()
+        }
+
+
+def test_an_assembly_that_appears_later_is_seen_and_its_index_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with FileSpace() as space:
+        assemblies = Assemblies(space)
+        assert assemblies.named("System.Linq") is None
+        base = space.load(dotnet.framework_folder("10.0") / "System.Linq.dll")
+        body = next(assemblies.named("System.Linq").bodies())
+        monkeypatch.delattr(ReadyToRun, "index")
+        assert Assemblies(space).body_at(base + body.address) == body._replace(address=base + body.address)
+
+
+def structural_spans(data):
+    pe = PE(data)
+    image, metadata = ReadyToRun.of(pe), data.index(b"BSJB")
+    sections = [(pe.native_header(), 200), *(image._sections[kind] for kind in (102, 103, 109))]
+    spans = [range(pe.file_offset(rva), pe.file_offset(rva) + size) for rva, size in sections]
+    return [*spans, range(600), range(metadata, metadata + 250), range(metadata, metadata + len(pe.metadata_source()))]
+
+
+def test_a_damaged_dll_gives_at_most_one_warning_and_costs_no_other_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source = dotnet.framework_folder("10.0") / "System.Threading.dll"
+    data, warned = source.read_bytes(), 0
+    sound = shutil.copy(dotnet.compile_csharp("Busy.cs"), tmp_path)
+    for number, copy in enumerate(damaged_copies(data, 250, structural_spans(data))):
+        path = tmp_path / f"{number}.dll"
+        path.write_bytes(copy)
+        with FileSpace() as space:
+            base, _ = space.load(path, layout=data), space.load(sound)
+            assemblies = Assemblies(space)
+            assemblies.body_at(base + 0x18000)
+            for assembly in assemblies.all():
+                list(assembly.bodies())
+                assembly.function_starts()
+            with contextlib.suppress(NoSuchMethod):
+                find_methods([MethodPattern("Barrier.*")], assemblies, [])
+            assert len(find_methods([MethodPattern("Busy.Heavy")], assemblies, [])) == 1
+            assert len(space.warnings) <= 1 and all(str(path) in warning for warning in space.warnings)
+            warned += len(space.warnings)
+        path.unlink()
+    assert warned > 60
