@@ -21,7 +21,7 @@ _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
 
 def link_event(function: int, event: int, cookie: int) -> int:
     """Runs a function on a perf event, where bpf_get_attach_cookie gives it `cookie`."""
-    return _bpf(_LINK_CREATE, struct.pack("<IIIIQ", function, event, _PERF_EVENT, 0, cookie))
+    return bpf_command(_LINK_CREATE, struct.pack("<IIIIQ", function, event, _PERF_EVENT, 0, cookie))
 
 
 def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int) -> int:
@@ -29,7 +29,9 @@ def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int)
     name = ctypes.create_string_buffer(os.fsencode(path))
     offsets, values = ((ctypes.c_uint64 * len(cookies))(*column) for column in (cookies, cookies.values()))
     addresses = ctypes.addressof(name), ctypes.addressof(offsets), 0, ctypes.addressof(values)
-    return _bpf(_LINK_CREATE, struct.pack("<I4xI4x4QI4xi", function, UPROBE_BATCH, *addresses, len(cookies), pid))
+    return bpf_command(
+        _LINK_CREATE, struct.pack("<I4xI4x4QI4xi", function, UPROBE_BATCH, *addresses, len(cookies), pid)
+    )
 
 
 @functools.cache
@@ -38,7 +40,7 @@ def has_uprobe_batches() -> bool:
     code, licence = ctypes.create_string_buffer(_RETURN_ZERO), ctypes.create_string_buffer(b"GPL")
     addresses = ctypes.addressof(code), ctypes.addressof(licence)
     try:
-        function = _bpf(_PROG_LOAD, struct.pack("<IIQQ44xI", ProgramType.KPROBE, 2, *addresses, UPROBE_BATCH))
+        function = bpf_command(_PROG_LOAD, struct.pack("<IIQQ44xI", ProgramType.KPROBE, 2, *addresses, UPROBE_BATCH))
     except OSError:
         return False
     try:
@@ -55,7 +57,7 @@ def _refusal(function: int, pid: int) -> int | None:
     return None
 
 
-def _bpf(command: int, attributes: bytes) -> int:
+def bpf_command(command: int, attributes: bytes | ctypes.Array[ctypes.c_char]) -> int:
     libc = ctypes.CDLL(None, use_errno=True)
     descriptor: int = libc.syscall(ctypes.c_long(_BPF), command, attributes, len(attributes))
     if descriptor < 0:
