@@ -173,7 +173,7 @@ static __always_inline void count_value(struct value *value, u64 weight)
 }
 
 // False if the hit is a resumption, or a call that the filter drops.
-static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 body, u64 weight)
+static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 body, u64 weight, struct value *value)
 {
     struct plan *plan = plans.lookup(&plan_id);
     if (!plan)
@@ -189,17 +189,22 @@ static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 
     }
     if (!COMPARISONS && !SHOWN)
         return true;
+    if (!value) {
+        add_to_tally(body, TALLY_UNDECIDED, 0, weight, 0);
+        return false;
+    }
 
-    struct value value = {.epoch = current_epoch(), .body = body};
-    if (!passes_filter(registers, sp, plan, &value, weight))
+    value->epoch = current_epoch();
+    value->body = body;
+    if (!passes_filter(registers, sp, plan, value, weight))
         return false;
 #pragma nounroll
     for (u32 i = 0; i < SHOWN; i++) {
         if (plan->shown[i].read == READ_NOTHING)
             continue;
-        value.argument = i;
-        value.form = read_value(registers, sp, &plan->shown[i], &value);
-        count_value(&value, weight);
+        value->argument = i;
+        value->form = read_value(registers, sp, &plan->shown[i], value);
+        count_value(value, weight);
     }
     return true;
 }

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from typing import Protocol
 
-DEFAULT_MAX_RATE = 20_000
 MAX_WEIGHT = 1000
 
 _WATCH_SECONDS = 0.02

@@ -1,0 +1,72 @@
+"""What a probe found. These are the values that report/ prints."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dotnet_bpf.model import Profile, Recording, Stack
+
+
+class Latency(NamedTuple):
+    timed: int
+    mean_ns: int
+    p50_ns: int
+    p99_ns: int
+    buckets: tuple[tuple[int, int, int], ...]  # low and high (inclusive) in nanoseconds, and count
+
+
+class Value(NamedTuple):
+    """One value of an argument, as text."""
+
+    text: str
+    is_string: bool = False  # so that the string "null" is not a null
+
+
+@dataclass
+class MethodReport:
+    name: str
+    stacks: Counter[Stack] = field(default_factory=Counter)  # each starts with the method
+    exact: bool = True  # no call can have been missed
+    latency: Latency | None = None
+    arguments: dict[str, Counter[Value]] = field(default_factory=dict)
+
+    @property
+    def calls(self) -> int:
+        return sum(self.stacks.values())
+
+
+@dataclass
+class ProbeReport:
+    recording: Recording
+    methods: list[MethodReport]
+
+    @property
+    def calls(self) -> int:
+        return sum(method.calls for method in self.methods)
+
+    def as_profile(self) -> Profile:
+        return Profile(self.recording, dict(sum((method.stacks for method in self.methods), Counter())))
+
+
+class SlowCall(NamedTuple):
+    duration_ns: int
+    time_ns: int  # of its end, since the Unix epoch
+    thread: int
+    stack: Stack
+
+
+class ListedBody(NamedTuple):
+    signature: str
+    tier: str
+    address: int
+    size: int
+    probe: str  # how it would be probed, or why not
+
+
+class ListedMethod(NamedTuple):
+    name: str
+    signature: str
+    assembly: str
+    bodies: list[ListedBody]

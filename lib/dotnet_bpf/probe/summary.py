@@ -1,0 +1,147 @@
+"""Putting what was counted for each body together under its method."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from dotnet_bpf.kernel.counts import Tagged
+from dotnet_bpf.model import Frame, FrameKind, RawStack, Stack, Tier
+from dotnet_bpf.probe import values
+from dotnet_bpf.probe.bodies import TrackedBody
+from dotnet_bpf.probe.doubts import Reasons, as_warnings
+from dotnet_bpf.probe.latency import Durations
+from dotnet_bpf.probe.methods import ProbedMethod
+from dotnet_bpf.probe.plans import Form
+from dotnet_bpf.probe.program import MAX_VALUES
+from dotnet_bpf.probe.request import ProbeRequest
+from dotnet_bpf.probe.results import MethodReport, Value
+from dotnet_bpf.probe.selection import Selection
+from dotnet_bpf.probe.tallies import CountedValue, Tally, What
+from dotnet_bpf.symbols.naming import StackNamer
+
+_ASYNC_START = r"System\.Runtime\.CompilerServices\.\w*Async\w*MethodBuilder[^:]*::Start"
+_UNDECIDED = "some calls of {} are missing, because what decides whether they count could not be read"
+
+
+class Summary:
+    """It serves one report."""
+
+    def __init__(
+        self, request: ProbeRequest, selection: Selection, bodies: Sequence[TrackedBody], namer: StackNamer
+    ) -> None:
+        self._request = request
+        self._selection = selection
+        self._bodies = bodies
+        self._namer = namer
+        self._reports: dict[str, MethodReport] = {}
+        self._methods: dict[str, set[ProbedMethod]] = defaultdict(set)
+        self._durations: dict[str, Durations] = defaultdict(Durations)
+        self._undecided: set[ProbedMethod] = set()
+        self.warnings: list[str] = []
+
+    def add_stacks(self, weights: Mapping[Tagged, int]) -> None:
+        for tagged in sorted(weights, key=lambda tagged: tagged.stack.time_ns):
+            if body := self._called(tagged.tag):
+                self._report(body).stacks[self.stack(body, tagged.stack)] += weights[tagged]
+
+    def add_tallies(self, tallies: Iterable[Tally]) -> None:
+        for number, what, which, times, total in tallies:
+            body = self._called(number)
+            if body is None:
+                continue
+            if what == What.LATENCY:
+                self._durations[self._report(body).name].add(which, times, total)
+            elif what == What.UNLISTED:
+                self._add_value(body, which, values.UNLISTED, times)
+                self._warn(f"the arguments have more than {MAX_VALUES:,} values, so later ones are under [other]")
+            elif what == What.UNDECIDED:
+                self._undecided.add(body.method)
+                self._warn(*(body.plan.faults if body.plan else ()))
+            else:
+                self._warn("slow calls came too fast to be printed all. Raise --slower-than")
+
+    def add_values(self, counted: Iterable[CountedValue], type_name: Callable[[int], str]) -> None:
+        for number, index, form, bits, text, times in counted:
+            body = self._called(number)
+            if body and body.plan:
+                argument = body.plan.shown[index]
+                shape = argument.shape if argument else None
+                value = Value(type_name(bits)) if form == Form.TYPE else values.describe(shape, form, bits, text)
+                self._add_value(body, index, value, times)
+
+    def methods(self, doubts: Reasons, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
+        """The busiest first. A method that was not called is there too."""
+        doubts = {**doubts, _UNDECIDED: self._undecided} if self._undecided else doubts
+        self._warn(*as_warnings(doubts))
+        doubted = set().union(*doubts.values())
+        reported = set().union(*self._methods.values())
+        for method in self._selection.methods:
+            if method not in reported or not self._request.signatures:
+                self._report_named(method.source.signature if self._request.signatures else method.name, method)
+        for name, report in self._reports.items():
+            report.exact = not doubted & self._methods[name]
+            if self._request.latency:
+                report.latency = self._durations[name].summary()
+                self._explain_untimed(report, any(method in partly_timed for method in self._methods[name]))
+        return sorted(self._reports.values(), key=lambda report: (-report.calls, report.name))
+
+    def name(self, body: TrackedBody) -> str:
+        source = body.method.source
+        if not self._request.signatures:
+            return source.qualified_name
+        of_type, of_method = body.instantiation
+        if body.method.state_machine:  # its type arguments are the owner's, and then the method's own
+            own = sum(map(int, re.findall(r"`(\d{1,5})", source.owner)))
+            of_type, of_method = of_type[:own], of_type[own:]
+        return source._replace(type_arguments=_bracketed(of_type), name=source.name + _bracketed(of_method)).signature
+
+    def stack(self, body: TrackedBody, raw: RawStack) -> Stack:
+        """It starts with the method, by its source name, and its direct caller."""
+        callers = self._namer.name(raw)[1 if raw.user else 0 :]
+        if body.method.state_machine:
+            while callers and re.match(_ASYNC_START, callers[0].name):
+                callers = callers[1:]
+            if callers and re.sub(r"\[.*\](?=::)|\(.*", "", callers[0].name) == body.method.name:
+                callers = callers[1:]
+        kind = FrameKind.READY_TO_RUN if body.tier is Tier.READY_TO_RUN else FrameKind.JIT
+        return (Frame(self.name(body), kind, body.method.source.assembly), *callers)
+
+    def _called(self, number: int) -> TrackedBody | None:
+        """None for code that was armed in good faith, and whose hits were no calls of the method."""
+        body = self._bodies[number]
+        return None if body.foreign or body.tier is Tier.OSR else body
+
+    def _report(self, body: TrackedBody) -> MethodReport:
+        return self._report_named(self.name(body), body.method)
+
+    def _report_named(self, name: str, method: ProbedMethod) -> MethodReport:
+        self._methods[name].add(method)
+        return self._reports.setdefault(name, MethodReport(name))
+
+    def _add_value(self, body: TrackedBody, index: int, value: Value, times: int) -> None:
+        assert body.plan
+        if index in self._selection.hidden.get(body.method, ()):
+            return
+        argument = body.plan.shown[index]
+        name = argument.name if argument else self._request.arguments[index]
+        self._report(body).arguments.setdefault(name, Counter())[value] += times
+        if value == values.UNREADABLE:
+            self._warn(*body.plan.faults or [f"some values of '{name}' could not be read from the target's memory"])
+
+    def _explain_untimed(self, report: MethodReport, partly_timed: bool) -> None:
+        untimed = report.calls - (report.latency.timed if report.latency else 0)
+        if untimed > 0:
+            exits = ", left by an exit with no probe (a tail call, or no free debug register)" * partly_timed
+            self._warn(
+                f"{untimed:,} of {report.calls:,} calls of {report.name} are not timed: "
+                f"they ended in an exception{exits} or were still running"
+            )
+
+    def _warn(self, *warnings: str) -> None:
+        self.warnings += (warning for warning in warnings if warning not in self.warnings)
+
+
+def _bracketed(names: Sequence[str]) -> str:
+    return f"[{','.join(names)}]" if names else ""

@@ -1,0 +1,175 @@
+"""All that a probe knows about the processor: where a body returns, and where arguments are passed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+WORD = 8
+ARGUMENT_REGISTERS = 6
+FLOAT_REGISTERS = 8
+MAX_BYTES_IN_REGISTERS = 16
+MAX_CODE_BYTES = 1 << 20
+
+_OSR_PROLOG = bytes.fromhex("488b450050")  # mov rax, [rbp]; push rax
+_VECTOR_PREFIXES = (0xC4, 0xC5, 0x62)
+_FUNCTION_ALIGNMENT = 16
+_BRANCH_TARGET, _PUSH_RBP = bytes.fromhex("f30f1efa"), bytes.fromhex("55")
+_PADDING = ("int3", "nop")
+_NO_FALL_THROUGH = ("ret", "jmp", "int3", "ud2")
+
+
+class Exits(NamedTuple):
+    """The ways out of a body, as addresses."""
+
+    returns: tuple[int, ...] = ()
+    tail_calls: bool = False  # it may also jump to another method, which then returns in its place
+    complete: bool = True  # False if some of the code could not be decoded
+
+
+class _Instruction(NamedTuple):
+    address: int
+    size: int
+    name: str
+    operands: str
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
+    def target(self) -> int | None:
+        """Where a direct jump leads."""
+        return int(self.operands, 0) if self.name[0] == "j" and self.operands[0].isdigit() else None
+
+
+def replaces_on_stack(code: bytes) -> bool:
+    """Whether a body starts by adopting a running call's frame, so that entering it is no call."""
+    return code.startswith(_OSR_PROLOG)
+
+
+def takes_uprobe(code: bytes) -> bool:
+    """Some kernels take a vector instruction for the jump that has its opcode, and skip it."""
+    return bool(code) and code[0] not in _VECTOR_PREFIXES
+
+
+def find_exits(code: bytes, address: int) -> Exits:
+    """The exits of a managed body. Those of its exception handlers are left out, since they end no call."""
+    instructions, complete = _main_body(code, address)
+    if not _jumps_agree(instructions):
+        return Exits(complete=False)
+    inside = range(address + 1, address + len(code))
+    return Exits(
+        tuple(instruction.address for instruction in instructions if instruction.name == "ret"),
+        any(_is_tail_call(instruction, inside) for instruction in instructions),
+        complete,
+    )
+
+
+def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
+    """Whether `site` follows a call of one fixed method, and nothing else in the body leads there."""
+    instructions = list(_decode(code, address))
+    call = next((instruction for instruction in instructions if instruction.end == site), None)
+    if call is None or call.name != "call" or not (call.operands[0].isdigit() or "[rip" in call.operands):
+        return False
+    inside = range(address + 1, address + len(code))
+    for instruction in instructions:
+        switches = instruction.name == "jmp" and instruction.target is None and not _is_tail_call(instruction, inside)
+        if switches or site in (instruction.target, _loaded_address(instruction)):
+            return False
+    return instructions[-1].end == inside.stop and _jumps_agree(instructions)
+
+
+def starts_native_function(code: bytes, address: int) -> bool:
+    return address % _FUNCTION_ALIGNMENT == 0 and code.removeprefix(_BRANCH_TARGET).startswith(_PUSH_RBP)
+
+
+def native_epilogs(code: bytes, address: int) -> list[dict[int, int]]:
+    """For each `ret` of the C function that starts the code: it and the pops before it, with the bytes yet to pop."""
+    instructions: list[_Instruction] = []
+    furthest = address
+    for instruction in _decode(code, address):
+        instructions.append(instruction)
+        if (instruction.target or 0) < address + len(code):
+            furthest = max(furthest, instruction.target or 0)
+        if instruction.name in _NO_FALL_THROUGH and furthest < instruction.end:
+            break
+    else:
+        return []
+    if not _jumps_agree(instructions):
+        return []
+    epilogs = []
+    for last, instruction in enumerate(instructions):
+        if instruction.name == "ret":
+            first = last
+            while first and instructions[first - 1].name == "pop":
+                first -= 1
+            epilogs.append({instructions[at].address: WORD * (last - at) for at in range(first, last + 1)})
+    return epilogs
+
+
+def first_loaded_address(code: bytes, address: int) -> int | None:
+    """What the first `lea` relative to the instruction pointer computes."""
+    return next(filter(None, map(_loaded_address, _decode(code, address))), None)
+
+
+def _main_body(code: bytes, address: int) -> tuple[list[_Instruction], bool]:
+    """The instructions up to the first handler, which shows as a prolog that nothing leads to."""
+    instructions: list[_Instruction] = []
+    targets: set[int | None] = set()
+    reachable = True
+    for instruction in _decode(code, address):
+        reachable = reachable or instruction.address in targets
+        if not reachable and _is_prolog(instruction):
+            return instructions, True
+        instructions.append(instruction)
+        targets.add(instruction.target)
+        if instruction.name in _NO_FALL_THROUGH:
+            reachable = False
+        elif instruction.name not in _PADDING:
+            reachable = True
+    return instructions, bool(instructions) and instructions[-1].end == address + len(code)
+
+
+def _jumps_agree(instructions: list[_Instruction]) -> bool:
+    """A jump into the middle of an instruction shows that the decoder has lost step."""
+    if not instructions:
+        return False
+    starts = {instruction.address for instruction in instructions}
+    decoded = range(instructions[0].address, instructions[-1].end)
+    targets = (instruction.target for instruction in instructions)
+    return all(target in starts for target in targets if target is not None and target in decoded)
+
+
+def _is_prolog(instruction: _Instruction) -> bool:
+    return instruction.name == "push" or (instruction.name == "sub" and instruction.operands.startswith("rsp,"))
+
+
+def _is_tail_call(instruction: _Instruction, inside: range) -> bool:
+    if instruction.name != "jmp":
+        return False
+    if instruction.target is not None:
+        return instruction.target not in inside
+    # A switch jumps through a register with no prefix, or with the one that r8 to r15 need.
+    return "[" in instruction.operands or instruction.size > 2 + instruction.operands[1].isdigit()
+
+
+def _loaded_address(instruction: _Instruction) -> int | None:
+    _, relative, distance = instruction.operands.partition("[rip")
+    if instruction.name != "lea" or not relative:
+        return None
+    return instruction.end + int(distance.rstrip("]").replace(" ", "") or "0", 0)
+
+
+def _decode(code: bytes, address: int) -> Iterator[_Instruction]:
+    """It stops at the first bytes that are no instruction."""
+    for start, size, name, operands in decoder().disasm_lite(code[:MAX_CODE_BYTES], address):
+        yield _Instruction(start, size, name.rpartition(" ")[2], operands)
+
+
+@cache
+def decoder() -> Any:
+    import capstone
+
+    return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
