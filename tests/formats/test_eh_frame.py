@@ -56,12 +56,15 @@ def allowed_rules(row):
     return {rule(RuleKind.SP if cfa[1] == "s" else RuleKind.BP, int(cfa[2]) // 8, saved_bp)}
 
 
-@pytest.fixture(params=["libc", "vdso", "static", "clrjit 10.0", "clrjit 3.1"])
+@pytest.fixture(params=["libc", "vdso", "static", "debug_frame", "clrjit 10.0", "clrjit 3.1"])
 def library(request, tmp_path):
     if request.param == "libc":
         return elves.own_library("libc.so")
     if request.param == "static":
         return dotnet.compile_c("backtrace.c", "-O2", "-static")
+    if request.param == "debug_frame":
+        options = "-g", "-shared", "-fPIC", "-nostdlib", "-fno-asynchronous-unwind-tables"
+        return dotnet.compile_c("backtrace.c", *options, "-Wl,--no-ld-generated-unwind-info")
     if request.param == "vdso":
         (tmp_path / "vdso").write_bytes(vdso_image())
         return tmp_path / "vdso"

@@ -46,8 +46,6 @@ def run(options: argparse.Namespace) -> int:
     for path in options.traces:
         try:
             _symbolize_file(path, options)
-        except BrokenPipeError:
-            raise
         except (Error, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             is_reading = isinstance(error, OSError | FormatError)
@@ -68,7 +66,8 @@ def _symbolize_file(path: str, options: argparse.Namespace) -> None:
         else:
             outcome = _replace(path, original, content, keep_backup=not options.no_backup)
     if namer.scores:
-        print(f"{printable(path)}:\n{score_table(namer.scores)}", flush=True)
+        with contextlib.suppress(BrokenPipeError):  # the other traces are still to be done
+            print(f"{printable(path)}:\n{score_table(namer.scores)}", flush=True)
     common.warn([*(cure(binary, score) for binary, score in namer.scores.items() if score.problem), *namer.warnings])
     common.say(outcome)
 

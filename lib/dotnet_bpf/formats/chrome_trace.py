@@ -18,10 +18,9 @@ MAX_TRACE_BYTES = 512 << 20  # after gunzip
 _GZIP_MARK = b"\x1f\x8b"
 _GZIP_LEVEL = 6
 # `pc:HEX`, or the `module+0xSTART` that a run without symbols has left. Never a key.
-_ADDRESS = r'"(?:pc(?::|\\u003[aA])(?:0[xX])?|([^"\\/]{1,255}\+0x))([0-9a-fA-F]{1,16})"(?!\s*:)'
+_ADDRESS = r'"(?:pc(?::|\\u003[aA])(?:0[xX])?|([^"\\/+]{1,200}(?:\+\+[^"\\/+]{1,50})?\+0x))([0-9a-fA-F]{1,16})"(?!\s*:)'
 _TAGGED = r"(?:pc:|(.+)\+0x)([0-9a-fA-F]{1,16})#(\d{1,12})"
 _MAX_TAGGED_LENGTH = 300
-_FRAME_KEYS = ("sf", "esf")
 
 
 class TraceText:
@@ -69,17 +68,24 @@ def tagged_address(value: object) -> tuple[int, int, str] | None:
     return (int(match[3]), int(match[2], 16), match[1] or "") if match else None
 
 
+def as_text(identifier: object) -> str:
+    """Ids occur as strings and as numbers, and some JSON tools write 7 as 7.0."""
+    return str(identifier).removesuffix(".0") if isinstance(identifier, str | int | float) else ""
+
+
 class _Pruner:
     """Most events tell only which process a thread is in. Sharing one object among them saves most of the memory."""
 
     def __init__(self) -> None:
-        self._threads: dict[str, dict[str, Any]] = {}
+        self._threads: dict[tuple[str, str], dict[str, Any]] = {}
 
     def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
-        if item.get("ph", "M") in ("M", "v", "V") or any(key in item for key in _FRAME_KEYS):
+        if item.get("ph", "M") in ("M", "v", "V") or "sf" in item or "esf" in item:
             return item
-        thread: dict[str, Any] = {key: item[key] for key in ("pid", "tid") if key in item}
-        return self._threads.setdefault(repr(thread), thread)
+        thread = as_text(item.get("pid")), as_text(item.get("tid"))
+        if thread not in self._threads:
+            self._threads[thread] = {key: item[key] for key in ("pid", "tid") if key in item}
+        return self._threads[thread]
 
 
 def _parse(text: str, original: str, **options: Any) -> dict[str, Any]:
@@ -104,9 +110,10 @@ def _close_array(text: str) -> str:
     if not re.match(r"\ufeff?\s*\[", text):
         return text
     body = text.rstrip()
-    if body.endswith("]"):
+    events = body.removesuffix("]").rstrip()
+    if body.endswith("]") and not events.endswith(","):
         return text
-    return f"{body.removesuffix(',')}]{text[len(body) :]}"
+    return f"{events.removesuffix(',')}]{text[len(body) :]}"
 
 
 def _gunzip(data: bytes) -> bytes:

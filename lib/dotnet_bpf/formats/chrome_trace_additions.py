@@ -94,6 +94,8 @@ def read_additions(trace: dict[str, Any]) -> Additions:
 
 def typed(value: object, kind: type[_T]) -> _T:
     """No number of ours is negative, or wider than the formats that it goes on to."""
+    if kind is int and isinstance(value, float) and value.is_integer():  # jq writes large numbers so
+        value = int(value)
     if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 1 << 63):
         raise ValueError(f"{value!r:.40} stands where a value of type {kind.__name__} belongs")
     return value

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.chrome_trace import tagged_address
+from dotnet_bpf.formats.chrome_trace import as_text, tagged_address
 from dotnet_bpf.formats.chrome_trace_maps import Layout, Region, read_regions
 
 MAX_PROCESSES_PER_FRAME = 256
@@ -35,11 +35,12 @@ class Epoch:
 def find_frames(trace: dict[str, Any]) -> list[Epoch]:
     """Takes the result of `parse_tagged`. A top-level frame appears once for each process that uses it."""
     epochs: dict[str, list[Epoch]] = {}
-    events = _objects(trace["traceEvents"])
+    # Idle events are one shared object for each thread.
+    events = list({id(event): event for event in _objects(trace["traceEvents"])}.values())
     for event in events:
         regions, sites = read_regions(_dumps(event)), list(_own_sites(event))
         if regions or sites:
-            _advance(epochs, _text(event.get("pid")), regions).sites += sites
+            _advance(epochs, as_text(event.get("pid")), regions).sites += sites
     for pid, site in _shared_sites(trace, events):
         _advance(epochs, pid, []).sites.append(site)
     mapped = [each[-1] for each in epochs.values() if each[-1].layout.regions]
@@ -52,7 +53,7 @@ def regions_by_dump(trace: dict[str, Any]) -> dict[str, list[Region]]:
     """The maps of each memory dump, by its id."""
     layouts: defaultdict[str, Layout] = defaultdict(Layout)
     for event in _objects(trace["traceEvents"]):
-        layouts[_text(event.get("id"))].add(read_regions(_dumps(event)))
+        layouts[as_text(event.get("id"))].add(read_regions(_dumps(event)))
     return {dump: layout.regions for dump, layout in layouts.items()}
 
 
@@ -92,8 +93,8 @@ def _shared_sites(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterat
             if len(users[key]) == MAX_PROCESSES_PER_FRAME:
                 raise FormatError(f"more than {MAX_PROCESSES_PER_FRAME} processes share one of its stack frames.")
             users[key].add(pid)
-            key = _text(frames[key].get("parent"))
-    exact = sampled - {_text(frame.get("parent")) for frame in frames.values()}
+            key = as_text(frames[key].get("parent"))
+    exact = sampled - {as_text(frame.get("parent")) for frame in frames.values()}
     for key, frame in frames.items():
         if found := tagged_address(frame.get("name")):
             yield from ((pid, Site(*found, is_return=key not in exact)) for pid in sorted(users[key]) or [""])
@@ -101,14 +102,14 @@ def _shared_sites(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterat
 
 def _references(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterator[tuple[str, str, bool]]:
     """(process, frame id, whether it is a sample) for each use of a top-level frame."""
-    owners = {_text(event["tid"]): _text(event["pid"]) for event in events if "pid" in event and "tid" in event}
+    owners = {as_text(event["tid"]): as_text(event["pid"]) for event in events if "pid" in event and "tid" in event}
     for sample in _objects(trace.get("samples")):
-        thread = _text(sample.get("tid"))
-        yield _text(sample.get("pid")) or owners.get(thread, ""), _text(sample.get("sf")), True
+        thread = as_text(sample.get("tid"))
+        yield as_text(sample.get("pid")) or owners.get(thread, ""), as_text(sample.get("sf")), True
     for event in events:
         for key in ("sf", "esf"):
             if key in event:
-                yield _text(event.get("pid")), _text(event[key]), event.get("ph") == "P"
+                yield as_text(event.get("pid")), as_text(event[key]), event.get("ph") == "P"
 
 
 def _object(item: Any, *keys: str) -> dict[str, Any]:
@@ -120,8 +121,3 @@ def _object(item: Any, *keys: str) -> dict[str, Any]:
 def _objects(items: Any) -> list[dict[str, Any]]:
     values = items.values() if isinstance(items, dict) else items if isinstance(items, list) else ()
     return [item for item in values if isinstance(item, dict)]
-
-
-def _text(identifier: Any) -> str:
-    """Ids occur as strings and as numbers."""
-    return str(identifier) if isinstance(identifier, str | int) else ""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.chrome_trace import as_text
 
 MAX_REGIONS = 262_144  # of one process; the kernel allows 65,530 unless it is told otherwise
 
@@ -95,10 +96,10 @@ class Layout:
 def _read_region(row: Any) -> Region | None:
     if not isinstance(row, dict):
         return None
-    start, size, flags = _number(row.get("sa")), _number(row.get("sz")), row.get("pf")
+    start, size, digits = _number(row.get("sa")), _number(row.get("sz")), as_text(row.get("pf"))
     if start is None or not size:
         return None
-    flags = flags if isinstance(flags, int) else _READ | _EXECUTE
+    flags = int(digits) if digits.isdecimal() and len(digits) < 10 else _READ | _EXECUTE
     permissions = "".join(on if flags & bit else off for bit, on, off in _FLAGS)
     path, build_id, content = (value if isinstance(value := row.get(key), str) else "" for key in ("mf", "id", "crc"))
     offset, deleted = _number(row.get("fo")), path.endswith(_DELETED)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from dotnet_bpf.errors import FormatError
 
 MAX_DWARF_BYTES = 1 << 30  # once inflated; pyelftools holds all of it in memory
+MAX_LINE_PROGRAM_BYTES = 8 << 20
 
 _Row = tuple[int, int, str, int]  # start, end, file, line
 
@@ -73,6 +74,8 @@ class DwarfLines:
         program = self._dwarf.line_program_for_CU(unit)
         if program is None:
             return
+        if program.header.unit_length > MAX_LINE_PROGRAM_BYTES:
+            raise FormatError(f"a line program is larger than {MAX_LINE_PROGRAM_BYTES} bytes")
         files = _file_names(unit, program.header)
         previous = None
         for state in (entry.state for entry in program.get_entries() if entry.state):

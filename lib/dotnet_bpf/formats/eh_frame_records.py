@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.elf import PT_GNU_EH_FRAME, Elf
+from dotnet_bpf.formats.elf import PT_GNU_EH_FRAME, Elf, Section
 
 MAX_EH_FRAME_BYTES = 32 << 20
 MAX_RECORDS = 500_000
 
 _MAX_CIE_BYTES = 256
+_SHF_COMPRESSED = 0x800
 _PC_RELATIVE = 0x10
 _POINTER_FORMATS = {0x00: "Q", 0x02: "H", 0x03: "I", 0x04: "Q", 0x0A: "h", 0x0B: "i", 0x0C: "q"}
 # Version 1; a pc-relative i32 to .eh_frame; a u32 count; a table of i32 pairs relative to the index. Every linker's.
@@ -41,20 +42,27 @@ Fde = tuple[int, int, Cie, bytes]  # a function's start, size, CIE and instructi
 def read_fdes(elf: Elf) -> Iterator[Fde]:
     """The functions in file order. Those whose CIE is of an unknown kind are left out."""
     address, data = _find_eh_frame(elf)
+    # Mono's AOT images have only .debug_frame. There a CIE has another mark, and is referred to by its offset.
+    debug_frame = None if any(data[:4]) else elf.section(".debug_frame")
+    if debug_frame and not debug_frame.flags & _SHF_COMPRESSED:
+        address, data = 0, _content(elf, debug_frame)
+    cie_mark = 0xFFFFFFFF if debug_frame else 0
     cies: dict[int, Cie | None] = {}
     at = 0
     for _ in range(MAX_RECORDS):
         if at + _RECORD_HEAD.size > len(data):
             return
-        length, distance_to_cie = _RECORD_HEAD.unpack_from(data, at)
+        length, reference = _RECORD_HEAD.unpack_from(data, at)
         if length == 0:
             return
         body, end = at + _RECORD_HEAD.size, at + 4 + length
         if not body <= end <= len(data):
             raise FormatError("a record runs past the end of .eh_frame")
-        if distance_to_cie == 0:
+        if reference == cie_mark:
             cies[at] = _parse_cie(data[body:end])
-        elif (cie := cies.get(at + 4 - distance_to_cie)) and (code := body + cie.extent.size) < end:
+        elif (cie := cies.get(reference if debug_frame else at + 4 - reference)) and (
+            (code := body + cie.extent.size) + cie.has_augmentation <= end
+        ):
             start, size = cie.extent.unpack_from(data, body)
             if cie.has_augmentation:
                 code += 1 + data[code]  # it holds one pointer at most, so its length fits one byte
@@ -137,9 +145,7 @@ def _read_index(elf: Elf) -> tuple[int, array[int]]:
 
 def _find_eh_frame(elf: Elf) -> tuple[int, bytes]:
     if section := elf.section(".eh_frame"):
-        if section.size > MAX_EH_FRAME_BYTES:
-            raise FormatError(f".eh_frame has {section.size} bytes, and the limit is {MAX_EH_FRAME_BYTES}")
-        return section.address, elf.content(section)
+        return section.address, _content(elf, section)
     # With no section headers only the start is known, and an empty record marks the end.
     header = _index_header(elf)
     address = header[0] + header[2] if header else -1
@@ -150,12 +156,18 @@ def _find_eh_frame(elf: Elf) -> tuple[int, bytes]:
     return address, elf.read(segment.offset + skipped, min(segment.file_size - skipped, MAX_EH_FRAME_BYTES))
 
 
+def _content(elf: Elf, section: Section) -> bytes:
+    if section.size > MAX_EH_FRAME_BYTES:
+        raise FormatError(f".eh_frame has {section.size} bytes, and the limit is {MAX_EH_FRAME_BYTES}")
+    return elf.content(section)
+
+
 def _parse_cie(body: bytes) -> Cie | None:
-    if len(body) > _MAX_CIE_BYTES or body[:1] not in (b"\x01", b"\x03"):
+    if len(body) > _MAX_CIE_BYTES or body[:1] not in (b"\x01", b"\x03", b"\x04"):
         return None
     augmentation = body[1:].partition(b"\0")[0]
     try:
-        code_factor, at = read_unsigned(body, len(augmentation) + 2)
+        code_factor, at = read_unsigned(body, len(augmentation) + (4 if body[0] == 4 else 2))
         data_factor, at = read_signed(body, at)
         return_register, at = read_unsigned(body, at)
         encoding = 0

@@ -15,6 +15,7 @@ MAGIC = b"\x7fELF"
 PT_LOAD = 1
 PT_GNU_EH_FRAME = 0x6474E550
 MAX_TABLE_BYTES = 256 << 20  # one section or segment that is read whole
+MAX_SYMBOLS = 4_000_000
 
 _PT_NOTE = 4
 _SHT_SYMTAB, _SHT_NOTE, _SHT_NOBITS, _SHT_DYNSYM = 2, 7, 8, 11
@@ -66,6 +67,8 @@ class SymbolTable:
 
     def functions(self) -> Iterator[tuple[int, int, int]]:
         """The address, size and name offset of each function that the file defines."""
+        if len(self._entries) > MAX_SYMBOLS * _SYMBOL.size:
+            raise FormatError(f"it has more than {MAX_SYMBOLS} symbols")
         for name_offset, info, section, address, size in _SYMBOL.iter_unpack(self._entries):
             if section and info & 15 in (_STT_FUNC, _STT_GNU_IFUNC):
                 yield address, size, name_offset

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, BinaryIO
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.chrome_trace import TraceText
+from dotnet_bpf.formats.chrome_trace import TraceText, as_text
 from dotnet_bpf.formats.chrome_trace_additions import damage_as_format_error, has_additions, read_additions, typed
 from dotnet_bpf.formats.chrome_trace_frames import regions_by_dump
 from dotnet_bpf.model import Ending, Frame, Profile, Stack
@@ -35,16 +35,16 @@ def _add_up(trace: dict[str, Any], frames: list[Frame]) -> tuple[dict[Stack, int
     nodes: dict[str | None, tuple[Frame, str | None, int]] = {}
     stored = trace["stackFrames"]
     for key in sorted(stored, key=int):  # a parent has a lower id, so there can be no cycle
-        parent = str(stored[key]["parent"]) if "parent" in stored[key] else None
+        parent = as_text(stored[key]["parent"]) if "parent" in stored[key] else None
         nodes[key] = frames[typed(stored[key]["place"], int)], parent, 1 if parent is None else nodes[parent][2] + 1
     samples = typed(trace["samples"], list)
-    if sum(nodes[str(sample["sf"])][2] for sample in samples) > MAX_FRAMES:
+    if sum(nodes[as_text(sample["sf"])][2] for sample in samples) > MAX_FRAMES:
         raise FormatError(f"its stacks hold more than {MAX_FRAMES:,} frames. Record a shorter trace.")
     stacks: Counter[Stack] = Counter()
     complete = 0
     for sample in samples:
         stack, weight = [], typed(sample["weight"], int)
-        node: str | None = str(sample["sf"])
+        node: str | None = as_text(sample["sf"])
         while node is not None:
             frame, node, _ = nodes[node]
             stack.append(frame)

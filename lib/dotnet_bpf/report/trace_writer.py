@@ -26,7 +26,7 @@ class _Node(NamedTuple):
 def write_trace(raw: RawProfile, target_at: TargetAt, kernel_name: KernelName, options: NameOptions) -> bytes:
     """Call it where a live run would name the stacks: once the targets are in sync, and before they are closed."""
     recorder, tree = Recorder(target_at, kernel_name, options), _Tree()
-    samples = []
+    samples: list[dict[str, Any]] = []
     heaps: defaultdict[int, Counter[tuple[int, bool]]] = defaultdict(Counter)
     for stack in sorted(raw.stacks, key=lambda stack: stack.time_ns):
         node, weight = tree.add(stack.pid, recorder.places(stack)), raw.stacks[stack]
@@ -35,14 +35,15 @@ def write_trace(raw: RawProfile, target_at: TargetAt, kernel_name: KernelName, o
         if raw.recording.unit is Unit.BYTES:
             heaps[stack.pid][node, bool(stack.leaf)] += weight
     events = []
+    dumps: list[tuple[int, str, dict[str, Any]]] = []
     for target, dump in recorder.dumps.items():
         names = ("process_name", "thread_name")
         events += [{"ph": "M", "name": name, **_where(target.pid), "args": {"name": target.name}} for name in names]
-        content = {"level_of_detail": "detailed", **write_regions(regions_of(target))}
-        if target.pid in heaps:
-            content["heaps_v2"] = tree.heap_dump(raw.recording.event, heaps.pop(target.pid))
-        event = {"ph": "v", "name": "periodic_interval", "cat": "disabled-by-default-memory-infra", "id": dump}
-        events.append(event | _where(target.pid) | {"ts": samples[-1]["ts"], "args": {"dumps": content}})
+        dumps.append((target.pid, dump, write_regions(regions_of(target))))
+    for pid, sizes in heaps.items():
+        latest = next((dump for owner, dump, _ in reversed(dumps) if owner == pid), "0x0")
+        dumps.append((pid, latest, {"heaps_v2": tree.heap_dump(raw.recording.event, sizes)}))
+    events += [_dump_event(*dump, time_us=samples[-1]["ts"]) for dump in dumps]
     recording = replace(raw.recording, warnings=raw.recording.warnings + recorder.warnings)
     additions = Additions(recording, list(tree.places), options.signatures, options.lines)
     trace = {"traceEvents": events, "stackFrames": tree.stack_frames(), "samples": samples}
@@ -51,6 +52,12 @@ def write_trace(raw: RawProfile, target_at: TargetAt, kernel_name: KernelName, o
 
 def trace_json(trace: dict[str, Any]) -> str:
     return json.dumps(trace, separators=(",", ":")) + "\n"
+
+
+def _dump_event(pid: int, identifier: str, content: dict[str, Any], time_us: int) -> dict[str, Any]:
+    """Events with one id are parts of one memory dump."""
+    event = {"ph": "v", "name": "periodic_interval", "cat": "disabled-by-default-memory-infra", "id": identifier}
+    return event | _where(pid) | {"ts": time_us, "args": {"dumps": {"level_of_detail": "detailed", **content}}}
 
 
 def _where(pid: int) -> dict[str, Any]:

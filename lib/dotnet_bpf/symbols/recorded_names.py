@@ -43,6 +43,9 @@ class TraceNamer:
         """Another tool's trace: frames by tag. A frame that processes share is named only if they agree."""
         answers: defaultdict[int, set[Frame | None]] = defaultdict(set)
         for epoch in epochs:
+            if not epoch.layout.regions and not all(site.module for site in epoch.sites):
+                whose = f"process {epoch.pid}" if epoch.pid else "frames that name no process"
+                self.warnings.append(f"the trace has no memory maps for {whose}. Record it with detailed memory dumps.")
             perf_map = SavedPerfMap(epoch, [*self._options.symbol_dirs, self._trace_folder])
             with self._symbolizer(epoch.layout.regions, perf_map, self._options) as (space, symbolizer):
                 known: dict[tuple[int, str, bool], Frame | None] = {}

@@ -41,6 +41,7 @@ def file_offsets(source: Source, regions: Sequence[Region]) -> list[int]:
 def fits(elf: Elf, regions: Sequence[Region]) -> bool:
     """With no id to compare: whether the code has the recorded size, where the regions are a loader's whole work."""
     is_whole = len(regions) > 2 and all(region.start % _PAGE == region.end % _PAGE == 0 for region in regions)
+    is_whole &= not all(region.executable for region in regions)
     recorded = {end - start for region, (start, end) in zip(regions, _runs(regions), strict=True) if region.executable}
     sizes = {part.size for part in _elf_parts(elf) if part.executable}
     return not is_whole or len(sizes) != 1 or bool(recorded & sizes)
