@@ -9,9 +9,8 @@ import os
 import struct
 from collections.abc import Iterator
 
-from dotnet_bpf.kernel.links import bpf_command
+from dotnet_bpf.kernel.syscall import Command, bpf
 
-_TEST_RUN, _LINK_CREATE, _ITER_CREATE = 10, 28, 33
 _TRACE_ITER = 28
 _TEST_RUN_ATTRIBUTES = struct.Struct("<II32xI4xQ")  # the function, its result, and its context's size and address
 
@@ -21,7 +20,7 @@ def call(function: int, *arguments: int) -> int:
     context = (ctypes.c_uint64 * len(arguments))(*arguments)
     request = _TEST_RUN_ATTRIBUTES.pack(function, 0, ctypes.sizeof(context), ctypes.addressof(context))
     attributes = ctypes.create_string_buffer(request, len(request))
-    bpf_command(_TEST_RUN, attributes)
+    bpf(Command.PROG_TEST_RUN, attributes)
     return int(_TEST_RUN_ATTRIBUTES.unpack(attributes)[1])
 
 
@@ -30,7 +29,7 @@ def iterate_tasks(function: int, pid: int, record: struct.Struct) -> Iterator[tu
     with contextlib.ExitStack() as opened:
         link = _link_tasks(function, pid)
         opened.callback(os.close, link)
-        output = opened.enter_context(open(bpf_command(_ITER_CREATE, struct.pack("<II", link, 0)), "rb"))
+        output = opened.enter_context(open(bpf(Command.ITER_CREATE, struct.pack("<II", link, 0)), "rb"))
         while len(data := output.read(record.size)) == record.size:
             yield record.unpack(data)
 
@@ -39,8 +38,8 @@ def _link_tasks(function: int, pid: int) -> int:
     request = struct.pack("<I4xI4x", function, _TRACE_ITER)
     choice = (ctypes.c_uint32 * 3)(0, pid, 0)  # a thread, a process, a pidfd
     try:
-        return bpf_command(_LINK_CREATE, request + struct.pack("<QI", ctypes.addressof(choice), ctypes.sizeof(choice)))
+        return bpf(Command.LINK_CREATE, request + struct.pack("<QI", ctypes.addressof(choice), ctypes.sizeof(choice)))
     except OSError as error:
         if error.errno != errno.E2BIG:
             raise
-    return bpf_command(_LINK_CREATE, request)
+    return bpf(Command.LINK_CREATE, request)
