@@ -21,7 +21,8 @@ struct slow_call {
 
 BPF_TABLE("lru_hash", struct frame_key, struct running_call, running_calls, MAX_RUNNING_CALLS);
 BPF_ARRAY(watched_since_ns, u64, 1); // entries may have been missed until then, so older records match nothing
-BPF_RINGBUF_OUTPUT(slow_calls, SLOW_RING_PAGES);
+BPF_ARRAY(slower_than_ns, u64, 1);   // 0 if no call is to be sent
+BPF_RINGBUF_OUTPUT(slow_calls, 64);
 
 static __always_inline u32 latency_bucket(u64 duration)
 {
@@ -62,7 +63,8 @@ static __always_inline void stop_timing(u64 thread, u64 sp, u32 method, u64 retu
 
     u64 duration = now - call.start_ns;
     add_to_tally(call.body, TALLY_LATENCY, latency_bucket(duration), call.weight, duration);
-    if (SLOWER_THAN_NS && duration > SLOWER_THAN_NS) {
+    u64 *limit = slower_than_ns.lookup(&first);
+    if (limit && *limit && duration > *limit) {
         struct slow_call slow = {now, duration, call.stack, call.body, thread};
         if (slow_calls.ringbuf_output(&slow, sizeof(slow), BPF_RB_NO_WAKEUP))
             add_to_tally(call.body, TALLY_SLOW_LOST, 0, 1, 0);

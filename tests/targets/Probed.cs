@@ -77,9 +77,12 @@ namespace Demo
         }
 
         [MethodImpl(NoInlining)] static int Nap(int milliseconds) { Thread.Sleep(milliseconds); return milliseconds; }
-        [MethodImpl(NoInlining)] static int Forward(int milliseconds) => Nap(milliseconds); // a tail call, once optimized
+        // NoInlining would forbid the tail calls of these two, so their callers are left unoptimized instead.
+        [MethodImpl(NoOptimization)] static void CallForward(int n) { sink += Forward(2); }
+        [MethodImpl(NoOptimization)] static void CallFiveExits(int n) { sink += FiveExits(n); }
+        static int Forward(int milliseconds) => Nap(milliseconds);
+        static int Countdown(int n) => n == 0 ? 0 : Countdown(n - 1);
 
-        [MethodImpl(NoInlining)]
         static int FiveExits(int n)
         {
             if (n % 5 == 0) return Nap(2) + 1;
@@ -132,8 +135,8 @@ namespace Demo
             ["many"] = n => { Many1(); Many2(); Many3(); Many4(); Many5(); sink++; },
             ["looping"] = n => { Looping(200000); sink++; },
             ["flaky"] = n => { try { Flaky(n); } catch (InvalidOperationException) { } },
-            ["five"] = n => sink += FiveExits(n),
-            ["forward"] = n => sink += Forward(2),
+            ["five"] = CallFiveExits,
+            ["forward"] = CallForward,
             ["recurse"] = n => sink += Recurse(4),
             ["sometimes"] = n => sink += Nap(n % 10 == 9 ? 400 : 0),
             ["order"] = n => { Order(n % 3 == 0 ? -5 : n % 3 * 100, skus[n % skus.Length]); sink++; },

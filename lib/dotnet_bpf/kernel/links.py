@@ -9,19 +9,18 @@ import os
 import struct
 from collections.abc import Mapping
 
-from dotnet_bpf.kernel.program import ProgramType
+from dotnet_bpf.kernel.program import ProgramType, load_code
+from dotnet_bpf.kernel.syscall import Command, bpf
 
 UPROBE_BATCH = 48  # the attach type BPF_TRACE_UPROBE_MULTI
 
-_BPF = 321  # on x86-64
-_PROG_LOAD, _LINK_CREATE = 5, 28
 _PERF_EVENT = 41
 _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
 
 
 def link_event(function: int, event: int, cookie: int) -> int:
     """Runs a function on a perf event, where bpf_get_attach_cookie gives it `cookie`."""
-    return bpf_command(_LINK_CREATE, struct.pack("<IIIIQ", function, event, _PERF_EVENT, 0, cookie))
+    return bpf(Command.LINK_CREATE, struct.pack("<IIIIQ", function, event, _PERF_EVENT, 0, cookie))
 
 
 def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int) -> int:
@@ -29,18 +28,14 @@ def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int)
     name = ctypes.create_string_buffer(os.fsencode(path))
     offsets, values = ((ctypes.c_uint64 * len(cookies))(*column) for column in (cookies, cookies.values()))
     addresses = ctypes.addressof(name), ctypes.addressof(offsets), 0, ctypes.addressof(values)
-    return bpf_command(
-        _LINK_CREATE, struct.pack("<I4xI4x4QI4xi", function, UPROBE_BATCH, *addresses, len(cookies), pid)
-    )
+    return bpf(Command.LINK_CREATE, struct.pack("<I4xI4x4QI4xi", function, UPROBE_BATCH, *addresses, len(cookies), pid))
 
 
 @functools.cache
 def has_uprobe_batches() -> bool:
     """The first kernels with batches probed one thread for a pid. The fix also made a negative pid invalid."""
-    code, licence = ctypes.create_string_buffer(_RETURN_ZERO), ctypes.create_string_buffer(b"GPL")
-    addresses = ctypes.addressof(code), ctypes.addressof(licence)
     try:
-        function = bpf_command(_PROG_LOAD, struct.pack("<IIQQ44xI", ProgramType.KPROBE, 2, *addresses, UPROBE_BATCH))
+        function = load_code("check", _RETURN_ZERO, ProgramType.KPROBE, UPROBE_BATCH)
     except OSError:
         return False
     try:
@@ -55,11 +50,3 @@ def _refusal(function: int, pid: int) -> int | None:
     except OSError as error:
         return error.errno
     return None
-
-
-def bpf_command(command: int, attributes: bytes | ctypes.Array[ctypes.c_char]) -> int:
-    libc = ctypes.CDLL(None, use_errno=True)
-    descriptor: int = libc.syscall(ctypes.c_long(_BPF), command, attributes, len(attributes))
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor

@@ -41,7 +41,7 @@ class Inlining:
     def is_possible(self, method: Defined) -> bool:
         with contextlib.suppress(FormatError):
             rva, flags, *_ = method.assembly.metadata.row(Table.METHOD_DEF, method.token & ROW_MASK)
-            if flags & (_NO_INLINING | _SYNCHRONIZED) or _is_unoptimized(method):
+            if _keeps_its_frame(method):
                 return False
             header = il.read_header(method.assembly.pe, rva)
             small = header.code_size <= self._largest or flags & _AGGRESSIVE_INLINING
@@ -49,11 +49,13 @@ class Inlining:
         return True
 
     def may_become_loop(self, method: Defined) -> bool:
-        """The JIT turns a method's last call of itself into a jump."""
+        """The JIT turns a method's last call of itself into a jump, unless the method must keep its frame."""
         with contextlib.suppress(FormatError):
+            if _keeps_its_frame(method):
+                return False
             own = (mention.token for mention in il.mentions(_il_of(method)) if mention.in_tail_position)
             names = {_name_of(method.assembly, token) for token in own}
-            return _name_of(*method) in names and not _is_unoptimized(method)
+            return _name_of(*method) in names
         return False
 
     def describe_callers(self, method: Defined) -> list[str]:
@@ -77,10 +79,11 @@ class Inlining:
                 yield from (caller for caller in _mentioning(assembly, tokens) if caller != method)
 
 
-def _is_unoptimized(method: Defined) -> bool:
+def _keeps_its_frame(method: Defined) -> bool:
     debuggable = attribute(method.assembly, Table.ASSEMBLY << 24 | 1, "System.Diagnostics.DebuggableAttribute") or b""
     flags = method.assembly.metadata.row(Table.METHOD_DEF, method.token & ROW_MASK)[1]
-    return bool(flags & _NO_OPTIMIZATION or int.from_bytes(debuggable[:2], "little") & _DISABLE_OPTIMIZATIONS)
+    is_debug_build = int.from_bytes(debuggable[:2], "little") & _DISABLE_OPTIMIZATIONS
+    return bool(flags & (_NO_INLINING | _SYNCHRONIZED | _NO_OPTIMIZATION) or is_debug_build)
 
 
 def _il_of(method: Defined) -> bytes:

@@ -22,7 +22,6 @@ def defines(request: ProbeRequest, family: Family = Family.CORECLR) -> dict[str,
     is_mono = family is Family.MONO
     return {
         "TIMED": request.latency,
-        "SLOWER_THAN_NS": request.slower_than_ns,
         "SHOWN": len(request.arguments),
         "COMPARISONS": sum(map(len, request.where)),
         "GROUP_STARTS": sum(1 << end for end in group_ends[:-1]),
@@ -37,5 +36,4 @@ def defines(request: ProbeRequest, family: Family = Family.CORECLR) -> dict[str,
         "MAX_TALLIES": 65536 if request.latency else 2 * MAX_BODIES,
         "MAX_VALUES": MAX_VALUES if request.arguments else 1,
         "MAX_RUNNING_CALLS": MAX_RUNNING_CALLS if request.latency else 1,
-        "SLOW_RING_PAGES": 64 if request.slower_than_ns else 1,
     }

@@ -19,7 +19,7 @@ _ALL_HITS, _BREAKPOINT_HITS = 0, 1
 
 
 class Sites:
-    """Several threads use it, and hold `lock` while they change what is armed. The brake's methods take it themselves."""
+    """Several threads use it. Hold `lock` around a change; only the methods that the brake calls take it."""
 
     def __init__(self, walker: Walker, process: Process) -> None:
         program = walker.program

@@ -60,6 +60,7 @@ class Tallies:
         self._slow = program.ring("slow_calls") if request.slower_than_ns else None
         self._type_names: dict[int, str] = {}
         self._naming = Pace()
+        program.table("slower_than_ns").set((0,), (request.slower_than_ns,))
         literals = program.table("literals", value=f"{2 * MAX_TEXT}s")
         for index, comparison in enumerate(comparison for group in request.where for comparison in group):
             literals.set((index,), (literal_text(comparison.literal),))
