@@ -7,7 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
 from dotnet_bpf.cli import symbolize
@@ -31,9 +30,9 @@ def compare(title, ours, peer_name, peer):
     print(f"{title:<48}{our_time:6.2f} s   {our_time / peer_time:5.2f}x {peer_name} ({peer_time:.2f} s)")
 
 
-def rows_by_pyelftools(data):
-    entries = ELFFile(io.BytesIO(data)).get_dwarf_info().EH_CFI_entries()
-    return [entry.get_decoded() for entry in entries if isinstance(entry, FDE)]
+def parse_with_pyelftools(data):
+    """It stops short of the rows, since pyelftools cannot run all of libcoreclr's instructions."""
+    return len(ELFFile(io.BytesIO(data)).get_dwarf_info(follow_links=False).EH_CFI_entries())
 
 
 def all_of_kallsyms():
@@ -53,8 +52,8 @@ def main():
     compare(
         "unwind rows of libcoreclr, libclrjit and libc",
         lambda: [unwind_rows(Elf(data)) for data in files],
-        "pyelftools",
-        lambda: [rows_by_pyelftools(data) for data in files],
+        "parsing with pyelftools",
+        lambda: [parse_with_pyelftools(data) for data in files],
     )
     calls = [address for address, name in all_of_kallsyms() if name.startswith(("__x64_sys_", "schedule"))]
     calls = list(filter(KernelNames().name, calls))
