@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import math
 import os
@@ -9,7 +10,7 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 _Report = TypeVar("_Report")
@@ -56,9 +57,13 @@ def run(
     on_tick: Callable[[], None] = lambda: None,
     duration: float | None = None,
     interval: float | None = None,
+    restore_handlers: bool = False,
 ) -> None:
-    """Runs `source` to its end. There is one report for each interval, and always a last one."""
-    with _stop_requests() as stop:
+    """Runs `source` to its end. There is one report for each interval, and always a last one.
+
+    A command keeps our signal handlers until it exits, so that a Ctrl-C just after the end changes nothing.
+    """
+    with contextlib.closing(_StopRequests(restore_handlers)) as stop:
         try:
             source.arm()
             on_armed()
@@ -70,7 +75,7 @@ def run(
                     on_report(source.drain())
                     next_report = _next_multiple(started, interval or math.inf)
                 timeout = min(_TICK_SECONDS, min(end, next_report) - time.monotonic())
-                if stop in _wait([stop, *targets.descriptors(), *source.descriptors()], timeout):
+                if stop.descriptor in _wait([stop.descriptor, *targets.descriptors(), *source.descriptors()], timeout):
                     break
                 targets.poll()
                 source.poll()
@@ -93,24 +98,34 @@ def _wait(descriptors: Iterable[int], seconds: float) -> list[int]:
     return [descriptor for descriptor, _ in waiter.poll(max(0, math.ceil(seconds * 1000)))]
 
 
-@contextlib.contextmanager
-def _stop_requests() -> Iterator[int]:
-    """A descriptor that becomes readable at the first signal to stop. A much later one interrupts."""
-    stop = os.eventfd(0, os.EFD_CLOEXEC)
-    first_request = math.inf
+class _StopRequests:
+    """Its descriptor becomes readable at the first signal to stop. A much later one interrupts."""
 
-    def request(*_: object) -> None:
-        nonlocal first_request
-        first_request = min(first_request, time.monotonic())
-        if time.monotonic() - first_request > _PATIENCE_SECONDS:
+    def __init__(self, restore_handlers: bool) -> None:
+        self.descriptor = os.eventfd(0, os.EFD_CLOEXEC)
+        self._first_request = math.inf
+        self._open = True
+        self._to_restore = {}
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in _STOP_SIGNALS:
+            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:  # under nohup
+                continue
+            previous = signal.signal(number, self._request)
+            if restore_handlers:
+                self._to_restore[number] = previous
+            else:
+                atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops its handlers as it ends
+
+    def close(self) -> None:
+        for number, handler in self._to_restore.items():
+            signal.signal(number, handler)
+        self._open = False
+        os.close(self.descriptor)
+
+    def _request(self, *_: object) -> None:
+        self._first_request = min(self._first_request, time.monotonic())
+        if time.monotonic() - self._first_request > _PATIENCE_SECONDS:
             raise KeyboardInterrupt
-        os.eventfd_write(stop, 1)
-
-    with contextlib.ExitStack() as undo:
-        undo.callback(os.close, stop)
-        if threading.current_thread() is threading.main_thread():
-            for number in _STOP_SIGNALS:
-                under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-                if not under_nohup:
-                    undo.callback(signal.signal, number, signal.signal(number, request))
-        yield stop
+        if self._open:
+            os.eventfd_write(self.descriptor, 1)

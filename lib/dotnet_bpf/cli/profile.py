@@ -57,12 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return common.run_command(build_parser(), partial(_run, command=command), words[:cut], intermixed=True)
 
 
-def _run(options: argparse.Namespace, command: list[str] | None) -> int | None:
+def _run(options: argparse.Namespace, command: list[str] | None) -> int:
     options.command = command
     if wants_convert(options):
         if options.process or options.pid or options.all or command is not None:
             raise UsageError("--from and --diff read files, so they take no process")
-        return convert(options)
+        convert(options)
+        return 0
     if options.check or options.list_events:
         from dotnet_bpf.cli import check
 

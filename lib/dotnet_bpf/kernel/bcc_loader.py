@@ -38,11 +38,8 @@ def load_bcc() -> ModuleType:
     if hasattr(sys.modules.get("bcc"), "BPF"):
         return sys.modules["bcc"]
     # Only this one package is loaded: with its whole folder on sys.path, the system's would shadow our dependencies.
-    folders = [*sys.path, *(folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern))]
-    package = next((f"{folder}/bcc" for folder in folders if os.path.isfile(f"{folder}/bcc/libbcc.py")), None)
-    spec = importlib.util.spec_from_file_location("bcc", f"{package}/__init__.py") if package else None
-    if spec is None or spec.loader is None:
-        raise Error(f"bcc is not installed. {_INSTALL_HINT}")
+    spec = importlib.util.spec_from_file_location("bcc", f"{_package()}/__init__.py")
+    assert spec and spec.loader
     module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
@@ -50,3 +47,16 @@ def load_bcc() -> ModuleType:
         del sys.modules["bcc"]
         raise Error(f"bcc is not installed properly ({error}). {_INSTALL_HINT}") from None
     return module
+
+
+def bcc_identity() -> str:
+    """It changes when bcc does. bcc is not loaded for it."""
+    status = os.stat(f"{_package()}/libbcc.py")
+    return f"{status.st_ino}:{status.st_mtime_ns}"
+
+
+def _package() -> str:
+    for folder in (*sys.path, *(folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern))):
+        if os.path.isfile(f"{folder}/bcc/libbcc.py"):
+            return f"{folder}/bcc"
+    raise Error(f"bcc is not installed. {_INSTALL_HINT}")

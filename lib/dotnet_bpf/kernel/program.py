@@ -1,4 +1,4 @@
-"""Compiling the C files of bpf/, with no kernel headers, and loading their functions."""
+"""A compiled C file in the kernel: its tables, and its functions as they are asked for."""
 
 from __future__ import annotations
 
@@ -6,16 +6,23 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
-from collections.abc import Iterator, Mapping
+import struct
+from collections.abc import Mapping
 from enum import IntEnum
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bcc_loader import load_bcc, require_supported_machine
-from dotnet_bpf.kernel.tables import Ring, Table
+from dotnet_bpf.kernel.bcc_loader import require_supported_machine
+from dotnet_bpf.kernel.compiler import ITERATOR_ATTACH_TYPE, TableSpec, compile_program
+from dotnet_bpf.kernel.ring import Ring
+from dotnet_bpf.kernel.syscall import Command, bpf, buffer
+from dotnet_bpf.kernel.tables import Table
 
-_INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
-DEFAULT_ATTACH_TYPE = -1
+DEFAULT_ATTACH_TYPE = 0
+
+_SMALLEST_TABLE = TableSpec(kind=1, key_size=4, value_size=4, max_entries=1, flags=0)
+_LOAD_ATTRIBUTES = struct.Struct("<IIQQIIQ8x16s4xI36xI")
+_INSTRUCTION_BYTES = 8
+_LOG_BYTES, _LOG_LINES_SHOWN = 1 << 24, 12
 _NOT_ALLOWED = (
     "the kernel does not allow BPF here. In a container, add CAP_SYS_ADMIN (or CAP_BPF and CAP_PERFMON), "
     "or run this on the host; otherwise check /sys/kernel/security/lockdown."
@@ -26,104 +33,95 @@ class ProgramType(IntEnum):
     KPROBE = 2  # uprobes too
     PERF_EVENT = 7
     RAW_TRACEPOINT = 17
-    TRACING = 26
-
-
-def source_folder() -> str:
-    """bpf/ lies inside an installed package, and beside lib/ in a checkout."""
-    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    installed = os.path.join(package, "bpf")
-    return installed if os.path.isdir(installed) else os.path.normpath(os.path.join(package, "..", "..", "bpf"))
-
-
-def program_text(file: str, defines: Mapping[str, int]) -> str:
-    """One whole program. Each header is pasted in once, since bcc rewrites table calls only in the main file."""
-    pasted: set[str] = set()
-
-    def paste(name: str) -> str:
-        if name in pasted:
-            return ""
-        pasted.add(name)
-        with open(os.path.join(source_folder(), name), encoding="utf-8") as source:
-            return _INCLUDE.sub(lambda include: paste(include[1]), source.read())
-
-    return "".join(f"#define {name} {value:d}\n" for name, value in defines.items()) + paste(file)
+    TRACING = 26  # iterators
 
 
 class Program:
-    """A compiled file. All that it holds in the kernel hangs on descriptors, which `close` or our death closes."""
+    """All that it holds in the kernel hangs on descriptors, which `close` or our death closes."""
 
     def __init__(self, file: str, defines: Mapping[str, int]) -> None:
         require_supported_machine()
-        bcc = load_bcc()
-        self._lib = bcc.lib
-        self._cleanup = contextlib.ExitStack()
+        os.close(_create_table("check", _SMALLEST_TABLE))  # before bcc tries, and prints its own complaints
+        self._compiled = compile_program(file, defines)
         self._functions: dict[tuple[str, int], int] = {}
-        self._require_permission()
-        with _stand_in_headers():
-            self._module = self._lib.bpf_module_create_c_from_string(
-                program_text(file, defines).encode(), 0, None, 0, True, None
-            )
-        if not self._module:
-            raise Error(f"bcc {bcc.__version__} could not build {file}; its reason is above. Version 0.26 works.")
-        self._cleanup.callback(self._lib.bpf_module_destroy, self._module)
+        self._tables: dict[str, int] = {}
+        with contextlib.ExitStack() as cleanup:
+            for name, spec in self._compiled.tables.items():
+                self._tables[name] = _create_table(name, spec)
+                cleanup.callback(os.close, self._tables[name])
+            self._cleanup = cleanup.pop_all()
 
     def function(self, name: str, kind: ProgramType, attach_type: int = DEFAULT_ATTACH_TYPE) -> int:
         """Loads a function, once, and gives its descriptor."""
         if (name, attach_type) not in self._functions:
-            lib, module, symbol = self._lib, self._module, name.encode()
-            code = lib.bpf_function_start(module, symbol), lib.bpf_function_size(module, symbol)
-            about = lib.bpf_module_license(module), lib.bpf_module_kern_version(module)
-            descriptor = lib.bcc_func_load(module, kind, symbol, *code, *about, 0, None, 0, None, attach_type)
-            if descriptor < 0:
-                raise Error(f"the kernel refused the BPF function {name}: {os.strerror(ctypes.get_errno())}.")
+            function = self._compiled.functions[name]
+            code = function.linked(self._tables)
+            try:
+                descriptor = load_code(name, code, kind, attach_type, function.attach_btf_id)
+            except OSError as error:
+                log = _verifier_log(name, code, kind, attach_type, function.attach_btf_id)
+                raise Error(f"the kernel refused the BPF function {name}: {error.strerror}.{log}") from None
             self._cleanup.callback(os.close, descriptor)
             self._functions[name, attach_type] = descriptor
         return self._functions[name, attach_type]
 
     def table(self, name: str, key: str = "I", value: str = "Q") -> Table:
         """A map, with its key and value described in the notation of `struct`."""
-        lib, module, symbol = self._lib, self._module, name.encode()
-        table = Table(lib, lib.bpf_table_fd(module, symbol), key, value)
-        sizes = lib.bpf_table_key_size(module, symbol), lib.bpf_table_leaf_size(module, symbol)
-        assert (table.key.size, table.value.size) == sizes, f"{name} has sizes {sizes} in C"
+        table, spec = Table(self._tables[name], key, value), self._compiled.tables[name]
+        assert (table.key.size, table.value.size) == (spec.key_size, spec.value_size), f"in C, {name} is {spec}"
         return table
 
     def ring(self, name: str) -> Ring:
-        ring = Ring(self._lib, self._lib.bpf_table_fd(self._module, name.encode()))
+        ring = Ring(self._tables[name], self._compiled.tables[name].max_entries)
         self._cleanup.callback(ring.close)
         return ring
 
     def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
         """A descriptor; closing it detaches."""
-        loaded = self.function(function, ProgramType.RAW_TRACEPOINT)
-        link: int = self._lib.bpf_attach_raw_tracepoint(loaded, tracepoint.encode())
-        if link < 0:
-            raise Error(f"cannot attach to the tracepoint {tracepoint}: {os.strerror(ctypes.get_errno())}.")
-        return link
+        loaded, name = self.function(function, ProgramType.RAW_TRACEPOINT), buffer(f"{tracepoint}\0".encode())
+        try:
+            return bpf(Command.RAW_TRACEPOINT_OPEN, struct.pack("<QI", ctypes.addressof(name), loaded))
+        except OSError as error:
+            raise Error(f"cannot attach to the tracepoint {tracepoint}: {error.strerror}.") from None
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def _require_permission(self) -> None:
-        """Asks before bcc does, which would print its own complaint for each table."""
-        hash_table = 1
-        descriptor = self._lib.bcc_create_map(hash_table, b"check", 4, 4, 1, 0)
-        if descriptor >= 0:
-            os.close(descriptor)
-        elif ctypes.get_errno() in (errno.EPERM, errno.EACCES, errno.ENOSYS):
-            raise Error(_NOT_ALLOWED)
+
+def load_code(
+    name: str,
+    code: bytes,
+    kind: ProgramType,
+    attach_type: int,
+    attach_btf_id: int = 0,
+    log: ctypes.Array[ctypes.c_char] | None = None,
+) -> int:
+    """Raises OSError."""
+    instructions, licence = buffer(code), buffer(b"GPL\0")  # the helpers that read memory demand it
+    program = kind, len(code) // _INSTRUCTION_BYTES, ctypes.addressof(instructions), ctypes.addressof(licence)
+    logging = (0, 0, 0) if log is None else (1, len(log), ctypes.addressof(log))
+    attachment = ITERATOR_ATTACH_TYPE if kind is ProgramType.TRACING else attach_type, attach_btf_id
+    attributes = _LOAD_ATTRIBUTES.pack(*program, *logging, _object_name(name), *attachment)
+    while True:
+        with contextlib.suppress(BlockingIOError):  # a signal interrupted the verifier
+            return bpf(Command.PROG_LOAD, attributes)
 
 
-@contextlib.contextmanager
-def _stand_in_headers() -> Iterator[None]:
-    variable = "BCC_KERNEL_SOURCE"
-    before = os.environ.get(variable)
-    os.environ[variable] = os.path.join(source_folder(), "kernel_headers")
+def _verifier_log(name: str, code: bytes, kind: ProgramType, attach_type: int, attach_btf_id: int) -> str:
+    log = buffer(_LOG_BYTES)
+    with contextlib.suppress(OSError):
+        os.close(load_code(name, code, kind, attach_type, attach_btf_id, log))
+    return "".join(f"\n  {line}" for line in log.value.decode(errors="replace").splitlines()[-_LOG_LINES_SHOWN:])
+
+
+def _create_table(name: str, spec: TableSpec) -> int:
     try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[variable]
-        else:
-            os.environ[variable] = before
+        return bpf(Command.MAP_CREATE, struct.pack("<5I8x16s", *spec, _object_name(name)))
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.EACCES, errno.ENOSYS):
+            raise Error(_NOT_ALLOWED) from None
+        raise Error(f"cannot make the BPF table {name}: {error.strerror}. Lower --stack-storage-size.") from None
+
+
+def _object_name(name: str) -> bytes:
+    return name.encode()[:15]

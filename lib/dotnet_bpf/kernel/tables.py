@@ -1,99 +1,80 @@
-"""BPF maps and rings as plain tuples and bytes. bcc's own wrappers cost a system call and an object for each entry."""
+"""BPF maps, whose keys and values are tuples of their fields."""
 
 from __future__ import annotations
 
-import ctypes
-import errno
-import os
+import contextlib
 import struct
 from collections.abc import Iterable
+from ctypes import addressof
 from typing import Any
 
-from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.syscall import Command, bpf, buffer
 
 Fields = tuple[Any, ...]
 
 _BATCH_ENTRIES = 4096
-_MAX_RECORDS_A_READ = 20_000  # or a ring that fills faster than we read would hold us for ever
+_ELEMENT = struct.Struct("<I4xQQ")  # the map, the key, the value
+_BATCH = struct.Struct("<QQQQII")  # where to resume, where it stopped, the keys, the values, their count, the map
 
 
 class Table:
-    """Keys and values are tuples of their fields."""
-
-    def __init__(self, lib: Any, descriptor: int, key: str, value: str) -> None:
-        self._lib = lib
+    def __init__(self, descriptor: int, key: str, value: str) -> None:
         self.descriptor = descriptor
         self.key = struct.Struct(f"<{key}")
         self.value = struct.Struct(f"<{value}")
 
     def get(self, key: Fields) -> Fields | None:
-        value = ctypes.create_string_buffer(self.value.size)
-        missing = self._lib.bpf_lookup_elem(self.descriptor, self.key.pack(*key), value) < 0
-        return None if missing else self.value.unpack(value)
+        value = buffer(self.value.size)
+        return self.value.unpack(value) if self._try(Command.MAP_LOOKUP, key, addressof(value)) else None
 
     def set(self, key: Fields, value: Fields) -> bool:
         """False if the table is full."""
-        return bool(self._lib.bpf_update_elem(self.descriptor, self.key.pack(*key), self.value.pack(*value), 0) >= 0)
+        packed = buffer(self.value.pack(*value))
+        return self._try(Command.MAP_UPDATE, key, addressof(packed))
 
     def delete(self, key: Fields) -> None:
-        self._lib.bpf_delete_elem(self.descriptor, self.key.pack(*key))
+        self._try(Command.MAP_DELETE, key, 0)
 
     def delete_all(self, keys: Iterable[Fields]) -> None:
         """Of a hash table."""
-        packed = ctypes.create_string_buffer(b"".join(self.key.pack(*key) for key in keys))
-        done, total = 0, (len(packed) - 1) // self.key.size
+        packed = buffer(b"".join(self.key.pack(*key) for key in keys))
+        done, total = 0, len(packed) // self.key.size
         while done < total:
-            count = ctypes.c_uint32(total - done)
-            self._lib.bpf_delete_batch(self.descriptor, ctypes.byref(packed, done * self.key.size), ctypes.byref(count))
-            done += count.value + 1  # the kernel stops at a key that is already gone
+            deleted, _ = self._batch(
+                Command.MAP_DELETE_BATCH, 0, 0, addressof(packed) + done * self.key.size, 0, total - done
+            )
+            done += deleted + 1  # the kernel stops at a key that is already gone
 
     def items(self) -> list[tuple[Fields, Fields]]:
         """Of a hash table or an array."""
-        keys = ctypes.create_string_buffer(self.key.size * _BATCH_ENTRIES)
-        values = ctypes.create_string_buffer(self.value.size * _BATCH_ENTRIES)
-        position, resume_at = ctypes.c_uint32(), None
+        keys, values = buffer(self.key.size * _BATCH_ENTRIES), buffer(self.value.size * _BATCH_ENTRIES)
+        position = buffer(4)
         found: list[tuple[Fields, Fields]] = []
-        while True:
-            count = ctypes.c_uint32(_BATCH_ENTRIES)
-            arguments = resume_at, ctypes.byref(position), keys, values, ctypes.byref(count)
-            last = self._lib.bpf_lookup_batch(self.descriptor, *arguments) < 0
-            if last and ctypes.get_errno() != errno.ENOENT:
-                raise Error(f"cannot read a BPF table: {os.strerror(ctypes.get_errno())}.")
+        resume_at, more = 0, True
+        while more:
+            places = resume_at, addressof(position), addressof(keys), addressof(values)
+            count, more = self._batch(Command.MAP_LOOKUP_BATCH, *places, _BATCH_ENTRIES)
             found += zip(
-                self.key.iter_unpack(memoryview(keys)[: count.value * self.key.size]),
-                self.value.iter_unpack(memoryview(values)[: count.value * self.value.size]),
+                self.key.iter_unpack(memoryview(keys)[: count * self.key.size]),
+                self.value.iter_unpack(memoryview(values)[: count * self.value.size]),
                 strict=True,
             )
-            if last:
-                return found
-            resume_at = ctypes.byref(position)
+            resume_at = addressof(position)
+        return found
 
+    def _try(self, command: Command, key: Fields, value_address: int) -> bool:
+        packed = buffer(self.key.pack(*key))
+        try:
+            bpf(command, _ELEMENT.pack(self.descriptor, addressof(packed), value_address))
+        except OSError:
+            return False
+        return True
 
-class Ring:
-    """The reading end of a ring buffer. Its descriptor is readable while records wait."""
-
-    def __init__(self, lib: Any, descriptor: int) -> None:
-        self._lib = lib
-        self._descriptor = descriptor
-        self._records: list[bytes] = []
-        callback_type = lib.bpf_new_ringbuf.argtypes[1]
-        self._callback = callback_type(self._take)
-        self._reader = lib.bpf_new_ringbuf(descriptor, self._callback, None)
-        if not self._reader:
-            raise Error(f"cannot open a BPF ring buffer: {os.strerror(ctypes.get_errno())}.")
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def read(self) -> list[bytes]:
-        """Some of the records that wait; none only if the ring is empty."""
-        self._lib.bpf_consume_ringbuf(self._reader)
-        records, self._records = self._records, []
-        return records
-
-    def close(self) -> None:
-        self._lib.bpf_free_ringbuf(self._reader)
-
-    def _take(self, _context: object, data: int, size: int) -> int:
-        self._records.append(ctypes.string_at(data, size))
-        return -1 if len(self._records) >= _MAX_RECORDS_A_READ else 0
+    def _batch(self, command: Command, *fields: int) -> tuple[int, bool]:
+        """How many entries were handled, and whether the kernel has more."""
+        attributes = buffer(_BATCH.pack(*fields, self.descriptor))
+        more = False
+        with contextlib.suppress(FileNotFoundError):
+            bpf(command, attributes)
+            more = True
+        return _BATCH.unpack(attributes)[4], more

@@ -6,8 +6,9 @@ import mmap
 import struct
 from collections.abc import Iterable, Mapping
 
+from dotnet_bpf.kernel.compiler import program_text
 from dotnet_bpf.kernel.defaults import DEFAULT_STORAGE_SIZE
-from dotnet_bpf.kernel.program import DEFAULT_ATTACH_TYPE, Program, ProgramType, program_text
+from dotnet_bpf.kernel.program import DEFAULT_ATTACH_TYPE, Program, ProgramType
 from dotnet_bpf.kernel.target_filter import TargetFilter, in_pid_namespace
 from dotnet_bpf.kernel.targets import Follow, Targets
 from dotnet_bpf.kernel.unwind_maps import UnwindMaps
@@ -22,7 +23,6 @@ _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
 _RING_BYTES_A_STACK = 32  # the ring holds only the stacks of one tick
 _MIN_RING_BYTES, _MAX_RING_BYTES = 1 << 20, 256 << 20
-_MAX_READS = 64
 
 
 def walker_text(file: str, storage_size: int, defines: Mapping[str, int]) -> str:
@@ -68,14 +68,8 @@ class Walker:
         return [self._ring.fileno(), self._tables.fileno()]
 
     def poll(self) -> None:
-        self._read_stacks()
+        self.catch_up()
         self._follow_targets()
-
-    def catch_up(self) -> None:
-        """Reads every stack that was announced before now."""
-        for _ in range(_MAX_READS):
-            if not self._read_stacks():
-                break
 
     def stack(self, stack_id: int, pid: int) -> RawStack:
         """A lost stack if the table or the ring had no room for it."""
@@ -92,9 +86,9 @@ class Walker:
         self._tables.close()
         self.program.close()
 
-    def _read_stacks(self) -> bool:
-        records = self._ring.read()
-        for record in records:
+    def catch_up(self) -> None:
+        """Reads every stack that was announced before now."""
+        for record in self._ring.read():
             stack_id, time_ns, wanted, pid, _, kernel_depth, ending = _STACK_HEADER.unpack_from(record)
             frames = tuple(memoryview(record)[_STACK_HEADER.size :].cast("Q"))
             stack = RawStack(pid, frames[kernel_depth:], frames[:kernel_depth], _ENDINGS[ending], time_ns)
@@ -103,7 +97,6 @@ class Walker:
                 target.remember(stack)
                 if wanted and target in self._regions:
                     self._regions[target].want(wanted)
-        return bool(records)
 
     def _follow_targets(self, everything: bool = False) -> None:
         running = self._targets.running

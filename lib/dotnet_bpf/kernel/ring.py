@@ -1,0 +1,47 @@
+"""The reading end of a BPF ring buffer."""
+
+from __future__ import annotations
+
+import mmap
+
+_HEADER_BYTES = 8
+_BUSY, _DISCARDED = 1 << 31, 1 << 30
+
+
+class Ring:
+    """Its descriptor is readable while records wait."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self._descriptor = descriptor
+        self._size = size
+        self._ours = mmap.mmap(descriptor, mmap.PAGESIZE)
+        # The kernel's position, and then the data twice over, so that no record wraps.
+        self._kernels = mmap.mmap(descriptor, mmap.PAGESIZE + 2 * size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def read(self) -> list[bytes]:
+        """The records that were finished before the call."""
+        records = []
+        # The views make each access one load or store, which the kernel cannot see half done.
+        with (
+            memoryview(self._ours).cast("Q") as consumed,
+            memoryview(self._kernels).cast("Q") as produced,
+            memoryview(self._kernels).cast("I") as words,
+        ):
+            position, end = consumed[0], produced[0]
+            while position < end:
+                at = mmap.PAGESIZE + position % self._size
+                while (header := words[at // 4]) & _BUSY:
+                    pass  # a program is writing it, which takes microseconds
+                length = header & ~_DISCARDED
+                if not header & _DISCARDED:
+                    records.append(self._kernels[at + _HEADER_BYTES : at + _HEADER_BYTES + length])
+                position += _HEADER_BYTES + -(-length // 8) * 8
+            consumed[0] = position
+        return records
+
+    def close(self) -> None:
+        self._ours.close()
+        self._kernels.close()

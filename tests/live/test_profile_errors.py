@@ -1,0 +1,95 @@
+"""Each failure of dotnet-profile is one message, with the cause and the cure."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from dotnet_bpf.kernel.bcc_loader import load_bcc
+from harness.programs import installed, run, start_target
+
+
+@pytest.fixture(scope="module")
+def pid():
+    with start_target("Busy.cs") as target:
+        yield target.pid
+
+
+def refusal(*arguments):
+    (message,) = run("dotnet-profile", *arguments, status=1).stderr.splitlines()
+    return message
+
+
+def run_under(wrapper, *arguments):
+    done = subprocess.run([*wrapper, installed("dotnet-profile"), *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_no_such_process():
+    assert "no such process" in refusal(2**22 + 1)
+
+
+def test_not_a_dotnet_process():
+    assert "not a .NET process" in refusal(os.getpid())
+
+
+def test_an_unwritable_output_is_found_before_the_run(pid, tmp_path):
+    assert "cannot write" in refusal("-o", tmp_path / "missing" / "x.html", pid)
+
+
+def test_a_frequency_that_the_kernel_forbids(pid):
+    assert "more than the kernel allows" in refusal("-F", 10**9, pid)
+
+
+def test_a_command_that_does_not_exist():
+    assert "cannot run /no/such/program" in run("dotnet-profile", "--", "/no/such/program", status=1).stderr
+
+
+def test_not_root_shows_the_sudo_line_with_the_full_path(pid):
+    # It may still read files, so that the checkout can be anywhere.
+    reader = "+dac_read_search"
+    nobody = ["setpriv", "--reuid=65534", "--clear-groups", "--inh-caps", reader, "--ambient-caps", reader]
+    assert f"sudo {installed('dotnet-profile')} -F 49 {pid}" in run_under(nobody, "-F", 49, pid).stderr
+
+
+def test_root_without_the_capabilities(pid):
+    powerless = ["setpriv", "--bounding-set", "-sys_admin,-bpf,-perfmon"]
+    assert "CAP_BPF" in run_under(powerless, pid).stderr
+
+
+def test_bcc_is_not_installed(pid):
+    hide = f'mount -t tmpfs none {os.path.dirname(load_bcc().__file__)} && exec "$@"'
+    hidden = ["unshare", "--mount", "sh", "-c", hide, "sh"]
+    assert "apt install python3-bpfcc" in run_under(hidden, pid).stderr
+    assert "apt install python3-bpfcc" in " ".join(run_under(hidden, "--check").stdout.split())
+
+
+def test_check_lists_what_works_for_a_process(pid):
+    rows = {
+        line[:29].strip(): line[29:].split(maxsplit=1)
+        for line in run("dotnet-profile", "--check", pid).stdout.splitlines()
+    }
+    assert rows["names of JIT code"] == ["yes", "from EventPipe"]
+    assert rows["whole stacks"] == rows["runtime events and heapshots"] == ["yes"]
+    assert rows["its debug registers"] == ["yes", "4 of 4 debug registers are free"]
+
+
+def test_check_names_the_setting_that_is_in_the_way():
+    with start_target("Busy.cs", DOTNET_EnableDiagnostics="0") as target:
+        report = run("dotnet-profile", "--check", target.pid).stdout
+    assert "from the runtime's memory" in report
+    assert "DOTNET_EnableDiagnostics=0" in report
+
+
+def test_the_printed_program_is_whole():
+    """Stock bcc compiles what --ebpf prints."""
+    compile_it = (
+        "import os, sys; from dotnet_bpf.kernel import bcc_loader, compiler;"
+        "os.environ['BCC_KERNEL_SOURCE'] = compiler.source_folder() + '/kernel_headers';"
+        "print(len(bcc_loader.load_bcc().BPF(text=sys.stdin.read()).dump_func('walk_sample')))"
+    )
+    text = run("dotnet-profile", "--ebpf").stdout
+    assert int(subprocess.check_output([sys.executable, "-c", compile_it], input=text, text=True)) > 1000
