@@ -87,7 +87,7 @@ def compile_program(file: str, defines: Mapping[str, int]) -> Compiled:
 def _compile(file: str, text: str) -> Compiled:
     bcc = load_bcc()
     lib = bcc.lib
-    with _stand_in_headers():
+    with stand_in_headers():
         handle = lib.bpf_module_create_c_from_string(text.encode(), 0, None, 0, True, None)
     if not handle:
         raise Error(f"bcc {bcc.__version__} could not build {file}; its reason is above. Version 0.26 works.")
@@ -125,7 +125,7 @@ def _function(lib: Any, module: ctypes.c_void_p, name: bytes, tables: Mapping[in
 
 
 @contextlib.contextmanager
-def _stand_in_headers() -> Iterator[None]:
+def stand_in_headers() -> Iterator[None]:
     variable = "BCC_KERNEL_SOURCE"
     before = os.environ.get(variable)
     os.environ[variable] = os.path.join(source_folder(), "kernel_headers")

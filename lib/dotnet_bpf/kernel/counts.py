@@ -86,4 +86,4 @@ def wait_for_running_programs() -> None:
 def full_table_warnings(stacks: Iterable[RawStack], storage_size: int) -> list[str]:
     if not any(stack.ending is Ending.LOST for stack in stacks):
         return []
-    return [f"the stack table is full, so some stacks are [lost]. Raise --stack-storage-size from {storage_size}."]
+    return [f"the stack table was full, so some stacks are [lost]. Raise --stack-storage-size from {storage_size}."]

@@ -21,7 +21,7 @@ _STACK_HEADER = struct.Struct("<QQQIHBB")  # struct stack, before its frames
 _ENDINGS = tuple(Ending)
 _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
-_RING_BYTES_A_STACK = 32  # the ring holds only the stacks of one tick
+_RING_BYTES_A_STACK = 64  # the ring holds only the stacks of one tick
 _MIN_RING_BYTES, _MAX_RING_BYTES = 1 << 20, 256 << 20
 
 
@@ -41,6 +41,7 @@ class Walker:
         self._regions: dict[Target, CodeRegions] = {}
         self._stacks: dict[int, RawStack] = {}
         self._older_stacks: dict[int, RawStack] = {}
+        self._addresses: dict[int, int] = {}  # stacks share most of theirs, and each int is an object
         for target in targets.running:
             self._regions_of(target).update()  # the tables are built while bcc compiles
         rows = _ROWS_FOR_MANY if targets.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
@@ -81,6 +82,7 @@ class Walker:
         self._known.delete_all((stack_id,) for stack_id in self._stacks)
         kept = {stack_id: self._older_stacks[stack_id] for stack_id in self._older_stacks.keys() & in_use}
         self._older_stacks, self._stacks = kept | self._stacks, {}
+        self._addresses = {}
 
     def close(self) -> None:
         self._tables.close()
@@ -90,7 +92,8 @@ class Walker:
         """Reads every stack that was announced before now."""
         for record in self._ring.read():
             stack_id, time_ns, wanted, pid, _, kernel_depth, ending = _STACK_HEADER.unpack_from(record)
-            frames = tuple(memoryview(record)[_STACK_HEADER.size :].cast("Q"))
+            addresses = memoryview(record)[_STACK_HEADER.size :].cast("Q").tolist()
+            frames = tuple(map(self._addresses.setdefault, addresses, addresses))
             stack = RawStack(pid, frames[kernel_depth:], frames[:kernel_depth], _ENDINGS[ending], time_ns)
             self._stacks[stack_id] = stack
             if target := self._targets.at(pid, time_ns):

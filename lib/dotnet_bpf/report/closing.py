@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dotnet_bpf.model import FrameKind, Profile
+from dotnet_bpf.model import UNKNOWN_FRAME, Profile
 from dotnet_bpf.report.text import percent
 from dotnet_bpf.report.units import quantity
 
@@ -26,6 +26,6 @@ def closing_line(profile: Profile) -> str:
 def _unknown_share(profile: Profile) -> str:
     unknown = frames = 0
     for stack, weight in profile.stacks.items():
-        unknown += weight * sum(frame.kind is FrameKind.UNKNOWN for frame in stack)
+        unknown += weight * stack.count(UNKNOWN_FRAME)
         frames += weight * len(stack)
     return percent(unknown, frames)

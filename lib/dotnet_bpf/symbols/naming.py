@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from dotnet_bpf.model import (
     LOST_FRAME,
@@ -33,10 +34,9 @@ def name_profile(raw: RawProfile, symbolizer_at: SymbolizerAt, kernel_name: Kern
     return Profile(replace(raw.recording, warnings=raw.recording.warnings + namer.warnings), dict(stacks), complete)
 
 
-def code_addresses(addresses: tuple[int, ...]) -> Iterator[int]:
+def code_addresses(addresses: tuple[int, ...]) -> list[int]:
     """The addresses to look up. A return address may lie past the end of the function that made the call."""
-    yield from addresses[:1]
-    yield from (address - 1 for address in addresses[1:])
+    return [*addresses[:1], *[address - 1 for address in addresses[1:]]]
 
 
 class StackNamer:
@@ -73,16 +73,10 @@ class StackNamer:
         if symbolizer is None:
             return [UNKNOWN_FRAME] * len(stack.user)
         known = self._user.setdefault(symbolizer, {})
-        frames: list[Frame] = []
-        for address in code_addresses(stack.user):
-            frame = known.get(address)
-            if frame is None:
-                # A walk with no unwind table follows rbp, which may hold anything.
-                if frames and stack.ending is Ending.BROKEN and not symbolizer.is_code(address):
-                    break
-                frame = self._look_up(symbolizer, address, stack.time_ns)
-            frames.append(frame)
-        return frames
+        addresses = code_addresses(stack.user)
+        if stack.ending is Ending.BROKEN:  # a walk with no unwind table follows rbp, which may hold anything
+            addresses[1:] = takewhile(symbolizer.is_code, addresses[1:])
+        return [known.get(address) or self._look_up(symbolizer, address, stack.time_ns) for address in addresses]
 
     def _look_up(self, symbolizer: Symbolizer, address: int, time_ns: int) -> Frame:
         then, latest = symbolizer.frame(address, time_ns), symbolizer.frame(address)

@@ -12,6 +12,8 @@ from dotnet_bpf.symbols.jit import JitNames, open_jit_names
 from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
 
+_RECENT_NS = 10**8  # an address that was passed on this lately is not passed on again
+
 
 class Target:
     """`runtime` and `jit` are None until the program has loaded a runtime. Names outlast the program."""
@@ -28,6 +30,8 @@ class Target:
         self.jit: JitNames | None = None
         self.symbolizer = Symbolizer(self.space, self.assemblies, None, options)
         self._options = options
+        self._recent: set[int] = set()
+        self._recent_since_ns = 0
         self._look_for_runtime()
 
     @property
@@ -47,8 +51,11 @@ class Target:
 
     def remember(self, stack: RawStack) -> None:
         """Call it with each new stack: some names can be had only while the process lives."""
-        if self.jit:
-            self.jit.remember(stack.user, stack.time_ns)
+        if abs(stack.time_ns - self._recent_since_ns) > _RECENT_NS:
+            self._recent, self._recent_since_ns = set(), stack.time_ns
+        if self.jit and (new := set(stack.user) - self._recent):
+            self._recent |= new
+            self.jit.remember(new, stack.time_ns)
 
     def wait_ready(self) -> None:
         """Returns once the code that was there at the start can be named."""
