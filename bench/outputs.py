@@ -31,13 +31,28 @@ def main():
             start = time.process_time()
             written[name] = writer.write(profile, Style())
             print(f"{name:<12}{time.process_time() - start:6.2f} s {len(written[name]) / 2**20:8.1f} MiB")
-    with tempfile.TemporaryDirectory() as folder, viewers.browser() as driver:
-        (page := Path(folder, "page.html")).write_bytes(written["html"])
+    with tempfile.TemporaryDirectory() as folder:
+        measure_page(written["html"], Path(folder))
+
+
+def measure_page(html, folder):
+    (page := folder / "page.html").write_bytes(html)
+    with viewers.browser() as driver:
         driver.get(page.as_uri())
-        print(f"{'page: open':<36}{driver.execute_script('flames.draw(); return performance.now()'):6.0f} ms")
+        driver.execute_cdp_cmd("Performance.enable", {})
+        driver.refresh()
+        driver.execute_script("flames.draw()")
+        print(f"{'page: open':<36}{busy_ms(driver):6.0f} ms")
         for name, action in ACTIONS.items():
-            script = f"const start = performance.now(); {action}; flames.draw(); return performance.now() - start"
-            print(f"{'page: ' + name:<36}{driver.execute_script(script):6.0f} ms")
+            start = busy_ms(driver)
+            driver.execute_script(f"{action}; flames.draw()")
+            print(f"{'page: ' + name:<36}{busy_ms(driver) - start:6.0f} ms")
+
+
+def busy_ms(driver):
+    """The CPU time of the page's thread so far."""
+    metrics = driver.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+    return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
 
 
 if __name__ == "__main__":

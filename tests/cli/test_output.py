@@ -7,6 +7,7 @@ from dotnet_bpf.cli.common import add_run_options
 from dotnet_bpf.cli.output import ProfileOutput, add_output_options
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Histogram
+from dotnet_bpf.report.folded import folded_text
 from harness.profiles import shop
 
 
@@ -40,6 +41,12 @@ def test_mistakes_are_found_before_the_run(monkeypatch, tmp_path, arguments, err
     monkeypatch.chdir(tmp_path)
     with pytest.raises(error, match=message):
         output(arguments)
+
+
+def test_a_full_disk_loses_no_stacks(capfd):
+    with pytest.raises(Error, match=r"No space left.*went to standard output"):
+        output("--format html -o /dev/full").write(shop())
+    assert capfd.readouterr().out == folded_text(shop())
 
 
 @pytest.mark.parametrize(("arguments", "stream"), [("-f", "err"), ("--format table", "out")])

@@ -1,5 +1,6 @@
 """Other people's readers of our outputs: a browser, `go tool pprof` and speedscope."""
 
+import base64
 import contextlib
 import re
 import shutil
@@ -52,3 +53,14 @@ def speedscope_folder():
     if not SPEEDSCOPE.exists():
         pytest.skip("speedscope is not installed; run `sudo make test`")
     return SPEEDSCOPE
+
+
+def open_in_speedscope(driver, data, folder):
+    """Has speedscope itself import a file, and returns the name that it read."""
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    loader = folder / "load.js"
+    loader.write_text(f"speedscope.loadFileFromBase64('x.speedscope.json', '{base64.b64encode(data).decode()}')")
+    driver.get(f"{(speedscope_folder() / 'index.html').as_uri()}#localProfilePath={loader}")
+    WebDriverWait(driver, 170).until(lambda _: driver.title.endswith(" - speedscope"))
+    return driver.title.removesuffix(" - speedscope")

@@ -71,7 +71,9 @@ def test_a_doubtful_line_is_refused_by_its_number(read, line):
         read((TEXT + line).encode())
 
 
-@pytest.mark.parametrize("limit", ["MAX_LINE_CHARACTERS", "MAX_CHARACTERS", "MAX_LINES", "MAX_FRAMES", "MAX_TOTAL"])
+@pytest.mark.parametrize(
+    "limit", ["MAX_LINE_CHARACTERS", "MAX_CHARACTERS", "MAX_LINES", "MAX_NAMES", "MAX_FRAMES", "MAX_TOTAL"]
+)
 def test_limits(read, monkeypatch, limit):
     monkeypatch.setattr(folded_reader, limit, 1)
     with pytest.raises(FormatError, match=r"(more|longer) than"):

@@ -1,10 +1,7 @@
 """The page in a real browser, driven by the mouse and the keys."""
 
-import base64
-
 import pytest
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.wait import WebDriverWait
 
 from dotnet_bpf.model import Unit
 from dotnet_bpf.report import page, speedscope
@@ -165,8 +162,6 @@ def test_an_empty_profile_survives_every_key(tab):
 
 
 def test_speedscope_itself_opens_our_file(driver, tmp_path):
-    data = base64.b64encode(speedscope.write(shop(), Style())).decode()
-    (tmp_path / "load.js").write_text(f"speedscope.loadFileFromBase64('x.speedscope.json', '{data}')")
-    driver.get(f"{(viewers.speedscope_folder() / 'index.html').as_uri()}#localProfilePath={tmp_path}/load.js")
-    assert WebDriverWait(driver, 60).until(lambda _: driver.title.startswith("Shop (pid 4242): cpu-clock"))
+    name = viewers.open_in_speedscope(driver, speedscope.write(shop(), Style()), tmp_path)
+    assert name.startswith("Shop (pid 4242): cpu-clock")
     driver.get_log("browser")  # its own complaints are not ours

@@ -94,9 +94,9 @@ def test_refusals(path, monkeypatch):
         with pytest.raises(FormatError, match=cause):
             read(path)
     path.write_bytes(foreign(1))
-    for limit in ("MAX_FRAMES", "MAX_BYTES"):
+    for limit, cause in (("MAX_FRAMES", "2 frames"), ("MAX_ROWS", "2 samples"), ("MAX_BYTES", "MiB")):
         monkeypatch.setattr(pprof_reader, limit, 2)
-        with pytest.raises(FormatError, match="more than"):
+        with pytest.raises(FormatError, match=cause):
             read(path)
 
 

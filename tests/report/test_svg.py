@@ -29,7 +29,9 @@ def test_empty_odd_and_deep_profiles(stacks, count):
 
 
 def test_growth_is_red_and_shrinkage_blue():
-    drawn = boxes(svg.write_difference(profile_of({"a": 10, "b": 30}), profile_of({"a": 30, "b": 10}), Style()))
+    drawn = boxes(
+        svg.write_difference(profile_of({"a (A.cs:1)": 10, "b": 30}), profile_of({"a (A.cs:2)": 30, "b": 10}), Style())
+    )
     red, _, blue = bytes.fromhex(drawn["a (30 samples, 75.0%; before 10 samples, +200.0%)"]["fill"][1:])
     assert red > blue
     red, _, blue = bytes.fromhex(drawn["b (10 samples, 25.0%; before 30 samples, -66.7%)"]["fill"][1:])

@@ -48,9 +48,9 @@ def convert(options: argparse.Namespace) -> None:
         output.write_difference(before, after, options.normalize)
         return
     profile = add_up([_read(path, options) for path in options.from_files])
-    output.write(profile)
     if not output.shows_table:
         say("\n".join([f"Read {summary.facts(profile)}.", *summary.caveats(profile)]))
+    output.write(profile)
     if not output.close():
         raise Error("the profile did not reach the server. Check the URL of --push, and try again.")
 

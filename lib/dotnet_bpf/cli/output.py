@@ -10,10 +10,11 @@ import time
 
 from dotnet_bpf.cli.common import say, warn, whole_number
 from dotnet_bpf.cli.files import OutputFile
-from dotnet_bpf.errors import UsageError
+from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile, Recording
 from dotnet_bpf.report.difference import comparable, write_table
 from dotnet_bpf.report.filters import Filters
+from dotnet_bpf.report.folded import folded_text
 from dotnet_bpf.report.push import Pusher
 from dotnet_bpf.report.pyroscope import Server
 from dotnet_bpf.report.style import Style
@@ -103,7 +104,7 @@ class ProfileOutput:
             self._pusher.push(shown)
         if not self._only_pushed:
             style = self._style._replace(width=None) if self._path else self._style
-            self.write_bytes(self._writer.write(shown, style), profile.recording)
+            self.write_bytes(self._writer.write(shown, style), profile.recording, shown)
         if not self.shows_table:
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
@@ -119,12 +120,22 @@ class ProfileOutput:
         if self._path and self._format != "table":
             self._print(write_table(before, after, self._style))
 
-    def write_bytes(self, data: bytes, recording: Recording) -> None:
+    def write_bytes(self, data: bytes, recording: Recording, fallback: Profile | None = None) -> None:
+        """If the file cannot be written after all, as on a full disk, `fallback` is printed so that it is not lost."""
         if self._path is None:
             self._print(data)
             return
         path = self._path.replace(TIME_MARK, self._unique_time(recording))
-        OutputFile(path).write(data)
+        try:
+            OutputFile(path).write(data)
+        except Error as error:
+            if fallback is None:
+                raise
+            try:
+                self._print(folded_text(fallback, self._style.annotate).encode())
+            except OSError:
+                raise error from None
+            raise Error(f"{error} The folded stacks went to standard output instead; --from reads them.") from error
         say(f"Wrote {path}")
 
     def close(self) -> bool:

@@ -15,8 +15,9 @@ from dotnet_bpf.report.labels import parse_label
 from dotnet_bpf.report.text import shorten
 
 MAX_LINE_CHARACTERS = 4 << 20
-MAX_CHARACTERS = 4 << 30
-MAX_LINES = 20_000_000
+MAX_CHARACTERS = 2 << 30
+MAX_LINES = 5_000_000
+MAX_NAMES = 1_000_000
 MAX_FRAMES = 64_000_000  # in all distinct stacks together
 MAX_TOTAL = (1 << 63) - 1  # pprof's largest number
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -39,8 +40,8 @@ def read(stream: io.BufferedReader, unit: Unit | None) -> Profile:
             stack, known = tuple(map(frame, reversed(text.split(";")))), len(stacks)
             stacks[stack] += weight
             frames += len(stack) * (len(stacks) - known)
-        if frames > MAX_FRAMES:
-            raise FormatError(f"it has more than {MAX_FRAMES:,} frames. Split it.")
+        if frames > MAX_FRAMES or frame.cache_info().currsize > MAX_NAMES:
+            raise FormatError(f"it has more than {MAX_FRAMES:,} frames or {MAX_NAMES:,} names. Split it.")
     if sum(stacks.values()) > MAX_TOTAL:
         raise FormatError(f"its weights add up to more than {MAX_TOTAL:,}. Use a larger unit.")
     recording = Recording("", unit or Unit.SAMPLES)

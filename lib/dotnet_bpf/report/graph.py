@@ -41,8 +41,12 @@ def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:
 
 def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[Profile], style: Style) -> Graph:
     sides = [readable(profile, style).stacks for profile in profiles]
-    labels = {frame: frame_label(frame) for frame in dict.fromkeys(chain.from_iterable(chain.from_iterable(sides)))}
-    by_label = dict(sorted({label: frame for frame, label in labels.items()}.items()))
+    compared = len(sides) > 1
+    # Lines move from one build to the next, so a difference leaves them out.
+    every_frame = dict.fromkeys(chain.from_iterable(chain.from_iterable(sides)))
+    shown = {frame: frame._replace(line=0) if compared else frame for frame in every_frame}
+    labels = {frame: frame_label(shown[frame]) for frame in shown}
+    by_label = dict(sorted({label: shown[frame] for frame, label in labels.items()}.items()))
     numbers = {label: number for number, label in enumerate(by_label)}
     number_of = {frame: numbers[label] for frame, label in labels.items()}.__getitem__
     rows: dict[tuple[int, ...], list[int]] = {}
@@ -52,6 +56,4 @@ def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[
                 rows.setdefault(tuple(map(number_of, reversed(stack))), [0] * len(sides))[side] += weight
     hints = [CONTINUATION_NOTE] if CONTINUATION in labels else []
     unit, frames = profiles[0].recording.unit, list(by_label.values())
-    return Graph(
-        title, facts, caveats, hints, unit, len(sides) > 1, frames, [Row(*row) for row in sorted(rows.items())]
-    )
+    return Graph(title, facts, caveats, hints, unit, compared, frames, [Row(*row) for row in sorted(rows.items())])

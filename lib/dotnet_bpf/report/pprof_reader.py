@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import Counter
+from collections.abc import Sized
 from itertools import chain
 from typing import Any
 
@@ -13,7 +14,8 @@ from dotnet_bpf.report.folded_reader import MAX_FRAMES, MAX_TOTAL
 from dotnet_bpf.report.labels import guess_kind
 from dotnet_bpf.report.pprof_schema import MAPPING_TAGS, profile_class
 
-MAX_BYTES = 128 << 20  # after gunzip
+MAX_BYTES = 64 << 20  # after gunzip
+MAX_ROWS = 4_000_000  # in all tables together
 _KINDS = {tag: kind for kind, tag in MAPPING_TAGS.items()}
 _MICROSECONDS = {"nanoseconds": (1, 1000), "microseconds": (1, 1), "milliseconds": (1000, 1), "seconds": (10**6, 1)}
 
@@ -35,7 +37,14 @@ def read(stream: io.BufferedReader) -> Profile:
     raise FormatError("it is neither text nor a whole pprof file. Give a profile that dotnet-profile wrote.")
 
 
+def _check_size(message: Any) -> None:
+    rows = sum(len(table) for _, table in message.ListFields() if isinstance(table, Sized))
+    if rows > MAX_ROWS or rows + sum(len(location.line) for location in message.location) > MAX_ROWS:
+        raise FormatError(f"it has more than {MAX_ROWS:,} samples, names and locations. Split it.")
+
+
 def _profile(message: Any) -> Profile:
+    _check_size(message)
     strings = dict(enumerate(text.decode(errors="backslashreplace") for text in message.string_table))
     comments = [strings[index].partition(": ")[::2] for index in message.comment]
     notes = dict(comments)

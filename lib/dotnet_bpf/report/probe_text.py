@@ -11,7 +11,7 @@ from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeR
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.plumbing import readable
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.table import _rows as stack_rows
+from dotnet_bpf.report.table import stack_rows
 from dotnet_bpf.report.text import BAR_WIDTH, log2_histogram, percent, printable
 from dotnet_bpf.report.units import quantity
 

@@ -76,6 +76,8 @@ def read_profile(source: Input) -> Profile:
         ) from error
     except FormatError as error:
         raise FormatError(f"cannot read {source.path}: {error}") from error
+    except MemoryError as error:
+        raise Error(f"cannot read {source.path}: it does not fit in memory. Split it, or allow more.") from error
     except OSError as error:
         raise Error(f"cannot read {source.path}: {error.strerror}") from error
 

@@ -16,7 +16,7 @@ from dotnet_bpf.report.difference import ratio
 from dotnet_bpf.report.graph import Graph, Row, difference_graph, profile_graph
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.text import percent, shorten
+from dotnet_bpf.report.text import percent
 from dotnet_bpf.report.units import quantity
 
 WIDTH, MARGIN, ROW = 1200, 10, 17
@@ -105,8 +105,10 @@ def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
 
 
 def _fit(label: str, room: int) -> str:
-    """The namespace is the first thing to go."""
-    return label if len(label) <= room else shorten(re.sub(r"^(\w+\.)+(?=[^.]*::)", "", label), room)
+    """The namespace goes first, then the type, then the end."""
+    method = label.rpartition("::")[2]
+    shorter = (label, re.sub(r"^(\w+\.)+(?=[^.]*::)", "", label), method)
+    return next((text for text in shorter if len(text) <= room), method[: room - 1] + "…")
 
 
 def _legend(graph: Graph, y: int) -> Iterator[str]:

@@ -127,7 +127,8 @@ def _top_stacks(profile: Profile, style: Style) -> list[str]:
     for rank, (labels, weight) in enumerate(top, 1):
         share = f"{quantity(weight, profile.recording.unit)} ({percent(weight, profile.total)})"
         lines = [
-            f"    {shorten(row, max(MIN_NAME_WIDTH, style.width - 4)) if style.width else row}" for row in _rows(labels)
+            f"    {shorten(row, max(MIN_NAME_WIDTH, style.width - 4)) if style.width else row}"
+            for row in stack_rows(labels)
         ]
         sections.append("\n".join([f"Top stack {rank}, leaf first: {share}", *lines]))
     if any(CONTINUATION.name in labels for labels, _ in top):
@@ -135,7 +136,7 @@ def _top_stacks(profile: Profile, style: Style) -> list[str]:
     return sections
 
 
-def _rows(labels: tuple[str, ...]) -> list[str]:
+def stack_rows(labels: tuple[str, ...]) -> list[str]:
     runs = [(label, len(list(run))) for label, run in groupby(labels)]
     rows = [label if count == 1 else f"{label} ({count} times)" for label, count in runs[:STACK_ROWS]]
     rest = sum(count for _, count in runs[STACK_ROWS:])

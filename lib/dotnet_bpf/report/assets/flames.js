@@ -130,10 +130,11 @@ class Flames {
     }
   }
 
-  /** The namespace is the first thing to go, then the type, then the end. */
+  /** The namespace and interface go first, then the type, then the end. */
   fit(label, room) {
     const measure = (text) => this.context.measureText(text).width;
-    const shorter = [label, label.replace(/^(\w+\.)+(?=[^.]*::)/, ""), label.replace(/^[^(]*::/, "")];
+    const bare = label.replace(/^(\w+\.)+(?=[^.]*::)/, "").replace(/::(\w+\.)+I[A-Z]\w*\./, "::");
+    const shorter = [label, bare, bare.replace(/^[^(]*::/, "")];
     const fitting = shorter.find((text) => text.length * 3 < room && measure(text) <= room);
     if (fitting) return fitting;
     let text = shorter[2].slice(0, room / 3);

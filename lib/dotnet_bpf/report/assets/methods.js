@@ -1,6 +1,6 @@
 // The table of the hottest methods, or of those that changed most.
 
-const MAX_TABLE_ROWS = 200;
+const MAX_TABLE_ROWS = 100;
 
 class MethodTable {
   constructor(section, onChoose) {
@@ -35,7 +35,7 @@ class MethodTable {
     listed.sort((a, b) => key(b) - key(a) || a - b);
     this.body.replaceChildren(...listed.slice(0, MAX_TABLE_ROWS).map((method) => this.row(method)));
     const rest = listed.length - MAX_TABLE_ROWS;
-    byId("more").textContent = rest > 0 ? `${rest.toLocaleString("en-US")} more. Search to find them.` : "";
+    byId("more").textContent = rest > 0 ? `${WHOLE.format(rest)} more. Search to find them.` : "";
   }
 
   row(method) {

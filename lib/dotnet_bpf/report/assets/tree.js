@@ -15,7 +15,7 @@ class CallTree {
     this.depth = 0;
     this.frame = new Int32Array(size).fill(ROOT_FRAME);
     this.parent = new Int32Array(size);
-    this.end = new Int32Array(size).map((_, node) => node + 1);
+    this.end = new Int32Array(size);
     this.self = Array.from({ length: sides }, () => new Float64Array(size));
 
     const path = [0];
@@ -34,7 +34,8 @@ class CallTree {
     for (let node = size - 1; node > 0; node--) {
       const parent = this.parent[node];
       for (let side = 0; side < sides; side++) this.total[side][parent] += this.total[side][node];
-      this.end[parent] = Math.max(this.end[parent], this.end[node]);
+      this.end[node] ||= node + 1;
+      this.end[parent] ||= this.end[node]; // the last child comes first
     }
   }
 

@@ -22,11 +22,12 @@ function lines(texts) {
   return texts.map((text) => element("div", text));
 }
 
+const WHOLE = new Intl.NumberFormat("en-US");
+const FRACTION = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+
 function amount(weight) {
   const [size, name] = profile.steps.findLast(([step]) => step <= Math.max(1, Math.abs(weight))) ?? [1, ""];
-  const digits = size === 1 ? 0 : 2;
-  const number = (weight / size).toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
-  return `${number} ${name}`.trim();
+  return `${(size === 1 ? WHOLE : FRACTION).format(weight / size)} ${name}`.trim();
 }
 
 function quantity(weight) {
