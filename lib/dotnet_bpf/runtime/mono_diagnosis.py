@@ -7,42 +7,40 @@ import os
 from dotnet_bpf.model import Mapping
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.mono_flusher import SOURCE
-from dotnet_bpf.runtime.mono_map import FRAME_POINTERS, MAP_SWITCH, NO_AOT_SWITCH, UnflushedLines, map_path
+from dotnet_bpf.runtime.mono_map import FRAME_POINTERS, MAP_SWITCH, UnflushedLines, map_path
 
 _STDIO_BLOCK_BYTES = 4096
+_NO_MAP = f"this Mono writes no map, so the methods that it compiles have no names. Restart it with {MAP_SWITCH}."
 
 
-def diagnose(process: Process) -> list[str]:
-    """A warning for each thing that it lacks."""
-    warnings = [*_stack_warnings(process), *_map_warnings(process)]
-    return warnings if process.alive else []  # a process that has gone seems to lack everything
+def diagnose(process: Process, *, starting: bool = False) -> list[str]:
+    """A warning for each thing that it lacks. One that is still starting is judged by its switches alone."""
+    environment = process.environment()
+    warnings = _frame_pointer_warnings(environment)
+    if not starting:
+        warnings += _map_warnings(process)
+    elif MAP_SWITCH not in [*process.command_line(), *environment.get("MONO_ENV_OPTIONS", "").split()]:
+        warnings.append(_NO_MAP)
+    return warnings if process.maps() else []  # a process that has gone seems to lack everything
 
 
 def is_aot_code(mapping: Mapping) -> bool:
     return mapping.executable and mapping.path.endswith((".dll.so", ".exe.so"))
 
 
-def _stack_warnings(process: Process) -> list[str]:
-    warnings = []
-    if FRAME_POINTERS not in process.environment().get("MONO_DEBUG", "").split(","):
-        warnings.append(
-            "this Mono keeps no frame pointers, so callers are missing even from stacks that look whole. "
-            f"Restart it with MONO_DEBUG={FRAME_POINTERS}."
-        )
-    if image := next(filter(is_aot_code, process.maps()), None):
-        warnings.append(
-            f"this Mono runs precompiled code ({os.path.basename(image.path)}), through which stacks may break. "
-            f"Restart it with {NO_AOT_SWITCH}."
-        )
-    return warnings
+def _frame_pointer_warnings(environment: dict[str, str]) -> list[str]:
+    if FRAME_POINTERS in environment.get("MONO_DEBUG", "").split(","):
+        return []
+    return [
+        "this Mono keeps no frame pointers, so callers are missing even from stacks that look whole. "
+        f"Restart it with MONO_DEBUG={FRAME_POINTERS}."
+    ]
 
 
 def _map_warnings(process: Process) -> list[str]:
     descriptor = process.open_written(os.path.basename(map_path(process.ns_pid)))
     if descriptor is None:
-        return [
-            f"this Mono writes no map, so the methods that it compiles have no names. Restart it with {MAP_SWITCH}."
-        ]
+        return [_NO_MAP]
     try:
         unflushed = UnflushedLines(process, descriptor)
         if unflushed.readable and unflushed.read():

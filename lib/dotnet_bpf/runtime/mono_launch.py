@@ -10,9 +10,10 @@ from collections.abc import Sequence
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.runtime.mono_flusher import open_flusher
-from dotnet_bpf.runtime.mono_map import FRAME_POINTERS, MAP_SWITCH, NO_AOT_SWITCH, map_path
+from dotnet_bpf.runtime.mono_map import FRAME_POINTERS, MAP_SWITCH, map_path
 
 _PROGRAMS = ("mono", "mono-sgen", "mono-boehm")
+_NO_AOT = "-O=-aot"  # so that every method is in the map, and has a frame pointer
 _NEED_AOT = ("--full-aot", "--hybrid-aot", "--full-aot-interp", "--llvmonly")
 _SCRIPT_BYTES = 1 << 16
 
@@ -48,7 +49,7 @@ class MonoLaunch:
 
     def _switches(self) -> list[str]:
         needs_aot = any(word in _NEED_AOT for word in (*self.command, *_user_options()))
-        return [MAP_SWITCH] if needs_aot else [MAP_SWITCH, NO_AOT_SWITCH]
+        return [MAP_SWITCH] if needs_aot else [MAP_SWITCH, _NO_AOT]
 
     def _agent(self, mono: str) -> list[str]:
         try:

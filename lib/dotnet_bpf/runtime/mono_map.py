@@ -1,4 +1,4 @@
-"""What a running Mono was started with, and the lines of its map that it has not written yet."""
+"""Mono's map: where it is, and the lines that Mono has not written to it yet."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.detect import Family, Runtime, exported_address
 
 MAP_SWITCH = "--jitmap"
-NO_AOT_SWITCH = "-O=-aot"
 FRAME_POINTERS = "disable_omit_fp"  # a word of MONO_DEBUG
 
 _MAX_STREAMS = 4096
