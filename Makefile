@@ -29,6 +29,7 @@ soak: test-setup ## run the long tests (needs root)
 	$(BIN)/pytest tests/soak
 
 bench: test-setup ## run each benchmark (needs root)
+	@scripts/install-packages bench
 	@status=0; for script in $(BENCHMARKS); do echo "== $$script"; $(WITH_HARNESS) $$script || status=1; done; exit $$status
 
 lint: $(VENV)/dev.stamp ## check style, types and the order of the layers

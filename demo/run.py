@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from harness.dotnet import CORE, ROOT, WEB, dotnet_root, environment
 from harness.programs import installed
 
 OLDEST_VERSION = 8
+WARM_UP_SECONDS = 2
 SECONDS = "3"
 
 
@@ -82,6 +84,7 @@ def main():
                 sys.exit("The shop did not start; see above.")
             pid = str(shop.pid)
             print(f"The shop is serving on .NET {dotnet.core.name} as PID {pid}, with nothing set up for tracing.")
+            time.sleep(WARM_UP_SECONDS)
             show("Where does its time go?", "dotnet-profile", "--format", "table", pid, SECONDS)
             show("Who calls Catalog::Find?", "dotnet-trace-probe", "-D", SECONDS, pid, "Catalog::Find")
     print(f"\nNow try a process of your own: sudo {ROOT / 'tools' / 'dotnet-profile'} PID 10")
