@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from dotnet_bpf.heap import paths
+from dotnet_bpf.heap import dominators, paths
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.heap.dominators import dominator_tree
 from dotnet_bpf.heap.graph import Graph
@@ -39,8 +39,10 @@ def rows_by_name(objects, roots):
     return {row.name: row for row in Analysis(snapshot_of(objects, roots)).types()}
 
 
-def test_dominators_match_their_definition():
-    for seed in range(400):
+@pytest.mark.parametrize("blocks", [1, 4, 32])
+def test_dominators_match_their_definition(monkeypatch, blocks):
+    monkeypatch.setattr(dominators, "BLOCKS", blocks)
+    for seed in range(blocks * 120, (blocks + 1) * 120):
         edges = random_edges(random.Random(seed))
         graph = Graph.from_degrees(np.array([len(row) for row in edges]), np.array([t for row in edges for t in row]))
         nodes, parents = dominator_tree(graph)
@@ -86,6 +88,15 @@ def test_a_deep_list_is_one_short_path(cycle):
     rows = rows_by_name(objects, [("static Head", 0)])
     assert rows["A"].retained == size * 24 + 1000
     assert rows["End"].root_path == ("static Head", *cycle)
+
+
+def test_wide_levels_are_grouped_as_narrow_ones_are(monkeypatch):
+    rng = random.Random(1)
+    objects = [(rng.choice("ABC"), 24, [rng.randrange(500) for _ in range(3)]) for _ in range(500)]
+    snapshot = snapshot_of(objects, [("stack", 0), ("handle", 1)])
+    narrow = dict.fromkeys(Analysis(snapshot).groups())
+    monkeypatch.setattr(paths, "_WIDE_LEVEL", 2)
+    assert dict.fromkeys(Analysis(snapshot).groups()) == narrow
 
 
 def test_objects_without_a_root_are_kept_and_marked():

@@ -52,7 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--buffer",
         type=whole_number(1, _MAX_BUFFER_MB),
         metavar="MIB",
-        help="the most memory that CoreCLR may take for its events (default: enough for any heap of the process's size)",
+        help="the most that CoreCLR may take for its events (default: twice the process's memory)",
     )
     add("--force", action="store_true", help="go on even if the buffer could push the process past its memory limit")
     return parser
@@ -100,6 +100,7 @@ def _take(options: argparse.Namespace) -> Snapshot:
     from dotnet_bpf.runtime.lookup import find_process
 
     with find_process(options.target or options.pid or "") as process:
-        snapshot, pause_ns = take_snapshot(process, say, options.buffer, options.force)
-    say(f"The process was paused for {pause_ns / 1e6:,.1f} ms.")
+        snapshot, pause_ns, second_pause_ns = take_snapshot(process, say, options.buffer, options.force)
+    again = f", and for at most {second_pause_ns / 1e6:,.0f} ms more, since runtimes before .NET 10 collect twice"
+    say(f"The process was paused for {pause_ns / 1e6:,.1f} ms{again if second_pause_ns else ''}.")
     return snapshot

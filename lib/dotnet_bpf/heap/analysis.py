@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from dotnet_bpf.heap.dominators import dominator_tree
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, breadth_first, positions, subtree_ends
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, breadth_first, paired, positions, subtree_ends
 from dotnet_bpf.heap.paths import TypePaths
 from dotnet_bpf.heap.rows import Holder, TypeRow
 from dotnet_bpf.heap.snapshot import Snapshot
@@ -105,8 +105,7 @@ class Analysis:
         ends = subtree_ends(tree)
         before = np.insert(np.cumsum(self._sizes[tree.nodes]), 0, 0)
         # Sorted by type and then position, an object is outermost if it starts after all earlier ones have ended.
-        keys = self._types[tree.nodes].astype(np.int64) << 32
-        keys += np.arange(len(keys), dtype=INDEX)
+        keys = paired(self._types[tree.nodes], np.arange(len(ends), dtype=INDEX))
         keys.sort()
         places = keys.astype(INDEX)
         reached = np.maximum.accumulate(keys + (ends[places] - places))

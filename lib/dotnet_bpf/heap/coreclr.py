@@ -14,11 +14,12 @@ from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.eventpipe import Provider, Session
 
 BUFFER_RATIO = 2  # the events for a heap, at most, to its size: 44 bytes for an object of 24 with one reference
+_FIRST_TO_COLLECT_ONCE = 10
 _QUIET_SECONDS = 3.0  # after which the rest of the events counts as dropped
 _POLL_SECONDS = 0.02
 
 
-def take(process: Process, name: str, buffer_mb: int, patience: float) -> Taken:
+def take(process: Process, major: int, name: str, buffer_mb: int, patience: float) -> Taken:
     """The runtime walks the heap before it answers, so its buffer has to hold every event at once."""
     origin = Origin(name, process.pid, time.time_ns())
     dump = HeapDump()
@@ -28,14 +29,17 @@ def take(process: Process, name: str, buffer_mb: int, patience: float) -> Taken:
     try:
         session.start(patience=patience)
         _wait_for_walk(session, dump)
-        session.stop()
+        stopping_ns = time.monotonic_ns()
+        session.stop(patience)
+        second_pause_ns = time.monotonic_ns() - stopping_ns if major < _FIRST_TO_COLLECT_ONCE else 0
     except Error:
         if process.alive:
             raise
+        raise IncompleteSnapshot(f"process {process.pid} ended") from None
     finally:
         session.abort()
     pause_ns = _checked_pause(process, session, dump, buffer_mb)
-    return Taken(dump.snapshot(origin, named_types(process, dump.types)), pause_ns)
+    return Taken(dump.snapshot(origin, named_types(process, dump.types)), pause_ns, second_pause_ns)
 
 
 def _wait_for_walk(session: Session, dump: HeapDump) -> None:

@@ -1,6 +1,6 @@
 """The dominator tree, after Lengauer and Tarjan: a node dominates another if every path to that passes through it.
 
-Nodes are numbered in depth-first preorder throughout. Only the edges that lead back to a lower number need a loop in
+Nodes are numbered in depth-first preorder throughout. Only short edges that lead back to a lower number need a loop in
 Python; the rest is done on whole arrays.
 """
 
@@ -8,9 +8,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, depth_first, depths, follow, in_preorder, positions
+from dotnet_bpf.heap.graph import (
+    INDEX,
+    Graph,
+    Integers,
+    Tree,
+    depth_first,
+    depths,
+    follow,
+    in_preorder,
+    last_at_or_before,
+    paired,
+    positions,
+)
 
-_LOW_HALF = 0xFFFFFFFF
+BLOCKS = 32
 
 
 def dominator_tree(graph: Graph) -> Tree:
@@ -27,28 +39,65 @@ def _semidominators(graph: Graph, spanning: Tree) -> Integers:
     semi = spanning.parents.copy()
     np.minimum.at(semi, targets, sources)
     backward = (sources > targets) & (semi[targets] > 0)
-    edges = _paired(targets[backward], sources[backward])
+    edges = paired(targets[backward], sources[backward])
     del number, sources, targets, backward
     edges.sort()
-    _lower_by_backward_edges(semi, spanning.parents, edges[::-1])
+    highest_source = np.maximum.accumulate(edges.astype(INDEX))  # no later climb starts from a higher number
+    forest, step = _Forest(spanning.parents, semi), -(-graph.size // BLOCKS)
+    for start in reversed(range(0, graph.size, step)):
+        first, last = np.searchsorted(edges, [start << 32, start + step << 32])
+        block = edges[first:last][::-1]
+        forest.add_block(start, start + step, block.astype(INDEX), (block >> 32).astype(INDEX))
+        if first:
+            forest.flatten(start, min(start + step, int(highest_source[first - 1]) + 1))
     return semi
 
 
-def _lower_by_backward_edges(semidominators: Integers, parents: Integers, edges: Integers) -> None:
-    """Takes (target, source) pairs, highest target first. The nodes above the target form a forest with shortcuts."""
-    # Memory views index as fast as lists do, in a ninth of the space.
-    semi, ancestor = semidominators.data, parents.copy().data
-    lowest = semidominators.copy().data  # the least semidominator from a node up to, but without, its `ancestor`
-    for target, node in zip((edges >> 32).astype(INDEX).data, edges.astype(INDEX).data, strict=True):
-        while node > target:
-            above, low = ancestor[node], lowest[node]
-            if above > target:
-                if lowest[above] < low:
-                    low = lowest[node] = lowest[above]
-                above = ancestor[node] = ancestor[above]
-            if low < semi[target]:
-                semi[target] = lowest[target] = low
-            node = above
+class _Forest:
+    """The nodes whose semidominators are settled, with shortcuts up the spanning tree. It grows from the last node."""
+
+    def __init__(self, parents: Integers, semi: Integers) -> None:
+        self._semi = semi
+        self._ancestor = parents.copy()
+        self._lowest = semi.copy()  # the least semidominator from a node up to, but without, its ancestor
+
+    def add_block(self, start: int, end: int, sources: Integers, targets: Integers) -> None:
+        """Takes the backward edges that lead into these nodes, highest target first."""
+        self._climb_to_block(end, sources, targets)
+        self._lowest[start:end] = self._semi[start:end]
+        near = sources > targets
+        self._climb_within_block(sources[near], targets[near])
+
+    def flatten(self, start: int, end: int) -> None:
+        """Lets a climb cross these nodes in one hop."""
+        inside = np.arange(start, end)
+        while len(inside := inside[self._ancestor[inside] >= start]):
+            above = self._ancestor[inside]
+            self._lowest[inside] = np.minimum(self._lowest[inside], self._lowest[above])
+            self._ancestor[inside] = self._ancestor[above]
+
+    def _climb_to_block(self, end: int, sources: Integers, targets: Integers) -> None:
+        """Moves each source up to its first ancestor before `end`."""
+        far = np.flatnonzero(sources >= end)
+        while len(far):
+            nodes = sources[far]
+            np.minimum.at(self._semi, targets[far], self._lowest[nodes])
+            sources[far] = nodes = self._ancestor[nodes]
+            far = far[nodes >= end]
+
+    def _climb_within_block(self, sources: Integers, targets: Integers) -> None:
+        # Memory views index nearly as fast as lists do, in a ninth of the space.
+        semi, ancestor, lowest = self._semi.data, self._ancestor.data, self._lowest.data
+        for node, target in zip(sources.data, targets.data, strict=True):
+            while node > target:
+                above, low = ancestor[node], lowest[node]
+                if above > target:
+                    if lowest[above] < low:
+                        low = lowest[node] = lowest[above]
+                    above = ancestor[node] = ancestor[above]
+                if low < semi[target]:
+                    semi[target] = lowest[target] = low
+                node = above
 
 
 def _immediate_dominators(spanning: Tree, semi: Integers) -> Integers:
@@ -57,30 +106,33 @@ def _immediate_dominators(spanning: Tree, semi: Integers) -> Integers:
     if not len(joins):
         return semi
     same_as = np.arange(len(semi), dtype=INDEX)
-    depth = depths(spanning)
-    lowest = _path_minima(_paired(semi, same_as), spanning.parents, joins, depth[joins] - depth[semi[joins]])
+    lowest = _path_minima(spanning, paired(semi, same_as), joins, semi[joins])
     bypassed = lowest >> 32 < semi[joins]
-    same_as[joins[bypassed]] = lowest[bypassed] & _LOW_HALF
+    same_as[joins[bypassed]] = lowest[bypassed].astype(INDEX)
     return semi[follow(same_as)]
 
 
-def _path_minima(values: Integers, parents: Integers, nodes: Integers, lengths: Integers) -> Integers:
-    """The least value among the first `length` nodes from each node upwards. It overwrites `values`."""
-    minima, nodes = values[nodes], nodes.copy()
-    for bit in range(int(lengths.max()).bit_length()):
-        # Here values[n] covers 2**bit nodes from n upwards, and parents[n] is the node after those.
-        moving = np.flatnonzero(lengths & (1 << bit))
-        places = nodes[moving]
-        minima[moving] = np.minimum(minima[moving], values[places])
-        nodes[moving] = parents[places]
-        np.minimum(values, values[parents], out=values)
-        parents = parents[parents]
+def _path_minima(tree: Tree, values: Integers, nodes: Integers, tops: Integers) -> Integers:
+    """The least value from each node up to, but without, its top. It overwrites `values`.
+
+    Two windows of the same power of two cover each path: one from the node, and one that ends below the top.
+    """
+    depth = depths(tree)
+    powers = (np.frexp(depth[nodes] - depth[tops])[1] - 1).astype(np.int8)
+    uppers = _ancestors_at(depth, nodes, depth[tops] + (1 << powers.astype(INDEX)))
+    minima, parents = np.empty(len(nodes), np.int64), tree.parents.astype(np.intp)
+    spare = np.empty_like(parents)
+    for power in range(int(powers.max()) + 1):
+        # Here values[n] covers 2**power nodes from n upwards, and parents[n] is the node after those.
+        due = np.flatnonzero(powers == power)
+        minima[due] = np.minimum(values[nodes[due]], values[uppers[due]])
+        np.minimum(values, values.take(parents, out=spare, mode="clip"), out=values)
+        parents, spare = parents.take(parents, out=spare, mode="clip"), parents
     return minima
 
 
-def _paired(high: Integers, low: Integers) -> Integers:
-    """Pairs that sort and compare as one number."""
-    pairs = high.astype(np.int64)
-    pairs <<= 32
-    pairs |= low
-    return pairs
+def _ancestors_at(depth: Integers, nodes: Integers, wanted: Integers) -> Integers:
+    """In preorder, a node's ancestor at some depth is the last node of that depth that is not after it."""
+    by_depth = paired(depth, np.arange(len(depth), dtype=INDEX))
+    by_depth.sort()
+    return by_depth[last_at_or_before(by_depth, paired(wanted, nodes))].astype(INDEX)

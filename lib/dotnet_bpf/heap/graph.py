@@ -10,6 +10,7 @@ from scipy.sparse import csgraph, csr_matrix
 
 Integers: TypeAlias = NDArray[np.integer[Any]]
 INDEX = np.int32  # what scipy's searches number nodes with
+_SEARCH_BATCH = 1 << 20
 _MAX_ROW = 16  # scipy's depth-first search scans a node's edges anew on each return to it
 
 
@@ -75,9 +76,28 @@ def depths(tree: Tree) -> Integers:
 
 def follow(links: Integers) -> Integers:
     """Where each chain of links ends, at a position that links to itself. Each round doubles the stride."""
-    while not np.array_equal(further := links[links], links):
-        links = further
-    return links
+    links, further = links.astype(np.intp), np.empty(len(links), np.intp)  # numpy would convert any other index
+    while not np.array_equal(links.take(links, out=further, mode="clip"), links):
+        links, further = further, links
+    return links.astype(INDEX)
+
+
+def paired(high: Integers, low: Integers) -> Integers:
+    """Pairs that sort and compare as one number. A cast to INDEX gives the low half back."""
+    pairs = high.astype(np.int64)
+    pairs <<= 32
+    pairs |= low
+    return pairs
+
+
+def last_at_or_before(ordered: Integers, values: Integers) -> Integers:
+    """For each value, the last position in `ordered` that holds no more, or -1."""
+    found = np.empty(len(values), INDEX)
+    for start in range(0, len(values), _SEARCH_BATCH):
+        batch = values[start : start + _SEARCH_BATCH]
+        order = np.argsort(batch)  # a search for sorted values stays in the processor's cache
+        found[start + order] = np.searchsorted(ordered, batch[order], "right") - 1
+    return found
 
 
 def positions(nodes: Integers, size: int) -> Integers:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from array import array
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from dotnet_bpf.heap.graph import Integers
+from dotnet_bpf.heap.graph import INDEX, Integers
 
 MAX_LENGTH = 64
-MAX_STEPS = 400_000  # distinct steps from a path to a type; PowerShell's heap has a twentieth of that
+MAX_STEPS = 200_000  # distinct steps from a path to a type
+_WIDE_LEVEL = 1024  # nodes; a narrower level is not worth an array operation
 ELISION = "[...]"  # stands for the middle of a path that is too long, or that came after too many others
 
 
 class _Path(NamedTuple):
-    above: int  # the path that is one step shorter, or -1
+    above: int  # the path that is one step shorter
     name: int
     length: int
     root: int  # the path's first step
-    elided: bool
 
 
 class TypePaths:
@@ -28,8 +28,10 @@ class TypePaths:
     def __init__(self, names: list[str], steps: Integers, parents: Integers) -> None:
         """`steps` gives each node's name. Parents come before their children, and node 0 is in no path."""
         self._names = [*names, ELISION]
-        self._paths = [_Path(-1, -1, 0, 0, False)]
-        self._next: dict[int, int] = {}  # by path * len(names) + name
+        self._elision = len(names)
+        self._paths = [_Path(0, -1, 0, 0)]
+        self._keys = [0]  # by path; adding a name gives the key of the step to that name
+        self._next: dict[int, int] = {}
         self.of_node = self._assign(steps, parents)
 
     def __len__(self) -> int:
@@ -47,23 +49,40 @@ class TypePaths:
         return np.array([path.name for path in self._paths])
 
     def _assign(self, steps: Integers, parents: Integers) -> Integers:
-        paths = array("i", [0])
-        known, add, width = self._next.get, paths.append, len(self._names)
-        for name, parent in zip(steps[1:].data, parents[1:].data, strict=True):
-            add(known(paths[parent] * width + name) or self._step(paths[parent], name))
-        return np.frombuffer(paths, np.intc)
+        paths, start = np.zeros(len(steps), INDEX), 1
+        last_parent = np.maximum.accumulate(parents)
+        while start < len(steps):
+            end = int(np.searchsorted(last_parent, last_parent.dtype.type(start)))  # up to here, the parents are done
+            if end - start >= _WIDE_LEVEL + len(self._paths) // 16:
+                paths[start:end] = self._assign_level(steps[start:end], paths[parents[start:end]])
+            else:
+                end = min(start + _WIDE_LEVEL, len(steps))
+                self._assign_in_turn(paths, start, steps[start:end], parents[start:end])
+            start = end
+        return paths
+
+    def _assign_level(self, steps: Integers, before: Integers) -> Integers:
+        width = len(self._names)
+        keys, places = np.unique(np.array(self._keys)[before] + steps, return_inverse=True)
+        return np.array([self._next.get(key) or self._step(*divmod(key, width)) for key in keys.tolist()])[places]
+
+    def _assign_in_turn(self, of_node: Integers, start: int, steps: Integers, parents: Integers) -> None:
+        known, keys, paths = self._next.get, self._keys, of_node.data
+        for node, name, parent in zip(itertools.count(start), steps.tolist(), parents.tolist()):
+            paths[node] = known(keys[paths[parent]] + name) or self._step(paths[parent], name)
 
     def _step(self, path: int, name: int) -> int:
-        above, last, length, root, elided = self._paths[path]
+        above, last, length, root = self._paths[path]
+        if self._elision in (last, self._paths[above].name):
+            return self._extend(path if last == self._elision else above, name)
         if last == name:
-            return path
-        if elided:
-            return self._extend(above, name)
-        if length >= MAX_LENGTH or (length > 1 and len(self._next) >= MAX_STEPS):
-            return self._extend(self._extend(root, len(self._names) - 1), name)
-        if earlier := self._ending_in(path, last, name):
-            self._next[path * len(self._names) + name] = earlier
-        return earlier or self._extend(path, name)
+            found = path
+        elif length >= MAX_LENGTH or (length > 1 and len(self._next) >= MAX_STEPS):
+            return self._extend(self._extend(root, self._elision), name)
+        else:
+            found = self._ending_in(path, last, name) or self._extend(path, name)
+        self._next[self._keys[path] + name] = found
+        return found
 
     def _ending_in(self, path: int, last_but_one: int, last: int) -> int:
         """The start of `path` that ends in these two names, or 0."""
@@ -73,8 +92,10 @@ class TypePaths:
         return path
 
     def _extend(self, path: int, name: int) -> int:
-        longer = self._next.setdefault(path * len(self._names) + name, len(self._paths))
+        longer = self._next.setdefault(self._keys[path] + name, len(self._paths))
         if longer == len(self._paths):
-            _, last, length, root, _ = self._paths[path]
-            self._paths.append(_Path(path, name, length + 1, root or longer, last == len(self._names) - 1))
+            _, last, length, root = self._paths[path]
+            self._paths.append(_Path(path, name, length + 1, root or longer))
+            # After an elision only the last step shows, so all such paths go on as the elision itself does.
+            self._keys.append(self._keys[path] if last == self._elision else longer * len(self._names))
         return longer

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, last_at_or_before
 
 MAX_ITEMS = 1_000_000_000  # objects, references and roots together; twice this still fits a 32-bit index
 MAX_HEAP_BYTES = 1 << 50
-_LOOKUP_BATCH = 1 << 20
 
 
 class IncompleteSnapshot(Error):
@@ -44,6 +43,7 @@ class Snapshot:
 class Taken(NamedTuple):
     snapshot: Snapshot
     pause_ns: int
+    second_pause_ns: int = 0  # at most; before .NET 10, the end of the session forces another collection
 
 
 class Root(NamedTuple):
@@ -65,22 +65,14 @@ class Addresses:
 
     def at(self, addresses: Integers) -> Integers:
         """The object that starts at each address, or -1."""
-        found = np.empty(len(addresses), INDEX)
-        for start in range(0, len(addresses), _LOOKUP_BATCH):
-            batch = addresses[start : start + _LOOKUP_BATCH]
-            order = np.argsort(batch)  # a search for sorted values stays in the processor's cache
-            objects, offsets = self._nearest(batch[order])
-            found[start + order] = np.where(offsets == 0, objects, -1)
-        return found
+        places = last_at_or_before(self._sorted, addresses)
+        return np.where(self._sorted[places] == addresses, self._objects[places], -1)
 
     def around(self, addresses: Integers) -> Integers:
         """The object that holds each address, or -1."""
-        objects, offsets = self._nearest(addresses)
+        places = last_at_or_before(self._sorted, addresses)
+        objects, offsets = self._objects[places], addresses - self._sorted[places]  # huge below the first object
         return np.where(offsets < self._sizes[objects].astype(np.uint64), objects, -1)
-
-    def _nearest(self, addresses: Integers) -> tuple[Integers, Integers]:
-        places = np.searchsorted(self._sorted, addresses, "right") - 1
-        return self._objects[places], addresses - self._sorted[places]  # unsigned, so huge below the first object
 
 
 def checked_sizes(sizes: Integers) -> Integers:

@@ -1,0 +1,35 @@
+import random
+import struct
+
+from dotnet_bpf.collect.gc import Pauses
+from dotnet_bpf.formats.nettrace import Event
+
+USER, COLLECTOR, TIERING = 1, 2, 3
+
+
+def event(number, thread, time_us, *fields, stack=()):
+    return Event("", number, 1, thread, time_us * 1000, stack, struct.pack(f"<{len(fields)}I", *fields))
+
+
+def test_a_background_collection_has_two_pauses_and_other_suspensions_none():
+    events = [
+        event(35, USER, 10, 4, stack=(7,)),
+        *(event(9, USER, 20, 1), event(9, TIERING, 21, 0), event(8, USER, 25), event(1, USER, 30, 1, 2, 4, 1)),
+        *(event(7, COLLECTOR, 110), event(8, TIERING, 115), event(3, COLLECTOR, 120)),
+        *(event(7, TIERING, 150), event(3, TIERING, 160)),
+        *(
+            event(9, COLLECTOR, 1000, 6),
+            event(8, COLLECTOR, 1001),
+            event(7, COLLECTOR, 1004),
+            event(3, COLLECTOR, 1005),
+        ),
+    ]
+    random.Random(1).shuffle(events)
+    added = []
+    tally = Pauses(lambda cause, weight, leaf: added.append((cause.stack, weight, leaf)), None)
+    for each in events:
+        tally.take(each)
+    (histogram,) = tally.settle(2_000_000, complete=True)
+    assert added == [((7,), weight, "[gen 2 background, large allocation]") for weight in (100, 5)]
+    assert histogram.buckets == ((4, 7, 1), (64, 127, 1))
+    assert "1 collection," in histogram.title

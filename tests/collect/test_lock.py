@@ -1,0 +1,34 @@
+import struct
+
+from dotnet_bpf.collect.lock import LockWaits
+from dotnet_bpf.formats.nettrace import Event
+
+
+def waits():
+    added = []
+    return LockWaits(lambda event, weight, _: added.append((event.stack, weight)), None), added
+
+
+def start(time_us, stack):
+    return Event("", 81, 2, 1, time_us * 1000, stack, b"")
+
+
+def stop(time_us, waited_us):
+    return Event("", 91, 1, 1, time_us * 1000, (), struct.pack("<3xd", waited_us * 1000))
+
+
+def test_a_long_wait_is_shared_among_reports():
+    tally, added = waits()
+    tally.take(start(100, (7,)))
+    tally.settle(400_000, complete=True)
+    tally.take(stop(1100, 1000))
+    tally.settle(9_000_000, complete=True)
+    assert added == [((7,), 300), ((7,), 700)]
+
+
+def test_lost_events_invent_no_waiting():
+    tally, added = waits()
+    for event in start(100, (7,)), stop(5000, 20), stop(5500, 30), start(6000, (8,)):
+        tally.take(event)
+    tally.settle(9_000_000, complete=False)
+    assert added == [((7,), 20)]

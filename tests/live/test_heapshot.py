@@ -1,0 +1,93 @@
+"""dotnet-heapshot on live CoreCLR processes."""
+
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from harness import dotnet, programs
+from harness.containers import Container
+from harness.leftovers import eventually, traces
+
+ORDER_PATH = ["static Cache", "System.Collections.Generic.List<Demo.Order>", "Demo.Order[]"]
+
+
+def types_of(result):
+    return {row["name"]: row for row in result.reports[0]["types"]}
+
+
+@pytest.mark.parametrize("version", ["3.1", *dotnet.CURRENT])
+def test_objects_are_counted_exactly_and_traced_to_their_roots(version):
+    with programs.start_target("Hoard.cs", version) as target:
+        for order in "orders 100003", "chain 1009", "garbage 7", "handle", "attach", "twins":
+            target.ask(order)
+        before = traces(target.pid)
+        result = programs.run("dotnet-heapshot", "--json", target.pid)
+        assert eventually(lambda: traces(target.pid) == before)
+        collections = int(target.ask("collections"))
+        assert target.ask("orders 0") == "100003"
+    types = types_of(result)
+    order = {"count": 100_003, "bytes": 100_003 * 32, "retained": 100_003 * (32 + 64) + 24, "root_path": ORDER_PATH}
+    assert types["Demo.Order"] == {"name": "Demo.Order", **order}
+    assert (types["Demo.Link"]["retained"], types["Demo.Link"]["root_path"]) == (1009 * 24, ["static Chain"])
+    assert types["Demo.Attachment"]["root_path"] == [*ORDER_PATH, "Demo.Order"]
+    assert [types[name]["root_path"] for name in ("Demo.Handled", "Demo.Local")] == [["handle"], ["stack"]]
+    assert [types[f"Demo.{outer}+Twin"]["count"] for outer in ("Left", "Right")] == [1, 1]
+    assert "Demo.Garbage" not in types
+    assert re.search(r"It will pause.*\nThe process was paused for [\d,.]+ ms", result.stderr)
+    assert collections == (2 if "collect twice" in result.stderr else 1)
+
+
+def test_two_snapshots_of_a_container_with_the_server_collector_show_what_grew(tmp_path):
+    (tmp_path / "root").mkdir()
+    with Container(tmp_path / "root", "Hoard.cs", DOTNET_gcServer="1") as target:
+        for name, order in ("a.heap", "orders 101"), ("b.heap", "orders 10007"):
+            target.ask(order)
+            programs.run("dotnet-heapshot", "-o", tmp_path / name, target.inner_pid)
+    grown = types_of(programs.run("dotnet-heapshot", "--json", "--diff", tmp_path / "a.heap", tmp_path / "b.heap"))
+    assert (grown["Demo.Order"]["count_change"], grown["Demo.Order"]["root_path"]) == (10_007, ORDER_PATH)
+
+
+def test_a_buffer_that_overflows_is_an_error_and_saves_nothing(tmp_path):
+    with programs.start_target("Hoard.cs") as target:
+        target.ask("orders 100003")
+        result = programs.run("dotnet-heapshot", "--buffer", 1, "-o", tmp_path / "x.heap", target.pid, status=1)
+        assert target.ask("orders 0") == "100003"
+    assert "the snapshot is incomplete" in result.stderr
+    assert (result.stdout, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_a_stopped_process_is_refused():
+    with programs.start_target("Hoard.cs") as target:
+        target.popen.send_signal(signal.SIGSTOP)
+        assert eventually(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED)
+        assert "is stopped" in programs.run("dotnet-heapshot", target.pid, status=1).stderr
+
+
+def run_near_limit(*arguments):
+    """Runs it in a mount namespace of its own, where each top cgroup seems to have 4 MiB left and 1 MiB to reclaim."""
+    script = """
+        set -e
+        for folder in $(findmnt --noheadings --list --output TARGET --types cgroup,cgroup2); do
+            mount -t tmpfs tmpfs "$folder"
+            cd "$folder"
+            echo $((100 << 20)) | tee memory.max > memory.limit_in_bytes
+            echo $((96 << 20)) | tee memory.current > memory.usage_in_bytes
+            printf '%s 1048576\\n' inactive_file total_inactive_file > memory.stat
+        done
+        exec "$@"
+    """
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", programs.installed("dotnet-heapshot"), *arguments]
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+
+def test_near_a_memory_limit_it_refuses_unless_forced_or_given_a_buffer_that_fits():
+    with programs.start_target("Hoard.cs") as target:
+        target.ask("orders 1009")
+        refused = run_near_limit(target.pid)
+        assert (refused.returncode, target.ask("collections")) == (1, "0")
+        assert re.search("memory limit of 100 MiB.* 5 MiB are left.*--force", refused.stderr)
+        for options in ["--force"], ["--buffer", 4]:
+            assert "Demo.Order" in run_near_limit(*options, target.pid).stdout
