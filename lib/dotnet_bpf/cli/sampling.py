@@ -77,7 +77,7 @@ class _Reporter:
         if self._output.wants_raw:
             from dotnet_bpf.cli.recording import record
 
-            self._output.write_bytes(record(raw, self._targets), raw.recording)
+            self._output.write_bytes(record(raw, self._targets), raw.recording, profile)
         else:
             self._output.write(profile)
         if not (self._output.shows_table and sys.stdout.isatty()):
