@@ -89,6 +89,17 @@ int adopt_sleeper(struct bpf_raw_tracepoint_args *ctx)
     return true;
 }
 
+// Gives a wait a tag that stands for a better stack, if it is still under way. The arguments are the task, when the
+// wait began, and the tag.
+int retag_wait(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 task = ctx->args[0];
+    struct wait *wait = waits.lookup(&task);
+    if (wait && wait->counted_to_ns && wait->began_ns == ctx->args[1])
+        wait->key.tag = ctx->args[2];
+    return 0;
+}
+
 // The start of what the kernel passes to a task iterator.
 struct task_iteration {
     struct {
@@ -111,7 +122,8 @@ int bpf_iter__task(struct task_iteration *ctx)
     sleeper->ip = saved.ip;
     sleeper->sp = saved.sp;
     sleeper->bp = saved.bp;
-    sleeper->kernel_bytes = KERNEL_FRAMES ? bpf_get_task_stack(task, sleeper->kernel_frames, 8 * MAX_KERNEL_FRAMES, 0) : 0;
+    if (KERNEL_FRAMES)
+        sleeper->kernel_bytes = bpf_get_task_stack(task, sleeper->kernel_frames, 8 * MAX_KERNEL_FRAMES, 0);
     bpf_seq_write(ctx->meta->output, sleeper, sizeof(*sleeper));
     return 0;
 }

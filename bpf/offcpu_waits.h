@@ -12,9 +12,10 @@ struct wait {
     u64 counted_to_ns; // 0 while the thread runs. Whoever moves it on counts the difference.
 };
 
-// Time outside it is not counted. It is empty until user space opens it.
+// What is counted. It is empty until user space opens it.
 struct window {
     u64 start_ns, end_ns;
+    u64 min_block_ns;
 };
 
 BPF_HASH(waits, u64, struct wait, MAX_THREADS); // by task pointer
@@ -51,7 +52,9 @@ static __always_inline void begin_wait(u64 task, u64 thread, u64 stack, u32 tag,
 
 static __always_inline bool is_long_enough(struct wait *wait, u64 now)
 {
-    return wait->key.tag == TAG_PREEMPTED || now >= wait->began_ns + MIN_BLOCK_NS;
+    u32 first = 0;
+    struct window *open = window.lookup(&first);
+    return open && (wait->key.tag == TAG_PREEMPTED || now >= wait->began_ns + open->min_block_ns);
 }
 
 static __always_inline void count_span(struct count_key *key, u64 from, u64 to)

@@ -4,6 +4,7 @@ using System.Diagnostics;
 using System.Net;
 using System.Net.Sockets;
 using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
 using System.Threading;
 using System.Threading.Tasks;
 
@@ -52,6 +53,9 @@ namespace Demo
             return Microseconds(one) + " " + Microseconds(other);
         }
 
+        [DllImport("stall")] static extern void stall();
+        [MethodImpl(Apart)] static void CallLibrary() { stall(); sink++; }
+
         class Stuck
         {
             ~Stuck() { WaitForResult(); sink++; }
@@ -89,6 +93,7 @@ namespace Demo
                 case "block": Task.Run(() => WaitForResult()); arrived.Wait(); break;
                 case "deep": Start("Deep", () => Descend(number)); arrived.Wait(); break;
                 case "finalize": Stuck.Abandon(); GC.Collect(); arrived.Wait(); break;
+                case "library": Start("Native", CallLibrary); break;
                 case "churn": for (int i = 0; i < number; i++) Start("Brief", () => Nap(1)).Join(); break;
             }
             return "done";

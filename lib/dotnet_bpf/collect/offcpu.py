@@ -6,12 +6,12 @@ import contextlib
 import functools
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from dotnet_bpf.collect.base import Request
 from dotnet_bpf.collect.offcpu_idle import IdleStacks
-from dotnet_bpf.collect.offcpu_sleepers import FIRST_TAG, MAX_COPIED_PAGES, Sleepers
+from dotnet_bpf.collect.offcpu_sleepers import MAX_COPIED_PAGES, Sleepers, Wait
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bcc_loader import kernel_version
 from dotnet_bpf.kernel.counts import KEY_FIELDS, CountKey, StackCounts, full_table_warnings
@@ -19,7 +19,7 @@ from dotnet_bpf.kernel.on_demand import call
 from dotnet_bpf.kernel.program import ProgramType
 from dotnet_bpf.kernel.targets import Targets
 from dotnet_bpf.kernel.walker import Walker, walker_text
-from dotnet_bpf.model import RawProfile, RawStack, Recording, Unit
+from dotnet_bpf.model import Ending, RawProfile, RawStack, Recording, Unit
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.symbols.naming import code_addresses
 
@@ -28,6 +28,7 @@ _PREEMPTED_LEAF = "[preempted]"
 _SCHEDULER = ("schedule", "__schedule")  # every wait ends in these, and then in the tracing
 _FIRST_KERNEL_TO_TELL_STATE = (5, 18)
 _NEVER = 2**64 - 1
+_WORTH_A_SECOND_WALK_NS = 100_000_000
 
 
 def create(request: Request, targets: Targets) -> OffCpu:
@@ -42,7 +43,6 @@ def defines(request: Request, *, preemption: bool = False) -> dict[str, int]:
     return {
         "KERNEL_FRAMES": request.kernel_frames,
         "BY_THREAD": request.threads,
-        "MIN_BLOCK_NS": request.min_block_us * 1000,
         "COUNT_PREEMPTION": preemption,
         "SWITCH_TELLS_STATE": kernel_version() >= _FIRST_KERNEL_TO_TELL_STATE,
         "MAX_COPIED_PAGES": MAX_COPIED_PAGES,
@@ -53,7 +53,8 @@ class _Times(NamedTuple):
     """Nanoseconds by stack."""
 
     blocked: Counter[RawStack]
-    runnable: Counter[RawStack]  # on a processor, or waiting for one
+    preempted: Counter[RawStack]
+    running: Counter[RawStack]
 
 
 class OffCpu:
@@ -66,7 +67,7 @@ class OffCpu:
         self._counts = StackCounts(self._walker)
         self._sleepers = Sleepers(self._walker, request.threads)
         self._waits = self._walker.program.table("waits", "Q", f"{KEY_FIELDS}QQ")
-        self._window = self._walker.program.table("window", value="QQ")
+        self._window = self._walker.program.table("window", value="QQQ")
         self._dropped = self._walker.program.table("dropped_waits")
         self._dropped_before = 0
         self._attached = contextlib.ExitStack()
@@ -80,7 +81,7 @@ class OffCpu:
         self._attached.callback(os.close, self._walker.program.attach_raw_tracepoint("sched_switch", "on_switch"))
         self._adopt_sleepers()
         self._start_ns = time.monotonic_ns()
-        self._window.set((0,), (self._start_ns, _NEVER))
+        self._count_until(_NEVER)
         self._running = True
 
     def descriptors(self) -> list[int]:
@@ -94,13 +95,13 @@ class OffCpu:
         with self._attached:
             if self._running:
                 self._running = False
-                self._window.set((0,), (self._start_ns, time.monotonic_ns()))
+                self._count_until(time.monotonic_ns())
                 self._settle()
 
     def drain(self) -> RawProfile:
         times = self._take_times()
-        idle_ns = 0 if self._request.include_idle else self._remove_idle(times.blocked)
-        stacks = {stack: us for stack, ns in (times.blocked + times.runnable).items() if (us := round(ns / 1000))}
+        idle_ns = 0 if self._request.include_idle else self._remove_idle(times)
+        stacks = {stack: us for stack, ns in sum(times, Counter()).items() if (us := round(ns / 1000))}
         warnings = full_table_warnings(stacks, self._request.storage_size)
         if idle_ns:
             warnings.append(f"{idle_ns / 1e9:,.2f} s of idle runtime and thread-pool threads is left out; -I keeps it")
@@ -116,6 +117,9 @@ class OffCpu:
     def close(self) -> None:
         self._walker.close()
 
+    def _count_until(self, end_ns: int) -> None:
+        self._window.set((0,), (self._start_ns, end_ns, self._request.min_block_us * 1000))
+
     def _adopt_sleepers(self) -> None:
         searched, self._searched = self._searched, set(self._targets.processes)
         for process in self._searched - searched:
@@ -127,27 +131,44 @@ class OffCpu:
     def _settle(self) -> list[CountKey]:
         """Counts the waits that are under way, up to now, and gives their keys."""
         settle = self._walker.program.function("settle_wait", ProgramType.RAW_TRACEPOINT)
-        keys = []
-        for (task,), (*key, _, counted_to_ns) in self._waits.items():
-            if counted_to_ns:
-                call(settle, task)
-                keys.append(CountKey._make(key))
-        return keys
+        self._mend_broken_stacks()
+        waits = self._under_way()
+        for wait in waits:
+            call(settle, wait.task)
+        return [wait.key for wait in waits]
+
+    def _under_way(self) -> list[Wait]:
+        return [
+            Wait(task, CountKey._make(key), began_ns)
+            for (task,), (*key, began_ns, counted_to_ns) in self._waits.items()
+            if counted_to_ns
+        ]
+
+    def _mend_broken_stacks(self) -> None:
+        before_ns = time.monotonic_ns() - _WORTH_A_SECOND_WALK_NS
+        waits = [wait for wait in self._under_way() if wait.key.tag == _BLOCKED and wait.began_ns < before_ns]
+        self._walker.catch_up()
+        broken: defaultdict[int, dict[Wait, RawStack]] = defaultdict(dict)
+        for wait in waits:
+            if (stack := self._counts.stack_of(wait.key)).ending is Ending.BROKEN:
+                broken[stack.pid][wait] = stack
+        for process in self._targets.processes:
+            if process.pid in broken:
+                with contextlib.suppress(OSError, Error):  # they stay as they are, and count as incomplete
+                    self._sleepers.walk_again(process, broken[process.pid])
 
     def _take_times(self) -> _Times:
         waiting = self._settle() if self._running else []
         weights = self._counts.drain(running=self._running, stacks_in_use=[key.stack for key in waiting])
-        times = _Times(Counter(), Counter())
+        times = _Times(Counter(), Counter(), Counter())
         for (tag, stack), weight in weights.items():
             if tag == _SAMPLED:
-                times.runnable[stack] += weight * self._sample_period_ns
+                times.running[stack] += weight * self._sample_period_ns
             elif tag == _PREEMPTED:
-                times.runnable[stack._replace(leaf=_PREEMPTED_LEAF)] += weight
-            elif tag == _BLOCKED:
-                times.blocked[stack._replace(kernel=self._without_tracing(stack.kernel))] += weight
-            elif sleeper := self._sleepers.stacks.get(tag):
-                times.blocked[sleeper] += weight
-        self._sleepers.keep_only({key.tag for key in waiting if key.tag >= FIRST_TAG})
+                times.preempted[stack._replace(leaf=_PREEMPTED_LEAF)] += weight
+            elif blocked := stack if tag == _BLOCKED else self._sleepers.stacks.get(tag):
+                times.blocked[blocked._replace(kernel=self._without_tracing(blocked.kernel))] += weight
+        self._sleepers.keep_only({key.tag for key in waiting})
         return times
 
     def _without_tracing(self, kernel: tuple[int, ...]) -> tuple[int, ...]:
@@ -157,16 +178,16 @@ class OffCpu:
                 return kernel[depth + 1 :]
         return kernel
 
-    def _remove_idle(self, blocked: Counter[RawStack]) -> int:
+    def _remove_idle(self, times: _Times) -> int:
         """Gives the time that it took out."""
         self._targets.sync()
         idle_stacks = functools.cache(IdleStacks)
-        idle = [
-            stack
-            for stack in blocked
-            if (target := self._targets.at(stack.pid, stack.time_ns)) and stack in idle_stacks(target)
-        ]
-        return sum(map(blocked.pop, idle))
+        idle_ns = 0
+        for stacks, is_idle in ((times.blocked, IdleStacks.blocks), (times.preempted, IdleStacks.awaits_work)):
+            for stack in list(stacks):
+                if (target := self._targets.at(stack.pid, stack.time_ns)) and is_idle(idle_stacks(target), stack):
+                    idle_ns += stacks.pop(stack)
+        return idle_ns
 
     def _take_dropped(self) -> int:
         before, (self._dropped_before,) = self._dropped_before, self._dropped.get((0,)) or (0,)

@@ -32,7 +32,7 @@ _IDLE_LOOP = r"""
 _WAITING = r"""
     Interop\+Sys:: | (\w+::)?IL_STUB_PInvoke
     | System\.Threading\.( (LowLevel\w+ | WaitHandle | WaitSubsystem[\w+]* | Monitor | Condition | ManualResetEventSlim)
-        ::<?(Wait|ObjWait|TimedWait) | Thread::<?Sleep ) """
+        ::<?(Wait|ObjWait|TimedWait) | Thread::<?(Sleep|UninterruptibleSleep|Yield) ) """
 
 
 class IdleStacks:
@@ -43,7 +43,11 @@ class IdleStacks:
         self._frames: dict[int, Frame] = {}
         self._idle_loop, self._waiting = (re.compile(rule, re.VERBOSE) for rule in (_IDLE_LOOP, _WAITING))
 
-    def __contains__(self, stack: RawStack) -> bool:
+    def blocks(self, stack: RawStack) -> bool:
+        return self.awaits_work(stack) or self._is_runtime_thread(stack)
+
+    def awaits_work(self, stack: RawStack) -> bool:
+        """Whether a managed loop waits for its next job. A pool thread first yields the processor for a while."""
         if not stack.user or not self._is_in(stack.user[0], _C_LIBRARIES):
             return False
         for address in code_addresses(stack.user):
@@ -53,13 +57,15 @@ class IdleStacks:
             if self._idle_loop.match(frame.name):
                 return True
             if frame.kind is not FrameKind.STUB and not self._waiting.match(frame.name):
-                return False
-        return self._is_runtime_thread(stack)
+                break
+        return False
 
     def _is_runtime_thread(self, stack: RawStack) -> bool:
         """The finalizer, the tiered compiler, the GC's workers and the like wait with no managed frame at all."""
-        if stack.ending is not Ending.COMPLETE or not self._is_in(stack.user[-1], _C_LIBRARIES):
-            return False  # the main thread starts in the program itself
+        # The main thread starts in the program itself, and one that is blocked in other code has had a page fault.
+        ends = stack.user[:1] + stack.user[-1:]
+        if stack.ending is not Ending.COMPLETE or not all(self._is_in(address, _C_LIBRARIES) for address in ends):
+            return False
         others = [address for address in code_addresses(stack.user) if not self._is_in(address, _C_LIBRARIES)]
         return bool(others) and all(map(self._is_runtime, others))
 

@@ -1,4 +1,4 @@
-"""Threads that were asleep before we came. bpf/offcpu_sleepers.h is the other half."""
+"""Walking the stacks of threads while they sleep. bpf/offcpu_sleepers.h is the other half."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import itertools
 import mmap
 import struct
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from dotnet_bpf.kernel.counts import CountKey
 from dotnet_bpf.kernel.on_demand import call, iterate_tasks
 from dotnet_bpf.kernel.program import ProgramType
 from dotnet_bpf.kernel.target_filter import in_pid_namespace
@@ -18,7 +19,7 @@ from dotnet_bpf.model import Ending, RawStack
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.process.threads import Place, blocked_at, innermost_id, thread_name
 
-FIRST_TAG = 16  # the tags below are those of bpf/offcpu_waits.h
+_FIRST_TAG = 16  # the tags below are those of bpf/offcpu_waits.h
 MAX_COPIED_PAGES = 4096  # 600 frames need at most a third of them
 
 _RECORD = struct.Struct("<4Qq127Q")  # struct sleeper
@@ -33,20 +34,31 @@ class _Task(NamedTuple):
     kernel: tuple[int, ...]
 
 
+class Wait(NamedTuple):
+    """One that is under way."""
+
+    task: int
+    key: CountKey
+    began_ns: int
+
+
 class Sleepers:
-    """The kernel counts each one's wait under a tag of its own, and `stacks` tells what the tag stands for."""
+    """The kernel counts each one's wait under a tag of its own, and `stacks` tells what the tag stands for.
+
+    Its methods raise OSError or Error where the kernel cannot do this.
+    """
 
     def __init__(self, walker: Walker, label_threads: bool) -> None:
         self._walker = walker
         self._label_threads = label_threads
-        self._tags = itertools.count(FIRST_TAG)
+        self._tags = itertools.count(_FIRST_TAG)
         self._page_table = walker.program.table("copied_pages", "Q", "Q")
         self._result = walker.program.table("sleeper_walk", value="QQ")
         self._pages: dict[int, ctypes.Array[ctypes.c_char]] = {}
         self.stacks: dict[int, RawStack] = {}
 
     def adopt(self, process: Process) -> None:
-        """Call it once the process's switches are traced. Raises OSError, or Error if the kernel cannot do it."""
+        """Begins the waits of the threads that sleep already. Call it once the process's switches are traced."""
         try:
             claimed = list(self._claim(process))
             stacks = [self._walk(process, task) for _, _, task in claimed]
@@ -55,6 +67,19 @@ class Sleepers:
             for (tag, tid, task), stack in zip(claimed, stacks, strict=True):
                 whole = self._walk(process, task) if stack.ending is Ending.BROKEN else stack
                 self.stacks[tag] = whole._replace(kernel=task.kernel, thread=self._label(process.pid, tid))
+        finally:
+            self._drop_pages()
+
+    def walk_again(self, process: Process, broken: Mapping[Wait, RawStack]) -> None:
+        """A thread may have fallen asleep in code whose unwind table came only later."""
+        retag = self._walker.program.function("retag_wait", ProgramType.RAW_TRACEPOINT)
+        tasks = {task.pointer: task for alike in self._tasks(process.pid).values() for task in alike}
+        try:
+            for wait, stack in broken.items():
+                if wait.task in tasks and (whole := self._walk(process, tasks[wait.task])).user:
+                    tag = next(self._tags)
+                    self.stacks[tag] = whole._replace(kernel=stack.kernel, thread=stack.thread)
+                    call(retag, wait.task, wait.began_ns, tag)
         finally:
             self._drop_pages()
 

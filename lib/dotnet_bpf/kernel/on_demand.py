@@ -9,17 +9,16 @@ import os
 import struct
 from collections.abc import Iterator
 
-from dotnet_bpf.kernel.syscall import Command, bpf
+from dotnet_bpf.kernel.compiler import ITERATOR_ATTACH_TYPE
+from dotnet_bpf.kernel.syscall import Command, bpf, buffer
 
-_TRACE_ITER = 28
 _TEST_RUN_ATTRIBUTES = struct.Struct("<II32xI4xQ")  # the function, its result, and its context's size and address
 
 
 def call(function: int, *arguments: int) -> int:
     """Runs a raw tracepoint's function in this thread, and gives its result. Raises OSError."""
     context = (ctypes.c_uint64 * len(arguments))(*arguments)
-    request = _TEST_RUN_ATTRIBUTES.pack(function, 0, ctypes.sizeof(context), ctypes.addressof(context))
-    attributes = ctypes.create_string_buffer(request, len(request))
+    attributes = buffer(_TEST_RUN_ATTRIBUTES.pack(function, 0, ctypes.sizeof(context), ctypes.addressof(context)))
     bpf(Command.PROG_TEST_RUN, attributes)
     return int(_TEST_RUN_ATTRIBUTES.unpack(attributes)[1])
 
@@ -35,7 +34,7 @@ def iterate_tasks(function: int, pid: int, record: struct.Struct) -> Iterator[tu
 
 
 def _link_tasks(function: int, pid: int) -> int:
-    request = struct.pack("<I4xI4x", function, _TRACE_ITER)
+    request = struct.pack("<I4xI4x", function, ITERATOR_ATTACH_TYPE)
     choice = (ctypes.c_uint32 * 3)(0, pid, 0)  # a thread, a process, a pidfd
     try:
         return bpf(Command.LINK_CREATE, request + struct.pack("<QI", ctypes.addressof(choice), ctypes.sizeof(choice)))

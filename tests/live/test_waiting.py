@@ -1,0 +1,153 @@
+"""-e offcpu and -e wall, against waits that the target times itself."""
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from dotnet_bpf.collect import offcpu
+from dotnet_bpf.collect.base import Request
+from dotnet_bpf.kernel.targets import Targets
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from harness import dotnet
+from harness.programs import Result, Tool, run, start_target
+
+LONG, SHORT, NAP, WORK, BLOCKED = (f"Demo.Waits::{name}" for name in ("Long", "Short", "Nap", "Work", "WaitForResult"))
+
+
+def timed(target, order):
+    return [int(microseconds) for microseconds in target.ask(order).split()]
+
+
+def seconds_left_out(result):
+    return float(re.search(r"([\d.]+) s of idle", result.stderr)[1])
+
+
+def switches_of(pid, name):
+    """How often the thread of that name has left a processor."""
+    status = next(
+        text for path in Path(f"/proc/{pid}/task").glob("*/status") if f"\t{name}\n" in (text := path.read_text())
+    )
+    return re.findall(r"ctxt_switches:\s*(\d+)", status)
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_sleeps_add_up_and_idle_threads_are_left_out(version):
+    with start_target("Waits.cs", version) as target:
+        for order in ("idle", "sleep 1"):
+            target.ask(order)
+        with Tool("dotnet-profile", "-e", "offcpu", target.pid) as tool:
+            long, short = timed(target, "sleep 30")
+    result = tool.result
+    assert result.weight(LONG) + result.weight(SHORT) == approx(long + short, rel=0.05)
+    assert result.weight(LONG) / (result.weight(LONG) + result.weight(SHORT)) == approx(long / (long + short), abs=0.03)
+    assert result.weight("Demo.Waits::Main") > 0.9 * sum(result.folded.values())
+    assert seconds_left_out(result) > 5
+    frames = {frame for stack in result.folded for frame in stack}
+    assert "do_syscall_64" in frames
+    assert not [frame for frame in frames if re.search("bpf|trace", frame)]
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_threads_that_never_wake_have_their_whole_stacks(version):
+    with start_target("Waits.cs", version) as target:
+        for order in ("block", "finalize", "deep 307", "nap 300"):
+            target.ask(order)
+        before = switches_of(target.pid, "Deep")
+        result = run("dotnet-profile", "-e", "offcpu", "--threads", target.pid, 1)
+        assert switches_of(target.pid, "Deep") == before
+    blocked = {stack: weight for stack, weight in result.folded.items() if BLOCKED in stack}
+    duration = float(re.search(r" in ([\d.]+) s;", result.stderr)[1])
+    assert list(blocked.values()) == approx([duration * 1e6] * 3, abs=0.15e6)
+    assert all("start_thread" in stack[:3] or "clone3" in stack[:3] for stack in blocked)
+    assert all("do_syscall_64" in stack for stack in blocked)
+    assert [stack for stack in blocked if "System.Threading.ThreadPoolWorkQueue::Dispatch" in stack]
+    assert [stack for stack in blocked if "Demo.Waits+Stuck::Finalize" in stack]
+    assert [stack.count("Demo.Waits::Descend") for stack in blocked if stack[0].startswith("Deep/")] == [307]
+
+
+def test_idle_threads_are_kept_on_request_and_short_waits_left_out():
+    with start_target("Waits.cs") as target:
+        target.ask("idle")
+        with Tool("dotnet-profile", "-e", "offcpu", "-I", "-U", "-m", 500_000, target.pid) as tool:
+            target.ask("sleep 3")
+            nap, _ = timed(target, "nap 700")
+    result = tool.result
+    assert (result.weight(LONG), result.weight(SHORT), result.weight("do_syscall_64")) == (0, 0, 0)
+    assert 700_000 <= result.weight(NAP) <= nap
+    assert result.weight("System.Net.Sockets.SocketAsyncEngine::EventLoop") > 700_000
+    assert "idle" not in result.stderr
+
+
+def test_a_wait_is_shared_among_the_intervals_that_it_spans(tmp_path):
+    with start_target("Waits.cs") as target:
+        target.ask("block")
+        arguments = "-e", "offcpu", "--threads", "-i", 0.4, "-o", tmp_path / "%t.folded"
+        with Tool("dotnet-profile", *arguments, target.pid) as tool:
+            nap, _ = timed(target, "nap 2000")
+    reports = [Result([], 0, path.read_text()) for path in tmp_path.iterdir()]
+    naps = [report.weight(NAP) for report in reports]
+    assert 2_000_000 <= sum(naps) <= nap
+    assert max(naps) < 0.9 * nap
+    assert sum(report.weight(BLOCKED) for report in reports) >= nap
+    assert all(report.weight(BLOCKED) >= report.weight(NAP) - 50_000 for report in reports)
+    assert "[lost]" not in "".join(report.stdout for report in reports) + tool.result.stdout
+
+
+def test_a_thread_that_blocks_in_a_library_as_it_is_loaded_has_its_callers():
+    library = dotnet.compile_c("stall.c", "-shared", "-fPIC", "-O2")
+    with (
+        start_target("Waits.cs", LD_LIBRARY_PATH=str(library.parent)) as target,
+        Tool("dotnet-profile", "-e", "offcpu", target.pid) as tool,
+    ):
+        target.ask("library")
+        target.ask("nap 1500")
+    stalled = [stack for stack in tool.result.folded if "stall" in stack]
+    assert stalled
+    assert all("Demo.Waits::CallLibrary" in stack for stack in stalled)
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_wall_counts_running_preempted_and_blocked_time_once(version):
+    with start_target("Waits.cs", version) as target, start_target("Busy.cs") as rival:
+        processor = {min(os.sched_getaffinity(0))}
+        for program in (target, rival):
+            os.sched_setaffinity(program.pid, processor)
+        with Tool("dotnet-profile", "-e", "wall", "-F", 499, target.pid) as tool:
+            rival.send("split 1500")
+            work, short = timed(target, "mixed 40")
+    result = tool.result
+    assert result.weight(WORK) == approx(work, rel=0.1)
+    assert result.weight(SHORT) == approx(short, rel=0.1)
+    preempted = sum(weight for stack, weight in result.folded.items() if WORK in stack and stack[-1] == "[preempted]")
+    assert 0.1 * work < preempted < result.weight(WORK)
+
+
+def test_a_command_is_followed_and_its_work_is_no_wait():
+    command = dotnet.dotnet_command(dotnet.compile_csharp("Waits.cs"), "10.0", "mixed 20")
+    result = run("dotnet-profile", "-e", "offcpu", "--", *command, env=dotnet.environment())
+    work, short = map(int, re.search(r"^(\d+) (\d+)$", result.stderr, re.MULTILINE).groups())
+    assert 200_000 <= result.weight(SHORT) <= short
+    assert result.weight(WORK) < 0.2 * work
+
+
+@pytest.mark.parametrize("kernel", [(5, 15), (5, 18)], ids=["state from the task", "state from the tracepoint"])
+def test_threads_that_exit_leave_no_entry(monkeypatch, kernel):
+    monkeypatch.setattr(offcpu, "kernel_version", lambda: kernel)
+    with start_target("Waits.cs") as target, contextlib.closing(Targets(NameOptions())) as targets:
+        process = targets.add(Process(target.pid)).process
+        with contextlib.closing(offcpu.create(Request("offcpu"), targets)) as collector:
+            collector.arm()
+            target.ask("churn 211")
+            time.sleep(0.2)
+            entries = len(collector._waits.items())
+            collector.disarm()
+            raw = collector.drain()
+            profile = targets.name(raw)
+        assert entries < len(process.threads()) + 10
+    assert sum(weight for stack, weight in profile.stacks.items() if NAP in (frame.name for frame in stack)) > 211_000
