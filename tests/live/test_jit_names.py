@@ -12,6 +12,7 @@ from dotnet_bpf.model import Tier
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.runtime.code_heaps import CodeHeaps
 from dotnet_bpf.runtime.detect import detect, exported_address
+from dotnet_bpf.runtime.diagnostics import connect
 from dotnet_bpf.runtime.layout import _described_layout, layout_of
 from dotnet_bpf.runtime.type_system import open_type_system
 from dotnet_bpf.symbols.assemblies import Assemblies
@@ -155,6 +156,13 @@ def test_il_offsets_of_old_and_new_code(version):
                 body = by_name(names, name, 1)[name]
                 offsets = [names.il_offset(body.address + step) for step in range(body.size)]
                 assert offsets[0] == 0 and len(set(offsets)) > 3
+
+
+def test_a_runtime_that_does_not_answer_is_named_from_memory():
+    with start_target("Emitter.cs") as target, Process(target.pid) as process:
+        target.ask("keep 2")
+        with contextlib.closing(connect(process)), attached(target) as names:  # it serves one client at a time
+            assert (sorted(by_name(names, "Made")), names.source) == (["Made0", "Made1"], "the runtime's memory")
 
 
 def test_a_stopped_target_is_named_from_memory():

@@ -27,6 +27,7 @@ FLUSH_SECONDS = 0.1  # how long the runtime holds events back
 _MIN_BACKLOG_MB = 256
 _CHUNK_BYTES = 1 << 18
 _POLL_SECONDS = 0.05
+_ENDLESS = 60  # times the patience: a stream that still flows then will never end
 
 
 class Session:
@@ -113,7 +114,8 @@ class Session:
             self._thread.join(_POLL_SECONDS)
             idle_since = self._idle_since
             silence = time.monotonic() - max(asked, idle_since) if idle_since else 0
-            if silence > (2 * _POLL_SECONDS if self._process.stopped else patience):
+            silent = silence > (2 * _POLL_SECONDS if self._process.stopped else patience) and not self._has_input()
+            if silent or time.monotonic() - asked > _ENDLESS * patience:
                 self.abort()
 
     def abort(self) -> None:
@@ -149,8 +151,10 @@ class Session:
         return None
 
     def _answer(self, relay: socket.socket, size: int, patience: float) -> bytes:
-        answer, deadline = b"", time.monotonic() + patience
-        while len(answer) < size and time.monotonic() < deadline:
+        answer = b""
+        for _ in range(size + int(patience / _POLL_SECONDS)):  # no clock, which would run on while we are stopped
+            if len(answer) == size:
+                break
             if self._has_input(_POLL_SECONDS):
                 if not (piece := _receive(relay, size - len(answer))):
                     break
