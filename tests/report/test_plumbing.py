@@ -1,5 +1,6 @@
 import pytest
 
+from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.report.plumbing import readable
 from dotnet_bpf.report.source_names import source_name
 from dotnet_bpf.report.style import Style
@@ -59,3 +60,12 @@ def test_plumbing_folds_but_keeps_its_own_time(stack, shown):
     profile = profile_of({stack: 7})
     assert weights_of(readable(profile, Style())) == {shown: 7}
     assert weights_of(readable(profile, Style(plumbing=True))) == {stack: 7}
+
+
+def test_the_name_of_a_type_is_never_plumbing():
+    path = tuple(
+        Frame(name, FrameKind.LABEL)
+        for name in ("A.Order", f"{BUILDER}+Box", "System.Threading.Tasks.TaskContinuation")
+    )
+    profile = Profile(Recording("heap", Unit.BYTES), {path: 7})
+    assert readable(profile, Style()).stacks == {path: 7}

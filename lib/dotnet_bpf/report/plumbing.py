@@ -43,11 +43,11 @@ _GLUE = r"""System\.(
 
 class _Role(NamedTuple):
     shown: Frame
-    pool: bool
-    resumption: bool
-    plumbing: bool
-    state_machine: bool
-    managed: bool
+    pool: bool = False
+    resumption: bool = False
+    plumbing: bool = False
+    state_machine: bool = False
+    managed: bool = False
 
 
 def readable(profile: Profile, style: Style) -> Profile:
@@ -64,8 +64,10 @@ def readable(profile: Profile, style: Style) -> Profile:
 
 
 def _role(frame: Frame) -> _Role:
+    if frame.kind is FrameKind.LABEL:  # it may be the name of one of the plumbing's types
+        return _Role(frame)
     pool, resumption, glue = (bool(re.match(rule, frame.name, re.VERBOSE)) for rule in (_POOL, _RESUMPTION, _GLUE))
-    shown = frame if frame.kind is FrameKind.LABEL else frame._replace(name=source_name(frame.name))
+    shown = frame._replace(name=source_name(frame.name))
     managed = frame.kind in (FrameKind.JIT, FrameKind.READY_TO_RUN)
     return _Role(shown, pool, resumption, pool or resumption or glue, is_state_machine(frame.name), managed)
 
