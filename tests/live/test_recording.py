@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.model import FrameKind, RawProfile, RawStack, Recording, Unit
+from dotnet_bpf.model import FrameKind, RawProfile, RawStack, Recording, Tier, Unit
 from dotnet_bpf.process.target import Process
 from dotnet_bpf.report.trace_reader import read_trace
 from dotnet_bpf.report.trace_writer import write_trace
@@ -27,7 +27,9 @@ def stacks_all_over(target):
     """Stacks through random places in all the code that the process has."""
     generator = random.Random(1)
     spans = [(row.start, row.end) for row in target.space.mappings() if row.executable] * 8
-    spans += [(body.address, body.address + max(body.size, 1)) for body in target.jit.bodies()][:300]
+    for tier in Tier:
+        bodies = [body for body in target.jit.bodies() if body.tier is tier and body.size][:60]
+        spans += [(body.address, body.address + body.size) for body in bodies]
     text = next(int(row[:16], 16) for row in Path("/proc/kallsyms").read_text().splitlines() if row.endswith(" _stext"))
     return {
         RawStack(
