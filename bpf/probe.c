@@ -105,6 +105,10 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs)
         count_call(thread, &call, LOST_STACK);
         return NULL;
     }
+    if (HANDS_OVER) {
+        walk->owner = 0; // the next step is somebody else's function, which finishes no walk
+        return walk;
+    }
     *(struct call *)walk->notes = call;
     start_at(walk, address, call.sp, regs->bp, AT_BOUNDARY);
     return walk;
@@ -115,7 +119,8 @@ int on_uprobe(struct pt_regs *ctx)
     struct walk *walk = take_hit(ctx);
     if (walk) {
         uprobe_steps.call(ctx, 0);
-        finish_call(walk);
+        if (!HANDS_OVER)
+            finish_call(walk);
     }
     return 0;
 }
@@ -137,7 +142,8 @@ int on_breakpoint(struct bpf_perf_event_data *ctx)
     struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs);
     if (walk) {
         breakpoint_steps.call(ctx, 0);
-        finish_call(walk);
+        if (!HANDS_OVER)
+            finish_call(walk);
     }
     return 0;
 }

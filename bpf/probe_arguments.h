@@ -9,7 +9,7 @@
 #define IN_FIELD 3
 
 // How it is read.
-#define READ_NOTHING 0 // this method has no such argument
+#define READ_NOTHING 0 // the operand is not in use
 #define READ_UNSIGNED 1
 #define READ_SIGNED 2
 #define READ_STRING 3
@@ -40,7 +40,8 @@ struct operand {
 struct comparison {
     struct operand operand;
     u64 number;
-    u32 form, accepts;
+    u16 form, accepts;
+    u32 follows_or;
 };
 
 struct plan {
@@ -135,13 +136,12 @@ static __always_inline u32 compare(struct value *value, struct comparison *compa
     return (value->number ^ sign) < (comparison->number ^ sign) ? LESS : GREATER;
 }
 
-// A bit of GROUP_STARTS is set for each comparison that follows an ||.
 static __always_inline bool passes_filter(u64 *registers, u64 sp, struct plan *plan, struct value *value, u64 weight)
 {
     bool holds = true;
 #pragma nounroll
-    for (u32 i = 0; i < COMPARISONS; i++) {
-        if (GROUP_STARTS >> i & 1) {
+    for (u32 i = 0; i < MAX_COMPARISONS && plan->comparisons[i].operand.read != READ_NOTHING; i++) {
+        if (plan->comparisons[i].follows_or) {
             if (holds)
                 return true;
             holds = true;
@@ -187,7 +187,7 @@ static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 
         if ((s32)state != -1)
             return false;
     }
-    if (!COMPARISONS && !SHOWN)
+    if (!READS_ARGUMENTS)
         return true;
     if (!value) {
         add_to_tally(body, TALLY_UNDECIDED, 0, weight, 0);
@@ -199,9 +199,7 @@ static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 
     if (!passes_filter(registers, sp, plan, value, weight))
         return false;
 #pragma nounroll
-    for (u32 i = 0; i < SHOWN; i++) {
-        if (plan->shown[i].read == READ_NOTHING)
-            continue;
+    for (u32 i = 0; i < MAX_SHOWN && plan->shown[i].read != READ_NOTHING; i++) {
         value->argument = i;
         value->form = read_value(registers, sp, &plan->shown[i], value);
         count_value(value, weight);

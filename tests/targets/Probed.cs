@@ -109,6 +109,7 @@ namespace Demo
         static IShape shape = new Square();
         static Animal animal = new Dog();
         static Action<int> handler = Handler;
+        static object version = new Version(1, 2);
         static Cart cart = new Cart();
 
         static void OnNewThread(int n)
@@ -125,6 +126,8 @@ namespace Demo
             ["twin"] = n => { Twin(n); sink++; },
             ["other"] = n => { Other(n); sink++; },
             ["ready"] = n => CallFramework(),
+            ["cheap"] = n => sink += version.GetHashCode(),
+            ["native"] = n => sink += getpagesize(),
             ["virtual"] = n => sink += animal.Speak(n),
             ["interface"] = n => sink += shape.Area(n),
             ["generic"] = n => sink += n % 2 == 0 ? Echo(-7, 3) : Echo("text", 5).Length,
@@ -191,6 +194,7 @@ namespace Demo
             return count;
         }
 
+        [DllImport("libc")] static extern int getpagesize();
         [DllImport("libc")] static extern int execv(string path, string[] arguments);
 
         static object Obey(string[] words)
@@ -214,7 +218,8 @@ namespace Demo
                 case "exec": Console.WriteLine("done"); execv("/bin/cat", new[] { "cat", null }); break;
                 case "exit": Console.WriteLine("done"); Environment.Exit(number); break;
                 default:
-                    Action<int> call = calls[words[0]];
+                    Action<int> call = null;
+                    foreach (string word in words[0].Split('+')) call += calls[word];
                     Action work = () => { for (int n = 0; n < number; n++) call(n); };
                     if (words.Length == 2) work();
                     else if (words[2] == "paced") Paced(call, number);

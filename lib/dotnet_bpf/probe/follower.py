@@ -15,6 +15,7 @@ from dotnet_bpf.probe.jit_watch import JitWatch, NewCode
 from dotnet_bpf.probe.methods import ProbedMethod
 from dotnet_bpf.probe.pace import Pace
 from dotnet_bpf.probe.program import MAX_BODIES
+from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.return_sites import ReturnSites
 from dotnet_bpf.probe.selection import Selection
 from dotnet_bpf.probe.sites import Sites
@@ -25,11 +26,11 @@ _SCAN_SECONDS = 1.0  # while the JIT is watched, a scan only checks that nothing
 
 
 class Follower:
-    def __init__(self, selection: Selection, walker: Walker, counts: StackCounts, *, timed: bool) -> None:
+    def __init__(self, selection: Selection, walker: Walker, counts: StackCounts, request: ProbeRequest) -> None:
         self._selection = selection
         self._target, self._code, self._doubts = selection.target, selection.code, selection.doubts
         self._counts = counts
-        self._timed = timed
+        self._timed = request.latency
         self._methods = {method.number: method for method in selection.methods}
         self._watch = JitWatch(walker.program, self._target, self._on_new_code)
         self._return_sites = ReturnSites(self._target, self._code)
@@ -39,7 +40,7 @@ class Follower:
         self._short_of_exits: set[TrackedBody] = set()
         self._partly_timed: set[ProbedMethod] = set()
         self._changed_at = 0.0
-        self.sites = Sites(walker, self._target.process)
+        self.sites = Sites(walker, self._target.process, request.handler)
         self.bodies: list[TrackedBody] = []  # by number
 
     def arm(self) -> None:

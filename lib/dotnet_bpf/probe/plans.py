@@ -16,7 +16,7 @@ MAX_SHOWN = 8
 MAX_TEXT = 128  # UTF-16 units of a string
 
 _OPERAND = struct.Struct("<BBBxI")
-_TEST = struct.Struct("<QII")
+_TEST = struct.Struct("<QHHI")
 PLAN_BYTES = _OPERAND.size * (1 + MAX_SHOWN) + (_OPERAND.size + _TEST.size) * MAX_COMPARISONS
 _READS = {Kind.SIGNED: 2, Kind.STRING: 3, Kind.ARRAY: 4, Kind.OBJECT: 5, Kind.SHARED: 6}
 _READ_UNSIGNED = 1
@@ -46,7 +46,7 @@ class Planner:
     def __init__(self, arguments: Arguments, shown: Sequence[str], where: Filter) -> None:
         self._arguments = arguments
         self._shown = shown
-        self._comparisons = [comparison for group in where for comparison in group]
+        self._comparisons = where
         self._plans: dict[tuple[ProbedMethod, Instantiation], Plan] = {}
 
     def is_needed(self, method: ProbedMethod) -> bool:
@@ -98,7 +98,7 @@ class Planner:
                 packed += _operand(argument) + _test(method, argument, comparison)
             except Unreadable as error:
                 errors.append(error)
-                packed += _NOWHERE + bytes(_TEST.size)
+                packed += _NOWHERE + _TEST.pack(0, 0, 0, comparison.follows_or)
         settled = not any(isinstance(error, Unsettled) for error in errors)
         return Plan(packed.ljust(PLAN_BYTES, b"\0"), tuple(shown), tuple(map(str, errors)), settled)
 
@@ -129,7 +129,7 @@ def _test(method: ProbedMethod, argument: Argument, comparison: Comparison) -> b
         raise Unreadable(f"{about}. Compare it with {_comparable(shape)}")
     if form is not Form.NUMBER and comparison.accepts not in _EQUALITY:
         raise Unreadable(f"{about}. Use == or !=")
-    return _TEST.pack(number, form, comparison.accepts)
+    return _TEST.pack(number, form, comparison.accepts, comparison.follows_or)
 
 
 def _number(shape: Shape, literal: Literal) -> int | None:

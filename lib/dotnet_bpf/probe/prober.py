@@ -39,7 +39,7 @@ class Prober:
             self._selection = Selection(target, request)
             self._counts = StackCounts(self._walker)
             self._tallies = Tallies(self._walker.program, request, self._selection.code.types)
-            self._follower = Follower(self._selection, self._walker, self._counts, timed=request.latency)
+            self._follower = Follower(self._selection, self._walker, self._counts, request)
         except BaseException:
             self._walker.close()
             raise

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 from dotnet_bpf.probe.methods import MAX_METHODS
 from dotnet_bpf.probe.plans import MAX_SHOWN, MAX_TEXT
 from dotnet_bpf.probe.request import ProbeRequest
@@ -18,13 +16,12 @@ MAX_RUNNING_CALLS = 32768
 
 def defines(request: ProbeRequest, family: Family = Family.CORECLR) -> dict[str, int]:
     """A table that the request has no use for gets one entry."""
-    group_ends = list(itertools.accumulate(map(len, request.where)))
+    reads_arguments = bool(request.arguments or request.where)
     is_mono = family is Family.MONO
     return {
         "TIMED": request.latency,
-        "SHOWN": len(request.arguments),
-        "COMPARISONS": sum(map(len, request.where)),
-        "GROUP_STARTS": sum(1 << end for end in group_ends[:-1]),
+        "READS_ARGUMENTS": reads_arguments,
+        "HANDS_OVER": bool(request.handler),
         "STRING_LENGTH_AT": 16 if is_mono else 8,
         "ARRAY_LENGTH_AT": 24 if is_mono else 8,
         "MAX_SHOWN": MAX_SHOWN,
@@ -34,6 +31,6 @@ def defines(request: ProbeRequest, family: Family = Family.CORECLR) -> dict[str,
         "MAX_SITES": 8 * MAX_BODIES if request.latency else MAX_BODIES,
         "MAX_PLANS": MAX_BODIES,
         "MAX_TALLIES": 65536 if request.latency else 2 * MAX_BODIES,
-        "MAX_VALUES": MAX_VALUES if request.arguments else 1,
+        "MAX_VALUES": MAX_VALUES if reads_arguments else 1,
         "MAX_RUNNING_CALLS": MAX_RUNNING_CALLS if request.latency else 1,
     }

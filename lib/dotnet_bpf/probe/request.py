@@ -19,3 +19,4 @@ class ProbeRequest(NamedTuple):
     signatures: bool = False
     max_rate: int = DEFAULT_MAX_RATE
     storage_size: int = DEFAULT_STORAGE_SIZE
+    handler: bytes = b""  # BPF instructions that take each call, in place of our own counting

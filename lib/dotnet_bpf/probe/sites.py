@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
-from dotnet_bpf.kernel.program import ProgramType
+from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.program import DEFAULT_ATTACH_TYPE, ProgramType, load_code
 from dotnet_bpf.kernel.uprobes import Uprobes, best_attach_type, detach_all
 from dotnet_bpf.kernel.walker import Walker
 from dotnet_bpf.probe.bodies import Role, Site, TrackedBody, exit_sites, merged
@@ -21,11 +24,12 @@ _ALL_HITS, _BREAKPOINT_HITS = 0, 1
 class Sites:
     """Several threads use it. Hold `lock` around a change; only the methods that the brake calls take it."""
 
-    def __init__(self, walker: Walker, process: Process) -> None:
+    def __init__(self, walker: Walker, process: Process, handler: bytes) -> None:
         program = walker.program
         self.lock = threading.RLock()
         self._walker = walker
         self._pid = process.pid
+        self._handler = handler
         self._table = program.table("sites", "Q", "IIII")
         self._plan_table = program.table("plans", value=f"{PLAN_BYTES}s")
         self._hits, self._weight, self._since = map(program.table, ("hits", "hit_weight", "watched_since_ns"))
@@ -34,8 +38,7 @@ class Sites:
         self._uprobes: list[Uprobes] = []
         self._paused = False
         self._skipped = 0
-        walker.link("breakpoint_steps", "walk_from_breakpoint", ProgramType.PERF_EVENT)
-        self.registers = Registers(process, program.function("on_breakpoint", ProgramType.PERF_EVENT))
+        self.registers = Registers(process, self._load("breakpoint", ProgramType.PERF_EVENT, DEFAULT_ATTACH_TYPE))
 
     def plant(self, bodies: Iterable[TrackedBody]) -> None:
         """Puts uprobes on those that lie in files. One that the kernel refuses is left to the debug registers."""
@@ -100,16 +103,31 @@ class Sites:
                 uprobes.attach()
             self.registers.set_paused(False)
 
+    @cached_property
+    def _uprobe_function(self) -> int:
+        return self._load("uprobe", ProgramType.KPROBE, best_attach_type())
+
+    def _load(self, trigger: str, kind: ProgramType, attach_type: int) -> int:
+        """The function for a hit, joined to the one that takes a call over from it."""
+        program = self._walker.program
+        if self._handler:
+            try:
+                handler = load_code("handler", self._handler, kind, attach_type)
+            except OSError as error:
+                raise Error(f"the kernel refused the function for a {trigger}: {error.strerror}.") from None
+            program.table(f"{trigger}_steps", value="I").set((0,), (handler,))
+            os.close(handler)
+        else:
+            self._walker.link(f"{trigger}_steps", f"walk_from_{trigger}", kind, attach_type)
+        return program.function(f"on_{trigger}", kind, attach_type)
+
     def _plant(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
-        attach_type = best_attach_type()
-        self._walker.link("uprobe_steps", "walk_from_uprobe", ProgramType.KPROBE, attach_type)
-        function = self._walker.program.function("on_uprobe", ProgramType.KPROBE, attach_type)
         offsets = {}
         for body in bodies:
             assert body.in_file
             self.describe(body)
             offsets |= {body.in_file.offset + site.address - body.address: 0 for site in _own_sites(body)}
-        uprobes = Uprobes(function, attach_type, self._pid, descriptor, offsets)
+        uprobes = Uprobes(self._uprobe_function, best_attach_type(), self._pid, descriptor, offsets)
         try:
             if not self._paused:
                 uprobes.attach()

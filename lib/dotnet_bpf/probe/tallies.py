@@ -62,7 +62,7 @@ class Tallies:
         self._naming = Pace()
         program.table("slower_than_ns").set((0,), (request.slower_than_ns,))
         literals = program.table("literals", value=f"{2 * MAX_TEXT}s")
-        for index, comparison in enumerate(comparison for group in request.where for comparison in group):
+        for index, comparison in enumerate(request.where):
             literals.set((index,), (literal_text(comparison.literal),))
 
     def name_types(self) -> None:

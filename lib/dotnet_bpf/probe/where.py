@@ -37,9 +37,10 @@ class Comparison(NamedTuple):
     accepts: Outcome
     literal: Literal
     text: str  # as it was written
+    follows_or: bool
 
 
-Filter = tuple[tuple[Comparison, ...], ...]  # a call is kept if all comparisons of any one group hold
+Filter = tuple[Comparison, ...]  # && binds more tightly than ||
 
 _OPERATORS = {
     "==": Outcome.EQUAL,
@@ -60,22 +61,20 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "e": "\x1b", "\\": "\\",
 
 
 def parse_filter(text: str) -> Filter:
-    groups: list[list[Comparison]] = [[]]
-    position = 0
+    comparisons = []
+    position, follows_or = 0, False
     for _ in range(MAX_COMPARISONS):
         found = _COMPARISON.match(text, position)
         if found is None:
             _refuse(text[position:], 'a comparison such as id == 42, n > 100 or path == "/cart"')
-        literal = _literal(found["literal"])
-        groups[-1].append(Comparison(found["argument"], _OPERATORS[found["operator"]], literal, found[0].strip()))
+        accepts, literal = _OPERATORS[found["operator"]], _literal(found["literal"])
+        comparisons.append(Comparison(found["argument"], accepts, literal, found[0].strip(), follows_or))
         if found.end() == len(text):
-            return tuple(map(tuple, groups))
+            return tuple(comparisons)
         joint = _JOINT.match(text, found.end())
         if joint is None:
             _refuse(text[found.end() :], "&& or ||")
-        if not joint["both"]:
-            groups.append([])
-        position = joint.end()
+        position, follows_or = joint.end(), not joint["both"]
     raise UsageError(f"--where takes at most {MAX_COMPARISONS} comparisons")
 
 

@@ -1,0 +1,96 @@
+"""What a probe costs its target: one hit, beside a bpftrace uprobe that counts stacks, and a hot method under the brake."""
+
+import contextlib
+import signal
+import statistics
+import subprocess
+import sys
+
+import psutil
+from tabulate import tabulate
+
+from harness import dotnet
+from harness.probes import COMMAND, UNTIERED, probed, report_of
+from harness.programs import Tool
+
+WORST_RATIO = 1.15
+WORST_SLOWDOWN = 0.25
+ROUNDS = 5
+CALLS = 100_000
+HOT_MILLISECONDS = 3000
+PRECOMPILED, ORDER = "System.Version::GetHashCode", "cheap"
+
+
+def cpu_seconds(target):
+    with open(f"/proc/{target.pid}/schedstat") as file:
+        return int(file.read().split()[0]) / 1e9
+
+
+def call_cost(target, order):
+    before = cpu_seconds(target)
+    target.ask(f"{order} {CALLS}")
+    return (cpu_seconds(target) - before) / CALLS
+
+
+@contextlib.contextmanager
+def bpftrace(target):
+    """On the target's own `getpagesize`, since bpftrace takes no file that is not ELF."""
+    library = next(row.path for row in psutil.Process(target.pid).memory_maps() if "/libc.so" in row.path)
+    script = f'uprobe:{library}:getpagesize {{ @[ustack] = count() }} interval:ms:100 {{ printf("armed\\n") }}'
+    argv = ["bpftrace", "-B", "line", "-q", "-p", str(target.pid), "-e", script]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as tracer:
+        assert tracer.stdout.readline().strip() == b"armed"
+        try:
+            yield
+        finally:
+            tracer.send_signal(signal.SIGINT)
+            tracer.stdout.read()
+
+
+def hit_costs(version):
+    """Microseconds of the target's CPU time. The tools take turns, so that they meet the same noise."""
+    with probed(version, **UNTIERED) as target:
+        tools = {
+            "bpftrace uprobe": ("native", lambda: bpftrace(target)),
+            "our uprobe": (ORDER, lambda: Tool(COMMAND, "--max-rate", 0, target.pid, PRECOMPILED)),
+            "our breakpoint": ("static", lambda: Tool(COMMAND, "--max-rate", 0, target.pid, "Probed::Plain")),
+        }
+        costs = {name: [] for name in tools}
+        for _ in range(ROUNDS):
+            for name, (order, attached) in tools.items():
+                bare = call_cost(target, order)
+                with attached():
+                    costs[name].append(1e6 * (call_cost(target, order) - bare))
+    return {name: statistics.median(values) for name, values in costs.items()}
+
+
+def brake_slowdown(version):
+    def rate():
+        before = cpu_seconds(target)
+        return int(target.ask(f"hot {HOT_MILLISECONDS}")) / (cpu_seconds(target) - before)
+
+    with probed(version) as target:
+        rate()
+        bare = rate()
+        with Tool(COMMAND, "--json", target.pid, "Probed::Plain") as tool:
+            braked = rate()
+        assert report_of(tool).content["estimated"]
+        bare = (bare + rate()) / 2
+    return bare, 1 - braked / bare
+
+
+def main():
+    good = True
+    for version in dotnet.CURRENT:
+        costs = hit_costs(version)
+        peer = costs["bpftrace uprobe"]
+        rows = [(name, cost, cost / peer) for name, cost in costs.items()]
+        print(tabulate(rows, (f".NET {version}", "us a hit", "ratio"), floatfmt=".2f"))
+        rate, slowdown = brake_slowdown(version)
+        print(f"A method called {rate / 1e6:,.0f} million times a second is {slowdown:.1%} slower under the brake.\n")
+        good &= max(costs.values()) <= WORST_RATIO * peer and slowdown < WORST_SLOWDOWN
+    return 0 if good else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,174 @@
+"""The public API, for other people's bcc scripts. docs/api.md describes it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from dotnet_bpf import session
+from dotnet_bpf.collect.base import Request
+from dotnet_bpf.collect.events import find_event
+from dotnet_bpf.collect.profiler import Profiler
+from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bcc_loader import load_bcc
+from dotnet_bpf.kernel.compiler import program_text
+from dotnet_bpf.kernel.compiler import stand_in_headers as stand_in_headers
+from dotnet_bpf.kernel.defaults import DEFAULT_FREQUENCY
+from dotnet_bpf.kernel.targets import Targets
+from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile, RawProfile
+from dotnet_bpf.probe.methods import Catalog
+from dotnet_bpf.probe.prober import Prober
+from dotnet_bpf.probe.request import ProbeRequest
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.runtime.lookup import find_process
+from dotnet_bpf.symbols.naming import code_addresses
+from dotnet_bpf.symbols.pattern import MethodPattern
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.symbols.target import Target
+
+_REFRESH_SECONDS = 1.0  # an address with no name makes us look for new code, at most this often
+_POLL_SECONDS = 0.1
+
+
+def open_process(process: int | str, *, signatures: bool = False, map_dir: str | None = None) -> DotnetProcess:
+    """A running .NET process, by its id, its name or the name of its entry assembly."""
+    return DotnetProcess(find_process(str(process)), NameOptions(signatures=signatures, map_dir=map_dir))
+
+
+def compile_bpf(text: str) -> Any:
+    """`bcc.BPF(text=text)`, with no need for kernel headers. `struct pt_regs` is declared for you."""
+    with stand_in_headers():
+        return load_bcc().BPF(text=f"{program_text('x86_64.h', {})}#line 1\n{text}")
+
+
+class DotnetProcess:
+    """Use it from one thread, and close it. Names stay usable after the process has exited."""
+
+    def __init__(self, process: Process, options: NameOptions) -> None:
+        self.pid = process.pid
+        self._options = options
+        self._refreshed = 0.0
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(process.close)
+        self._target = self._cleanup.enter_context(contextlib.closing(Target(process, options)))
+        self._target.wait_ready()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why some code may have no name."""
+        return self._target.warnings
+
+    def name(self, address: int) -> Frame:
+        """The managed method or native function that holds this address."""
+        frame = self._target.symbolizer.frame(address)
+        if frame == UNKNOWN_FRAME and time.monotonic() > self._refreshed + _REFRESH_SECONDS:
+            self._refresh()
+            frame = self._target.symbolizer.frame(address)
+        return frame
+
+    def name_stack(self, addresses: Iterable[int]) -> list[Frame]:
+        """A user stack, leaf first, as bcc's `walk` gives it."""
+        return [self.name(address) for address in code_addresses(tuple(addresses))]
+
+    def find_code(self, method: str, *, regex: bool = False) -> list[Body]:
+        """The bodies that METHOD has now. Those of an async method are its state machine's."""
+        self._refresh()
+        catalog = Catalog(self._target, [MethodPattern(method, regex)])
+        return sorted({body.address: body for _, body in catalog.bodies()}.values(), key=lambda body: body.address)
+
+    def attach(self, method: str, bpf: Any, function: str, *, regex: bool = False) -> Attachment:
+        """Runs `int function(struct pt_regs *ctx)` of a `bcc.BPF` at each call of METHOD, in any tier."""
+        lib, symbol = load_bcc().lib, function.encode()
+        start = lib.bpf_function_start(bpf.module, symbol)
+        if not start:
+            raise Error(f"the BPF program has no function {function}.")
+        code = ctypes.string_at(start, lib.bpf_function_size(bpf.module, symbol))
+        request = ProbeRequest([MethodPattern(method, regex)], max_rate=0, handler=code)
+        return self._cleanup.enter_context(Attachment(request, self._trace()))
+
+    def profile(self, seconds: float, *, event: str = "cpu-clock", frequency: int = DEFAULT_FREQUENCY) -> Profile:
+        """As dotnet-profile does. It returns early if the process exits, or on Ctrl-C."""
+        if not (seconds > 0 and frequency > 0):
+            raise Error("a profile needs a duration and a frequency above zero.")
+        request = Request(find_event(event).name, frequency)
+        reports: list[RawProfile] = []
+        with contextlib.closing(self._trace()) as targets, contextlib.closing(Profiler(request, targets)) as profiler:
+            session.run(profiler, targets, on_report=reports.append, duration=seconds, restore_handlers=True)
+            return targets.name(reports[0])
+
+    def close(self) -> None:
+        """It also ends the attachments."""
+        self._cleanup.close()
+
+    def __enter__(self) -> DotnetProcess:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _refresh(self) -> None:
+        self._target.sync()
+        self._refreshed = time.monotonic()
+
+    def _trace(self) -> Targets:
+        if os.geteuid() != 0:
+            raise Error("tracing needs root.")
+        if not self._target.process.alive:
+            raise Error(f"process {self.pid} has exited.")
+        targets = Targets(self._options)
+        targets.add(Process(self.pid))
+        return targets
+
+
+class Attachment:
+    """A thread keeps the function on the method's new code. `exact` and `warnings` are final once it is closed."""
+
+    def __init__(self, request: ProbeRequest, targets: Targets) -> None:
+        self._targets = targets
+        self._stopping = threading.Event()
+        self._failure: Exception | None = None
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(targets.close)
+            self._prober = cleanup.enter_context(contextlib.closing(Prober(request, targets)))
+            try:
+                self._prober.arm()
+            except BaseException:
+                self._prober.disarm()
+                raise
+            self._cleanup = cleanup.pop_all()
+        self.exact = False  # whether the function saw every call
+        self.warnings = self._prober.warnings
+        self._thread = threading.Thread(target=self._follow, name="attachment", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        self._thread.join()
+        with self._cleanup:
+            self._prober.disarm()
+            if self._failure:
+                raise self._failure
+            report = self._prober.drain()
+        self.exact = all(method.exact for method in report.methods)
+        self.warnings = report.recording.warnings
+
+    def __enter__(self) -> Attachment:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self) -> None:
+        try:
+            while not self._stopping.wait(_POLL_SECONDS):
+                self._targets.poll()
+                self._prober.poll()
+        except Exception as error:
+            self._failure = error

@@ -1,0 +1,70 @@
+import contextlib
+import random
+
+import pytest
+
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.probe.where import Character, Outcome, Word, parse_filter
+
+
+@pytest.mark.parametrize(
+    ("text", "literal"),
+    [
+        ("n==-42", -42),
+        ("n == 0x1F", 31),
+        ("n == 007", 7),
+        (r'n == "a \"b\" && \u00e9\n"', 'a "b" && é\n'),
+        ("n == '/cart'", "/cart"),
+        ("n == 'x'", Character(ord("x"))),
+        ("n == Colour.Red", Word("Colour.Red")),
+    ],
+)
+def test_literals(text, literal):
+    (comparison,) = parse_filter(text)
+    assert (comparison.argument, comparison.accepts, comparison.literal) == ("n", Outcome.EQUAL, literal)
+
+
+def test_comparisons_are_joined():
+    comparisons = parse_filter("a <= 1 && 2 != 3 || order > 4 and e < 5")
+    assert [(c.argument, c.follows_or) for c in comparisons] == [
+        ("a", False),
+        ("2", False),
+        ("order", True),
+        ("e", False),
+    ]
+    assert [int(c.accepts) for c in comparisons] == [3, 5, 4, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "n",
+        "n = 1",
+        "n == 1.5",
+        "n == 1;",
+        "n == 1 &&",
+        'n == "open',
+        r'n == "\q"',
+        "n == 1) {}",
+        "n==" + "9" * 5000,
+    ],
+)
+def test_anything_else_is_refused(text):
+    with pytest.raises(UsageError, match="--where: expected"):
+        parse_filter(text)
+
+
+def test_the_number_of_comparisons_is_limited():
+    with pytest.raises(UsageError, match="at most 8"):
+        parse_filter(" || ".join(["n == 1"] * 9))
+
+
+def test_random_text_raises_nothing_else():
+    generator = random.Random(4)
+    pieces = ["n", "1", "-", "0x", "==", "<", "!=", '"', "'", "\\", "u12", " ", "&&", "or", ".", "²", "😀"]
+    accepted = 0
+    for _ in range(5000):
+        with contextlib.suppress(UsageError):
+            accepted += len(parse_filter("n==" + "".join(generator.choices(pieces, k=generator.randint(1, 6)))))
+    assert accepted

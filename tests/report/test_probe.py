@@ -1,0 +1,57 @@
+import json
+from collections import Counter
+
+from dotnet_bpf.model import Frame, FrameKind, Recording, Unit
+from dotnet_bpf.probe.results import Latency, MethodReport, ProbeReport, Value
+from dotnet_bpf.report.probe_json import report_json
+from dotnet_bpf.report.probe_text import closing_line, report_text
+from dotnet_bpf.report.style import Style
+
+HOSTILE = "\x1b[2J\x9b\x7f\u202e"
+
+
+def stack(*names, kind=FrameKind.JIT):
+    return tuple(Frame(name, kind) for name in names)
+
+
+def report(**recording):
+    stacks = {stack("A::Add", "A::Post"): 1000, stack("A::Add", "A::Post", kind=FrameKind.READY_TO_RUN): 6}
+    method = MethodReport("A::Add", Counter({**stacks, stack("A::Add", HOSTILE): 3}))
+    method.latency = Latency(1000, 1500, 1400, 2_500_000, ((1024, 2047, 1000),))
+    method.arguments = {"sku": Counter({Value(HOSTILE, True): 1000, Value("null"): 5, Value("null", True): 4})}
+    idle = MethodReport("A::Idle", exact=False)
+    return ProbeReport(Recording("calls", Unit.CALLS, duration_ns=10**9, **recording), [method, idle])
+
+
+def test_json_has_the_documented_shape_and_merges_tiers():
+    line = report_json(report())
+    assert line[:-1].isprintable()
+    assert json.loads(line)["methods"][0] == {
+        "name": "A::Add",
+        "calls": 1009,
+        "exact": True,
+        "stacks": [{"frames": ["A::Add", "A::Post"], "count": 1006}, {"frames": ["A::Add", HOSTILE], "count": 3}],
+        "latency": {
+            "timed": 1000,
+            "mean_ns": 1500,
+            "p50_ns": 1400,
+            "p99_ns": 2_500_000,
+            "buckets": [[1024, 2047, 1000]],
+        },
+        "args": {"sku": {HOSTILE: 1000, "[null]": 5, "null": 4}},
+    }
+
+
+def test_text_is_safe_and_accounts_for_what_it_leaves_out():
+    assert report_text(report(), Style()).replace("\n", "").isprintable()
+    text = report_text(report(), Style(top=1))
+    assert "1,000 timed, 9 not timed: mean 1.50 us, p50 1.40 us, p99 2.50 ms" in text
+    assert "9 more, with 2 other values" in text
+    assert "3 calls more" in text
+    assert "A::Idle: 0 calls seen (not exact)" in text
+
+
+def test_an_estimate_is_called_one():
+    assert "A::Add: about 1,009 calls (an estimate)" in report_text(report(estimated=True), Style())
+    assert closing_line(report(estimated=True)) == "About 1,009 calls in 1.0 s (an estimate)."
+    assert closing_line(report()) == "1,009 calls in 1.0 s (calls may be missing)."
