@@ -28,7 +28,7 @@ LIST = "System.Collections.Generic.List`1"
             Tier.OPTIMIZED,
         ),
         (
-            "void [a] A+<I<K\\,V>-Get>d__3::I<K,V>.M(valuetype G& modreq([b]In),method unmanaged void *(int32))[PreJIT]",
+            "void [a] A+<I<K\\,V>-Get>d__3::I<K,V>.M(valuetype G& modreq([b]I),method unmanaged void *(int32))[PreJIT]",
             Method("a", "A+<I<K,V>-Get>d__3", "I<K,V>.M", "", "(G&,fnptr)", "void"),
             Tier.READY_TO_RUN,
         ),

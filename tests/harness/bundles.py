@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import struct
 import zlib
 
@@ -10,7 +11,7 @@ from harness import dotnet
 
 MARKER = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
 _NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
-_KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4, ".pdb": 5}
+_KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4}
 _NEEDED = ("System.Private.CoreLib", "System.Runtime", "System.Console", "System.Threading", "System.Collections")
 _NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Reflection", "Microsoft.Win32.Primitives")
 
@@ -34,11 +35,11 @@ def bundle(host, files, compressed=False):
 def single_file(source, compressed=False):
     """A program of tests/targets as one executable for .NET 10, with the commonly used part of the framework."""
     dll = dotnet.compile_csharp(source)
-    path = dll.parent / ("compressed" if compressed else "bundled") / dll.stem
+    path = dll.parent / ("single-compressed" if compressed else "single") / dll.stem
     if not path.exists():
         framework = dotnet.framework_folder("10.0")
         dlls = [dll, *(other for other in sorted(framework.glob("*.dll")) if other.name.startswith(_NEEDED))]
-        files = {file.name: file.read_bytes() for file in (*dlls, dll.with_suffix(".pdb"))}
+        files = {file.name: file.read_bytes() for file in dlls}
         files[f"{dll.stem}.deps.json"] = _dependencies(dlls)
         included = [{"name": dotnet.CORE, "version": framework.name}]
         files[f"{dll.stem}.runtimeconfig.json"] = json.dumps(
@@ -47,6 +48,7 @@ def single_file(source, compressed=False):
         host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
         host = host.replace(_NAME_PLACEHOLDER, dll.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
         path.parent.mkdir(exist_ok=True)
+        shutil.copy(dll.with_suffix(".pdb"), path.parent)
         unfinished = path.with_suffix(f".{os.getpid()}")
         unfinished.write_bytes(bundle(host, files, compressed))
         unfinished.chmod(0o755)

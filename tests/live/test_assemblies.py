@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import struct
 from pathlib import Path
 
 import pytest
@@ -21,6 +20,7 @@ from harness.damage import damaged_copies
 from harness.programs import Target, start_target
 from harness.rundown import rundown
 from harness.spaces import FileSpace
+from harness.workloads import read_jitdump
 
 
 @contextlib.contextmanager
@@ -63,18 +63,10 @@ def test_a_compressed_bundle_still_tells_the_applications_methods():
         assert assemblies.unlisted()
 
 
-def jitdump_records(path):
-    data, at = path.read_bytes(), 40
-    while at + 56 < len(data):
-        size, address = struct.unpack_from("<4xI24xQ", data, at)
-        yield address, data[at + 56 : data.index(b"\0", at + 56)].decode()
-        at += size
-
-
 def test_the_perf_map_spelling_gives_the_same_methods_as_the_metadata():
     with start_target("Prepared.cs", "8.0", DOTNET_PerfMapEnabled="1") as target:
         target.ask("System.Threading.Thread")
-        records = {address: parse_name(name) for address, name in jitdump_records(Path(f"/tmp/jit-{target.pid}.dump"))}
+        records = {address: parse_name(name) for address, _, name in read_jitdump(Path(f"/tmp/jit-{target.pid}.dump"))}
         tokens = {body.address: body.method.token for body in rundown(target.pid)}
         with live_assemblies(target) as assemblies:
             compared = set()
@@ -107,6 +99,17 @@ def test_an_assembly_that_appears_later_is_seen_and_its_index_is_cached(tmp_path
         body = next(assemblies.named("System.Linq").bodies())
         monkeypatch.delattr(ReadyToRun, "index")
         assert Assemblies(space).body_at(base + body.address) == body._replace(address=base + body.address)
+
+
+def test_a_component_of_a_composite_has_methods_but_no_code(tmp_path):
+    data = bytearray((dotnet.framework_folder("10.0") / "System.Console.dll").read_bytes())
+    pe = PE(bytes(data))
+    data[pe.file_offset(pe.native_header()) + 8] |= 0x20
+    (tmp_path / "System.Console.dll").write_bytes(data)
+    with FileSpace() as space:
+        space.load(tmp_path / "System.Console.dll")
+        (match,) = find_methods([MethodPattern("System.Console::ReadLine")], Assemblies(space), [])
+        assert match.bodies == space.warnings == []
 
 
 def structural_spans(data):

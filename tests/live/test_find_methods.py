@@ -46,7 +46,7 @@ def jit_body(address, name):
                 "Demo.Shapes`1::System.Collections.Generic.IEnumerable<System.Collections.Generic.KeyValuePair<T,System.Int32>>.GetEnumerator()",
                 "Demo.Shapes`1::System.Collections.IEnumerable.GetEnumerator()",
             ],
-        ),  # noqa: E501
+        ),
         ("Shapes.Modified(in Guid id, out long[,] grid)", ["Demo.Shapes`1::Modified(System.Guid&,int64[,]&)"]),
     ],
 )

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from dotnet_bpf.formats.metadata import Metadata
+from dotnet_bpf.formats.pe import PE
 from dotnet_bpf.formats.perfmap import PerfMapReader
+from dotnet_bpf.model import Body, Method, Tier
+from dotnet_bpf.process.target import Process
+from dotnet_bpf.symbols.map_generation import Tally
+from dotnet_bpf.symbols.map_merge import MIN_GAP_BYTES, Merged, place
 from harness import dotnet
 from harness.programs import Target, Tool, run, start_target
 from harness.rundown import rundown
@@ -131,7 +137,7 @@ def test_a_container_gets_the_map_in_its_own_tmp_if_it_can_be_written(mode):
 def test_perfinfo_tells_of_more_assemblies_and_failures_have_reasons(tmp_path):
     with start_target("Busy.cs", "2.1", COMPlus_PerfMapEnabled="1") as target:
         linq = shutil.copy(dotnet.framework_folder("2.1") / "System.Linq.dll", tmp_path)
-        mvid = "d7f4cda6-e3f1-465a-aec7-7ddc14ba77bf"
+        mvid = Metadata(PE(Path(linq).read_bytes()).metadata_source()).mvid
         with open(f"/tmp/perfinfo-{target.pid}.map", "a") as perfinfo:
             perfinfo.write(f"ImageLoad;{linq};{{{mvid}}};\nImageLoad;/gone.dll;{{{mvid[::-1]}}};\n")
         result = run("dotnet-mapgen", "generate", "-o", tmp_path, target.pid)
@@ -147,3 +153,22 @@ def test_errors(tmp_path):
     with start_target("Busy.cs") as target:
         assert "cannot write" in run("dotnet-mapgen", "merge", target.pid, "-o", tmp_path / "a/b", status=1).stderr
         assert "not a folder" in run("dotnet-mapgen", "generate", target.pid, "-o", __file__, status=1).stderr
+
+
+def test_a_writer_that_outgrows_the_gap_gets_a_new_one():
+    ours = Merged(
+        [Body(0x1000 + 16 * n, 16, Method("a", "T", f"M{n}"), Tier.READY_TO_RUN) for n in range(1009)], [], Tally()
+    )
+    path = Path(f"/tmp/perf-{os.getpid()}.map")
+    theirs = [f"{0x7F0000000000 + 16 * n:x} 10 void [a] T::{'x' * 1000}()\n" for n in range(MIN_GAP_BYTES // 1020)]
+    try:
+        with open(path, "w") as runtime, Process(os.getpid()) as process:
+            place(process, ours)
+            runtime.writelines(theirs)
+            runtime.flush()
+            assert runtime.tell() > MIN_GAP_BYTES
+            place(process, ours)
+            runtime.writelines(later := [f"{0x7E0000000000 + n:x} 1 void [a] T::Later()\n" for n in range(9999)])
+        assert {line.strip() for line in (*theirs, *later, *ours.lines())} <= lines_of(path)
+    finally:
+        path.unlink()

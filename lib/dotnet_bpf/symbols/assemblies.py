@@ -86,13 +86,6 @@ class Assemblies:
         rows = (row for row in self._space.mappings() if row.permissions == "r-xp" and row.path[-4:] in ("", ".dll"))
         return [row for row in rows if not self.at(row.start)]
 
-    def bundled(self, path: str) -> bytes | None:
-        """A file that a single-file application holds, by the path that it would have beside the executable."""
-        for file, part in self._bundled_parts():
-            if _path(file, part) == path:
-                return part.open(file.source)[:]
-        return None
-
     def _candidates(self) -> list[Mapping]:
         """Rows that may hold an assembly, code first. A service may map thousands of data files, which stay shut."""
         rows = [mapping for mapping in self._space.mappings() if mapping.file_backed]

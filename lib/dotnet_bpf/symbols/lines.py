@@ -65,7 +65,7 @@ class ManagedLines:
         built_as = [re.split(r"[/\\]", reference.path)[-1] for reference in pdb_references(assembly.pe)]
         for candidate in dict.fromkeys([f"{os.path.splitext(name)[0]}.pdb", *built_as]):
             path = os.path.join(folder, candidate)
-            if candidate.lower().endswith(".pdb") and (data := self._assemblies.bundled(path) or self._read(path)):
+            if candidate.lower().endswith(".pdb") and (data := self._read(path)):
                 yield path, data
 
     def _read(self, path: str) -> bytes | None:

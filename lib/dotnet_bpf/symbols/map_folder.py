@@ -36,6 +36,8 @@ class MapFolder:
         if signature and loaded.signature and signature != loaded.signature:
             raise FormatError("it was made for another build of the assembly")
         starts = set(functions)
+        if starts and not loaded.starts:
+            raise FormatError("it lists no method")
         if starts and not _mostly_among(loaded, starts):
             loaded.shift(offset_to_rva)  # crossgen can write file offsets, and the map does not say so
             if not _mostly_among(loaded, starts):

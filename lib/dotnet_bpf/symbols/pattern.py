@@ -155,10 +155,11 @@ def _likeness(defined: Method, compiled: Method) -> int:
 
 
 def _names(assembly: Assembly, words: list[str]) -> Iterator[tuple[int, str]]:
-    """The rows and names of an assembly's methods; none if it lacks one of the words."""
+    """The rows and names of an assembly's methods, less most of those that lack one of the words."""
     try:
         if not words or _has_words(assembly.metadata.stream("#Strings")[:].decode(errors="replace"), words):
-            yield from assembly.definitions.qualified_names()
+            longest = max(words, key=len, default="")
+            yield from (entry for entry in assembly.definitions.qualified_names() if longest in entry[1].lower())
     except FormatError as error:
         assembly.report_damage(error)
 

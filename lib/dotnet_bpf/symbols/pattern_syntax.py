@@ -19,7 +19,8 @@ class MethodPattern:
     """`[Assembly!][Namespace.]Type::Method[(Parameters)]`, or a regular expression."""
 
     def __init__(self, text: str, regex: bool = False) -> None:
-        self.text = text
+        # In an ASCII locale, an argument's other bytes arrive as surrogates.
+        self.text = text = text.encode(errors="surrogateescape").decode(errors="replace")
         self.reads_parameters = regex and r"\(" in text
         self.words: list[str] = []  # in lower case; each is part of any name that can match
         self._settled: frozenset[str] = frozenset()
