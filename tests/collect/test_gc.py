@@ -23,13 +23,16 @@ def test_a_background_collection_has_two_pauses_and_other_suspensions_none():
             event(7, COLLECTOR, 1004),
             event(3, COLLECTOR, 1005),
         ),
+        event(2, COLLECTOR, 1100, 1, 2),
+        *(event(9, USER, 1200, 6), event(8, USER, 1201), event(7, USER, 1202), event(3, USER, 1203)),
     ]
     random.Random(1).shuffle(events)
     added = []
     tally = Pauses(lambda cause, weight, leaf: added.append((cause.stack, weight, leaf)), None)
     for each in events:
         tally.take(each)
-    (histogram,) = tally.settle(2_000_000, complete=True)
-    assert added == [((7,), weight, "[gen 2 background, large allocation]") for weight in (100, 5)]
+    histogram, _ = tally.settle(2_000_000, complete=True)
+    label = "[gen 2 background, large allocation]"
+    assert added == [((7,), 100, label), ((7,), 5, label), ((), 3, "[other work]")]
     assert histogram.buckets == ((4, 7, 1), (64, 127, 1))
     assert "1 collection," in histogram.title

@@ -30,7 +30,7 @@ EVENTS = {
     "dependents": batch(17, 0, "<3Q", (0x200, 0x300, 0), (0, 0, 0)),
     # A handle, a weak one, a pointer into an object's middle, and two to nothing.
     "roots": batch(16, 0, "<QBIQ", (0x100, 2, 0, 0), (0x300, 2, 2, 0), (0x410, 0, 4, 0), (0, 0, 0, 0), (8, 0, 4, 0)),
-    "statics": (38, struct.pack("<I10x", 1) + struct.pack("<3QI", 0, 0x100, 1, 0) + text("Cache")),
+    "statics": (38, struct.pack("<I10x", 1) + struct.pack("<3QI", 0, 0x100, 1, 0) + text("<Cache>k__BackingField")),
     "types": types("List`1[Key[]]", "Key", "Value"),
 }
 

@@ -85,3 +85,5 @@ def test_a_mono_that_cannot_answer_gets_the_cure(tmp_path):
         assert "without the log profiler" in programs.run("dotnet-heapshot", plain.pid, status=1).stderr
         assert "zips its log" in programs.run("dotnet-heapshot", zipping.pid, status=1).stderr
         assert "runs Mono" in programs.run("dotnet-profile", "-e", "gc", plain.pid, status=1).stderr
+    with start_logging("sample", tmp_path / "heapshot.mlpd") as sampling:
+        assert "takes no heapshots" in programs.run("dotnet-heapshot", sampling.pid, status=1).stderr

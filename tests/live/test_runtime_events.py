@@ -1,6 +1,7 @@
 """dotnet-profile's alloc, exception, lock and gc events."""
 
 import re
+import sys
 from collections import Counter
 
 import pytest
@@ -82,6 +83,22 @@ def test_intervals_lose_nothing_and_what_does_not_fit_is_marked():
         assert [count for stack, _, count in rows if stack.startswith("[truncated]")] == ["1"]
         result, _ = record(target, "exception", "throw 3", "null 5", options=["--stack-storage-size", 1])
         assert result.folded["[lost]",] == 5
+
+
+def test_events_that_the_runtime_drops_are_counted():
+    shrink_buffer = (
+        "import runpy, sys, dotnet_bpf.collect.runtime_events_stream as stream; stream.BUFFER_MB = 1;"
+        "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    with (
+        programs.start_target("Eventful.cs") as target,
+        programs.Tool(
+            "dotnet-profile", "-e", "exception", target.pid, prefix=[sys.executable, "-c", shrink_buffer]
+        ) as tool,
+    ):
+        target.ask("storm 1009")
+    dropped = int(re.search(r"([\d,]+) events dropped", tool.result.stderr)[1].replace(",", ""))
+    assert sum(tool.result.folded.values()) + dropped == 1009
 
 
 def test_a_command_is_followed_from_its_start_up_into_a_raw_recording(tmp_path):

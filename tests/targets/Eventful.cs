@@ -76,6 +76,7 @@ namespace Demo
                 case "null": Survive(number, () => sink = Read(null)); break;
                 case "await": while (number-- > 0) sink = Await(); break;
                 case "deep": Survive(1, () => Descend(number)); break;
+                case "storm": Survive(number, () => throw new Exception(new string('x', 20000))); break;
                 case "contend": return Contend(number, work => { lock (Gate) work(); }, Enter);
                 case "contend-new": return ContendNew(number);
                 case "deadlock": Monitor.Enter(Gate); new Thread(Enter) { Name = "Stuck", IsBackground = true }.Start(); break;

@@ -45,8 +45,8 @@ class HeapOutput:
             assert write, "the formats were checked"
             return write(_profile(analysis, names), style)
 
-        self._emit(render)
         say(report.totals_line(snapshot))
+        self._emit(render)
 
     def write_difference(self, before: Snapshot, after: Snapshot) -> None:
         old, new, names = Analysis(before), Analysis(after), self._chosen(before, after)

@@ -14,14 +14,14 @@ from operator import attrgetter
 from dotnet_bpf.collect.base import Request
 from dotnet_bpf.collect.runtime_events import RuntimeEvents
 from dotnet_bpf.collect.runtime_events_tally import Tally
-from dotnet_bpf.formats.activity_events import Activity, Keyword, read_collection, suspends_for_gc
+from dotnet_bpf.formats.activity_events import Activity, Keyword, read_collection, read_ended_number, suspends_for_gc
 from dotnet_bpf.formats.nettrace import Event
 from dotnet_bpf.kernel.targets import Targets
 from dotnet_bpf.model import Histogram, Unit
 from dotnet_bpf.runtime.detect import Runtime
 
 MAX_UNSORTED = 100_000  # events; the older half of so many has long stopped arriving
-_BEGUN_EARLIER = "begun before the run"
+_OTHER = "other work"  # such as a change in the number of heaps, or the end of a collection that began before the run
 
 
 def create(request: Request, targets: Targets) -> RuntimeEvents:
@@ -47,7 +47,7 @@ class Pauses(Tally):
     unit = Unit.MICROSECONDS
     events = (
         *(Activity.GC_TRIGGERED, Activity.SUSPEND_BEGIN, Activity.SUSPEND_END),
-        *(Activity.GC_START, Activity.RESTART_BEGIN, Activity.RESTART_END),
+        *(Activity.GC_START, Activity.GC_END, Activity.RESTART_BEGIN, Activity.RESTART_END),
     )
     keywords = Keyword.GC
 
@@ -56,7 +56,8 @@ class Pauses(Tally):
         self._unsorted: list[Event] = []
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._trigger: Event | None = None
-        self._background: tuple[str, Event] | None = None  # the latest such collection's kind and cause
+        self._background: tuple[str, Event] | None = None  # the kind and the cause of the one that runs
+        self._background_number = 0
         self._asking: dict[int, int] = {}  # by thread, since when it has wanted the world stopped for a collection
         self._pause: _Pause | None = None
         self._restarting: dict[int, _Pause] = {}  # by thread
@@ -85,11 +86,13 @@ class Pauses(Tally):
             self._asking[event.thread] = event.time_ns
         elif event.id == Activity.SUSPEND_END:
             # A pause in which no collection starts is the background collection's, to finish its marking.
-            kind, cause = self._background or (_BEGUN_EARLIER, event._replace(stack=()))
+            kind, cause = self._background or (_OTHER, event._replace(stack=()))
             start_ns = self._asking.pop(event.thread, None)
             self._pause = _Pause(max(start_ns, self._restarted_ns), kind, cause) if start_ns else None
         elif event.id == Activity.GC_START:
             self._start_collection(event)
+        elif event.id == Activity.GC_END and read_ended_number(event.payload) == self._background_number:
+            self._background = None
         elif event.id == Activity.RESTART_BEGIN and self._pause:
             self._restarting[event.thread], self._pause, self._trigger = self._pause, None, None
         elif event.id == Activity.RESTART_END:
@@ -98,11 +101,11 @@ class Pauses(Tally):
                 self._count(pause, max(0, event.time_ns - pause.start_ns) / 1000)
 
     def _start_collection(self, event: Event) -> None:
-        generation, reason, background = read_collection(event.payload)
+        number, generation, reason, background = read_collection(event.payload)
         kind, cause = f"gen {generation}{' background' * background}, {reason}", self._trigger or event
         self._totals[kind].collections += 1
         if background:
-            self._background = kind, cause
+            self._background, self._background_number = (kind, cause), number
         if self._pause:
             self._pause.kind, self._pause.cause = kind, cause
 

@@ -19,6 +19,7 @@ class Keyword(IntFlag):
 
 class Activity(IntEnum):
     GC_START = 1
+    GC_END = 2
     RESTART_END = 3
     RESTART_BEGIN = 7
     SUSPEND_END = 8
@@ -32,6 +33,7 @@ class Activity(IntEnum):
 
 
 class Collection(NamedTuple):
+    number: int
     generation: int
     reason: str
     background: bool
@@ -47,9 +49,13 @@ _FOR_GC, _FOR_GC_PREPARATION = 1, 6
 
 
 def read_collection(payload: bytes) -> Collection:
-    generation, reason, kind = unpack("<4x3I", payload)
+    number, generation, reason, kind = unpack("<4I", payload)
     name = _REASONS[reason] if reason < len(_REASONS) else f"reason {reason}"
-    return Collection(generation, name, kind == _BACKGROUND)
+    return Collection(number, generation, name, kind == _BACKGROUND)
+
+
+def read_ended_number(payload: bytes) -> int:
+    return int(unpack("<I", payload)[0])
 
 
 def suspends_for_gc(payload: bytes) -> bool:

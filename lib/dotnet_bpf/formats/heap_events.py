@@ -37,6 +37,7 @@ ROWS: dict[int, np.dtype[Any]] = {
 _BATCH_HEAD = struct.Struct("<II2x")
 _TYPE_HEAD = struct.Struct("<QQIIx")
 _ARRAY = 0x8
+_PROPERTY = ">k__BackingField"
 
 
 class HeapType(NamedTuple):
@@ -67,9 +68,9 @@ def read_types(payload: bytes) -> Iterator[HeapType]:
 
 
 def read_statics(payload: bytes) -> Iterator[tuple[int, str]]:
-    """The object that each static field holds, and the field's name. Its class is not told."""
+    """The object that each static field holds, and the field's or its property's name. Its class is not told."""
     (count,), at = unpack("<I", payload, 0), 14
     for _ in range(count):
         (address,) = unpack("<8xQ", payload, at)
         name, at = read_string(payload, at + 28)
-        yield address, name
+        yield address, name[1:].removesuffix(_PROPERTY) if name.endswith(_PROPERTY) else name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import time
 
 from dotnet_bpf.errors import Error
@@ -16,6 +17,7 @@ from dotnet_bpf.runtime.eventpipe import Provider, Session
 BUFFER_RATIO = 2  # the events for a heap, at most, to its size: 44 bytes for an object of 24 with one reference
 _FIRST_TO_COLLECT_ONCE = 10
 _QUIET_SECONDS = 3.0  # after which the rest of the events counts as dropped
+_DYING_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 
 
@@ -33,7 +35,7 @@ def take(process: Process, major: int, name: str, buffer_mb: int, patience: floa
         session.stop(patience)
         second_pause_ns = time.monotonic_ns() - stopping_ns if major < _FIRST_TO_COLLECT_ONCE else 0
     except Error:
-        if process.alive:
+        if not _has_ended(process):
             raise
         raise IncompleteSnapshot(f"process {process.pid} ended") from None
     finally:
@@ -50,6 +52,11 @@ def _wait_for_walk(session: Session, dump: HeapDump) -> None:
             seen, since = dump.events, time.monotonic()
 
 
+def _has_ended(process: Process) -> bool:
+    """A dying process closes its sockets a moment before it counts as gone."""
+    return bool(select.select([process], [], [], _DYING_SECONDS)[0])
+
+
 def _checked_pause(process: Process, session: Session, dump: HeapDump, buffer_mb: int) -> int:
     if session.error:
         raise IncompleteSnapshot(str(session.error))
@@ -57,7 +64,7 @@ def _checked_pause(process: Process, session: Session, dump: HeapDump, buffer_mb
         cause = f"the runtime's buffer of {buffer_mb:,} MiB was full, and it dropped {session.lost:,} events"
         raise IncompleteSnapshot(cause, "Give a larger --buffer.")
     if not session.complete:
-        raise IncompleteSnapshot(f"process {process.pid} {'stopped sending it' if process.alive else 'ended'}")
+        raise IncompleteSnapshot(f"process {process.pid} {'ended' if _has_ended(process) else 'stopped sending it'}")
     if dump.pause_ns is None:
         raise IncompleteSnapshot("the runtime did not walk its heap, as happens while it starts or shuts down")
     return dump.pause_ns

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from dotnet_bpf.process.target import Process
 
 BUFFER_RATIO = 1  # the profiler's buffers for a heap, at most, to the heap's size
 _START = "Start it with MONO_ENV_OPTIONS=--profile=log:heapshot=ondemand"
+_TAKES_HEAPSHOTS = re.compile("[:,]heapshot")  # with no such option, it ignores the command
 _POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 5
 _NEW_NETWORK = 0x40000000  # CLONE_NEWNET
@@ -33,6 +35,8 @@ class MonoProfiler:
         log = Log(file)
         self.port = log.header.port
         self._heap = HeapLog(log)
+        if not _TAKES_HEAPSHOTS.search(log.header.options):
+            raise Error(f"the log profiler of process {process.pid} takes no heapshots. {_START}.")
         self._check_port()
 
     def take(self, name: str, patience: float) -> Taken:

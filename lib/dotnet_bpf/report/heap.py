@@ -53,7 +53,7 @@ def changes_text(before: Snapshot, after: Snapshot, rows: Sequence[Change], styl
 
 def totals_line(snapshot: Snapshot) -> str:
     references = len(snapshot.references.targets)
-    return f"{_size(snapshot)}, in {len(snapshot.type_names):,} types, with {references:,} references."
+    return f"Analysed {_size(snapshot)}, {len(snapshot.type_names):,} types and {references:,} references."
 
 
 def retention_profile(snapshot: Snapshot, retention: Iterable[tuple[tuple[str, ...], int]]) -> Profile:
@@ -82,7 +82,7 @@ def _holder_paths(name: str, groups: Sequence[Holder], style: Style) -> Iterable
         title = f"{name}: {_objects(group.count)}, {_bytes(group.bytes)} ({percent(group.bytes, whole)}), held by"
         yield _path(title, group.root_path)
     if rest := groups[style.top :]:
-        yield f"{printable(name)}: {_objects(sum(group.count for group in rest))} more, on {len(rest):,} other paths"
+        yield f"{printable(name)}: {_objects(sum(group.count for group in rest))} on other paths; raise --top to see them"
 
 
 def _path(title: str, names: Sequence[str]) -> str:
