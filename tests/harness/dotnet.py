@@ -14,6 +14,7 @@ DEPS = Path(os.environ.get("DOTNET_BPF_DEPS") or Path.home() / ".cache" / "dotne
 BUILD = ROOT / "build" / "targets"
 CURRENT = ["8.0", "10.0"]
 CORE, WEB = "Microsoft.NETCore.App", "Microsoft.AspNetCore.App"
+OFFLINE = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off", "DOTNET_CLI_TELEMETRY_OPTOUT": "1"}
 
 
 def dotnet_root(version):
@@ -75,4 +76,4 @@ def powershell_command(script):
 def environment(**variables):
     """An unprepared process's environment. The old runtimes cannot use today's ICU, so it is turned off."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("DOTNET_", "COMPlus_"))}
-    return {**kept, "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", **variables}
+    return {**kept, **OFFLINE, "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", **variables}
