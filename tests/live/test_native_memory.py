@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from dotnet_bpf.process.target import Process
 from harness import dotnet
-from harness.programs import Result, Tool, run, start_target
+from harness.programs import Result, Tool, installed, run, start_target
 
 UNSURE = "[may have been freed]"
 ALLOCATORS = ("malloc", "calloc", "realloc", "memalign", "aligned_alloc", "posix_memalign", "valloc", "pvalloc")
@@ -117,3 +118,18 @@ def test_collections_exceptions_and_a_killed_tool_do_no_harm(version):
         tool.stop(signal.SIGKILL, status=-signal.SIGKILL)
         assert target.read() == "0"
         assert libc_code(target.pid) == code
+
+
+def test_all_probes_a_process_that_starts_later(tmp_path):
+    """In a PID namespace of its own, so that the machine's other processes are left alone."""
+    command = dotnet.dotnet_command(dotnet.compile_csharp("Leaks.cs"), "10.0", "rest 2500", "leak 101")
+    script = """
+        "$0" --all -e malloc --unfreed --max-rate 0 2> messages & tool=$!
+        until grep -q Sampling messages; do sleep 0.1; kill -0 $tool || exit 1; done
+        "$@"; kill $tool; wait $tool
+    """
+    isolated = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script, installed("dotnet-profile")]
+    done = subprocess.run([*isolated, *command], cwd=tmp_path, env=dotnet.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, (tmp_path / "messages").read_text()
+    result = Result([], 0, done.stdout)
+    assert (allocated_by(result, "Leak"), allocated_by(result, "Tidy")) == (101 * 1009, 0)

@@ -36,7 +36,7 @@ def switches_of(pid, name):
     return re.findall(r"ctxt_switches:\s*(\d+)", status)
 
 
-@pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.parametrize("version", ["6.0", *dotnet.CURRENT])
 def test_sleeps_add_up_and_idle_threads_are_left_out(version):
     with start_target("Waits.cs", version) as target:
         for order in ("idle", "sleep 1"):
@@ -151,3 +151,15 @@ def test_threads_that_exit_leave_no_entry(monkeypatch, kernel):
             profile = targets.name(raw)
         assert entries < len(process.threads()) + 10
     assert sum(weight for stack, weight in profile.stacks.items() if NAP in (frame.name for frame in stack)) > 211_000
+
+
+def test_a_recording_keeps_its_unit_and_its_sleepers(tmp_path):
+    trace = tmp_path / "x.trace.json"
+    with start_target("Waits.cs") as target:
+        target.ask("block")
+        with Tool("dotnet-profile", "-e", "wall", "-o", trace, target.pid):
+            nap, _ = timed(target, "nap 300")
+        assert target.ask("idle") == "done"
+    result = run("dotnet-profile", "--from", trace)
+    assert result.weight(BLOCKED) >= nap
+    assert result.weight(NAP) == approx(nap, rel=0.1)

@@ -53,6 +53,7 @@ namespace Demo
             return Microseconds(one) + " " + Microseconds(other);
         }
 
+        [DllImport("libc")] static extern int usleep(int microseconds);
         [DllImport("stall")] static extern void stall();
         [MethodImpl(Apart)] static void CallLibrary() { stall(); sink++; }
 
@@ -94,6 +95,8 @@ namespace Demo
                 case "deep": Start("Deep", () => Descend(number)); arrived.Wait(); break;
                 case "finalize": Stuck.Abandon(); GC.Collect(); arrived.Wait(); break;
                 case "library": Start("Native", CallLibrary); break;
+                case "doze": for (int i = 0; i < number; i++) usleep(1); break;
+                case "crowd": for (int i = 0; i < number; i++) { Start("Crowd", () => Descend(20)); arrived.Wait(); } break;
                 case "churn": for (int i = 0; i < number; i++) Start("Brief", () => Nap(1)).Join(); break;
             }
             return "done";

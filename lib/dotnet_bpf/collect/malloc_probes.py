@@ -59,7 +59,7 @@ class AllocatorProbes:
         with self._lock:
             self._remove([library for library in self._tried if library.process not in processes])
             for process in processes:
-                # A command that has yet to exec will most likely load the libc that it has now, and probes outlast exec.
+                # A command that has yet to exec will most likely load the libc that it has now. Probes outlast exec.
                 self._probe_all(process, spaces[process].mappings() if process in spaces else process.maps())
 
     def pause(self) -> None:

@@ -191,4 +191,4 @@ class OffCpu:
 
     def _take_dropped(self) -> int:
         before, (self._dropped_before,) = self._dropped_before, self._dropped.get((0,)) or (0,)
-        return self._dropped_before - before
+        return int(self._dropped_before - before)

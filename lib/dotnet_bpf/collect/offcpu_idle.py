@@ -21,7 +21,7 @@ _RUNTIME_HELPERS = (
 
 # The loops in which the framework's own threads wait for something to do.
 _IDLE_LOOP = r"""
-    System\.Threading\.( LowLevelLifoSemaphore::Wait | TimerQueue::TimerThread
+    System\.Threading\.( LowLevelLifoSemaphore::Wait | TimerQueue::TimerThread | Timer\+Scheduler::SchedulerThread
         | PortableThreadPool\+( GateThread::GateThreadStart | WaitThread::WaitThreadStart ) )
     | System\.Net\.Sockets\.SocketAsyncEngine::EventLoop
     | System\.Diagnostics\.Tracing\.CounterGroup::PollForValues
@@ -32,7 +32,7 @@ _IDLE_LOOP = r"""
 _WAITING = r"""
     Interop\+Sys:: | (\w+::)?IL_STUB_PInvoke
     | System\.Threading\.( (LowLevel\w+ | WaitHandle | WaitSubsystem[\w+]* | Monitor | Condition | ManualResetEventSlim)
-        ::<?(Wait|ObjWait|TimedWait) | Thread::<?(Sleep|UninterruptibleSleep|Yield) ) """
+        ::<?(Wait|ObjWait|TimedWait|InternalWait) | Thread::<?(Sleep|UninterruptibleSleep|Yield) ) """
 
 
 class IdleStacks:
@@ -76,7 +76,7 @@ class IdleStacks:
         if mapping.path != runtime.mapping.path:
             return self._is_in(address, _RUNTIME_HELPERS)
         # A single-file program holds its precompiled methods in the same file as its runtime.
-        return runtime.mapping.start <= address < runtime.mapping.end
+        return self._target.assemblies.at(address) is None
 
     def _is_in(self, address: int, libraries: tuple[str, ...]) -> bool:
         mapping = self._target.space.mapping_at(address)
