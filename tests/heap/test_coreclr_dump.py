@@ -4,11 +4,10 @@ import struct
 import pytest
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.formats.heap_events import HeapType
 from dotnet_bpf.formats.nettrace import Event
+from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.heap.coreclr_dump import HeapDump
-from dotnet_bpf.heap.coreclr_types import whole_names
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Origin
 from harness.damage import damaged_copies
 from harness.nettraces import text
@@ -39,7 +38,7 @@ def rows(events):
     dump = HeapDump()
     for event, payload in events:
         dump.take(Event("", event, 0, 1, 1, (), payload))
-    snapshot = dump.snapshot(Origin(), whole_names(dump.types, lambda _: ""))
+    snapshot = dump.snapshot(Origin(), lambda _, name: readable_type(name))
     return [(row.name, row.retained, row.root_path) for row in Analysis(snapshot).types()]
 
 
@@ -71,17 +70,3 @@ def test_damage_gives_an_error_or_a_heap():
         for damaged in damaged_copies(payload, 60):
             with contextlib.suppress(Error):
                 assert rows((EVENTS | {name: (event, damaged)}).values())
-
-
-def test_nested_types_get_their_outer_types_only_from_metadata_that_agrees():
-    found = [
-        HeapType(1, 0, 1, False, "Node", ()),
-        HeapType(2, 0, 2, False, "Entry[Node]", (1,)),
-        HeapType(3, 0, 2, True, "Entry[Node][,]", (2,)),
-        HeapType(4, 0, 1, False, "Other", ()),
-        HeapType(5, 0, 0, False, "Loop`1[Loop]", (5,)),
-    ]
-    defined = {0: "", 1: "App.Tree+Node", 2: "App.Table`1+Entry"}
-    names = whole_names({each.id: each for each in found}, lambda each: defined[each.token])
-    assert [names[number] for number in (3, 4)] == ["App.Table+Entry<App.Tree+Node>[,]", "Other"]
-    assert names[5].startswith("Loop<")

@@ -34,7 +34,9 @@ def test_objects_are_counted_exactly_and_traced_to_their_roots(version):
     assert (types["Demo.Link"]["retained"], types["Demo.Link"]["root_path"]) == (1009 * 24, ["static Chain"])
     assert types["Demo.Attachment"]["root_path"] == [*ORDER_PATH, "Demo.Order"]
     assert [types[name]["root_path"] for name in ("Demo.Handled", "Demo.Local")] == [["handle"], ["stack"]]
-    assert [types[f"Demo.{outer}+Twin"]["count"] for outer in ("Left", "Right")] == [1, 1]
+    twins = [row["name"] for row in result.reports[0]["types"] if row["name"].endswith("Twin")]
+    assert version == "3.1" or "System.Collections.Generic.Dictionary+Entry<Demo.Left+Twin,System.Object>[]" in types
+    assert twins == (["Twin", "Twin"] if version == "3.1" else ["Demo.Left+Twin", "Demo.Right+Twin"])
     assert "Demo.Garbage" not in types
     assert re.search(r"It will pause.*\nThe process was paused for [\d,.]+ ms", result.stderr)
     assert collections == (2 if "collect twice" in result.stderr else 1)

@@ -37,7 +37,7 @@ def leaves(result, depth):
 
 def test_allocations_are_put_on_their_method_and_type(target):
     result, _ = record(target, "alloc", "parcels 6250000", "buffers 100")
-    assert leaves(result, 2)["MakeParcels;Demo.Parcel"] == pytest.approx(400e6, rel=0.1)
+    assert leaves(result, 2)["MakeParcels;Demo.Eventful+Parcel"] == pytest.approx(400e6, rel=0.1)
     assert leaves(result, 2)["MakeBuffers;System.Byte[]"] == pytest.approx(100e6, rel=0.1)
     assert "estimate" in result.stderr
 

@@ -7,11 +7,12 @@ using System.Threading.Tasks;
 
 namespace Demo
 {
-    class Parcel { public long A, B, C, D, E, F; } // 64 bytes
     class Refusal : Exception { }
 
     static class Eventful
     {
+        class Parcel { public long A, B, C, D, E, F; } // 64 bytes
+
         const MethodImplOptions Apart = MethodImplOptions.NoInlining;
         static readonly object Gate = new object();
         static object sink;

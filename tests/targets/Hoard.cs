@@ -20,7 +20,7 @@ namespace Demo
     static class Hoard
     {
         static readonly List<Order> Cache = new List<Order>();
-        static readonly Dictionary<int, object> Index = new Dictionary<int, object>();
+        static readonly Dictionary<Left.Twin, object> Index = new Dictionary<Left.Twin, object>();
         static readonly ConditionalWeakTable<Order, Attachment> Attached = new ConditionalWeakTable<Order, Attachment>();
         static Link Chain;
         static Vertex[] Web;
@@ -53,7 +53,7 @@ namespace Demo
                 case "garbage": while (number-- > 0) GC.KeepAlive(new Garbage()); break;
                 case "handle": GCHandle.Alloc(new Handled()); break;
                 case "attach": Attached.Add(Cache[0], new Attachment()); break;
-                case "twins": Index[0] = new Left.Twin(); Index[1] = new Right.Twin(); break;
+                case "twins": Index[new Left.Twin()] = new Right.Twin(); break;
                 case "spin": return Spin(number);
                 case "collections": return GC.CollectionCount(GC.MaxGeneration);
             }

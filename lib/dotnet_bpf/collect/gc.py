@@ -18,7 +18,7 @@ from dotnet_bpf.formats.activity_events import Activity, Keyword, read_collectio
 from dotnet_bpf.formats.nettrace import Event
 from dotnet_bpf.kernel.targets import Targets
 from dotnet_bpf.model import Histogram, Unit
-from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.symbols.target import Target
 
 MAX_UNSORTED = 100_000  # events; the older half of so many has long stopped arriving
 _OTHER = "other work"  # such as a change in the number of heaps, or the end of a collection that began before the run
@@ -51,8 +51,8 @@ class Pauses(Tally):
     )
     keywords = Keyword.GC
 
-    def __init__(self, add: Callable[[Event, float, str], None], runtime: Runtime) -> None:
-        super().__init__(add, runtime)
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+        super().__init__(add, target)
         self._unsorted: list[Event] = []
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._trigger: Event | None = None

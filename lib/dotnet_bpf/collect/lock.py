@@ -11,7 +11,7 @@ from dotnet_bpf.formats.activity_events import Activity, Keyword, read_wait_ns
 from dotnet_bpf.formats.nettrace import Event
 from dotnet_bpf.kernel.targets import Targets
 from dotnet_bpf.model import Histogram, Unit
-from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.symbols.target import Target
 
 MAX_WAITING_THREADS = 1 << 16
 
@@ -26,8 +26,8 @@ class LockWaits(Tally):
     keywords = Keyword.CONTENTION
     runtime_frames = r"System\.( Threading\.(Monitor|Lock|ObjectHeader)(::|\+) | Diagnostics\.Tracing\.NativeRuntime )"
 
-    def __init__(self, add: Callable[[Event, float, str], None], runtime: Runtime) -> None:
-        super().__init__(add, runtime)
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+        super().__init__(add, target)
         self._waiting: dict[int, tuple[Event, int]] = {}  # by thread: the wait's start, and until when it is counted
 
     def take(self, event: Event) -> None:

@@ -38,7 +38,7 @@ class Stream:
         self.failure = ""  # why it could not start
         self._target = target
         self._request = request
-        self._tally = tally(self._add, target.runtime)
+        self._tally = tally(self._add, target)
         self._lock = threading.Lock()
         self._weights: dict[_Key, float] = {}
         self._first_seen: dict[_Key, int] = {}

@@ -9,7 +9,7 @@ from typing import ClassVar
 from dotnet_bpf.formats.activity_events import Activity
 from dotnet_bpf.formats.nettrace import Event
 from dotnet_bpf.model import Histogram, Unit
-from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.symbols.target import Target
 
 ERRORS, INFORMATIONAL, VERBOSE = 2, 4, 5  # the levels of events
 
@@ -24,7 +24,7 @@ class Tally(ABC):
     keywords: int
     level = INFORMATIONAL
 
-    def __init__(self, add: Callable[[Event, float, str], None], runtime: Runtime) -> None:
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
         """`add` takes the event whose stack it is, a weight, and a label for the leaf."""
         self.add = add
 

@@ -39,6 +39,12 @@ class Collection(NamedTuple):
     background: bool
 
 
+class Allocation(NamedTuple):
+    method_table: int
+    type_name: str
+    size: int
+
+
 _REASONS = (
     *("allocation", "induced", "low memory", "empty", "large allocation", "out of space", "out of large space"),
     *("induced, not forced", "stress", "induced, low memory", "induced, compacting", "low memory in the host"),
@@ -63,15 +69,15 @@ def suspends_for_gc(payload: bytes) -> bool:
     return unpack("<I", payload)[0] in (_FOR_GC, _FOR_GC_PREPARATION)
 
 
-def read_allocation_tick(payload: bytes) -> tuple[str, int]:
-    """The type of the object that crossed the line, and the bytes allocated since the last tick."""
-    return read_string(payload, 26)[0], unpack("<Q", payload, 10)[0]
+def read_allocation_tick(payload: bytes) -> Allocation:
+    """The type of the object that crossed the line, with all bytes allocated since the last tick."""
+    size, method_table = unpack("<QQ", payload, 10)
+    return Allocation(method_table, read_string(payload, 26)[0], size)
 
 
-def read_allocation_sample(payload: bytes) -> tuple[str, int]:
-    """The sampled object's type and size."""
+def read_allocation_sample(payload: bytes) -> Allocation:
     name, at = read_string(payload, 14)
-    return name, unpack("<Q", payload, at + 8)[0]
+    return Allocation(unpack("<Q", payload, 6)[0], name, unpack("<Q", payload, at + 8)[0])
 
 
 def read_exception_type(payload: bytes) -> str:

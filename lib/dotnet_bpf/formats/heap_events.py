@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,18 +35,8 @@ ROWS: dict[int, np.dtype[Any]] = {
 }
 
 _BATCH_HEAD = struct.Struct("<II2x")
-_TYPE_HEAD = struct.Struct("<QQIIx")
-_ARRAY = 0x8
+_TYPE_NAME_OFFSET = 25
 _PROPERTY = ">k__BackingField"
-
-
-class HeapType(NamedTuple):
-    id: int
-    module: int
-    token: int
-    is_array: bool
-    name: str  # List`1[Demo.Order]; a nested type lacks the types around it
-    arguments: tuple[int, ...]  # the ids of its type arguments, or of an array's element
 
 
 def read_batch(event: int, payload: bytes) -> tuple[int, NDArray[Any]]:
@@ -57,14 +47,14 @@ def read_batch(event: int, payload: bytes) -> tuple[int, NDArray[Any]]:
     return index, np.frombuffer(payload, ROWS[event], count, _BATCH_HEAD.size)
 
 
-def read_types(payload: bytes) -> Iterator[HeapType]:
+def read_types(payload: bytes) -> Iterator[tuple[int, str]]:
+    """Each type's id, which is its MethodTable, and its name."""
     (count,), at = unpack("<I", payload, 0), 6
     for _ in range(count):
-        identity, module, token, flags = unpack(_TYPE_HEAD.format, payload, at)
-        name, at = read_string(payload, at + _TYPE_HEAD.size)
-        (arity,) = unpack("<I", payload, at)
-        yield HeapType(identity, module, token, bool(flags & _ARRAY), name, unpack(f"<{arity}Q", payload, at + 4))
-        at += 4 + 8 * arity
+        (identity,) = unpack("<Q", payload, at)
+        name, at = read_string(payload, at + _TYPE_NAME_OFFSET)
+        at += 4 + 8 * unpack("<I", payload, at)[0]  # its type arguments
+        yield identity, name
 
 
 def read_statics(payload: bytes) -> Iterator[tuple[int, str]]:

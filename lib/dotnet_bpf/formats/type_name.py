@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import re
 
 _TOKENS = re.compile(r"`\d+|\[[,*]*\]|[][]")
 
 
-@functools.lru_cache(4096)
 def readable_type(name: str) -> str:
     """List`1[Demo.Order[]][,] becomes List<Demo.Order[]>[,]."""
     return _TOKENS.sub(lambda found: "" if found[0][0] == "`" else {"[": "<", "]": ">"}.get(found[0], found[0]), name)

@@ -9,10 +9,11 @@ from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.clr_events import RUNTIME
 from dotnet_bpf.formats.heap_events import KEYWORDS
 from dotnet_bpf.heap.coreclr_dump import EVENTS, HeapDump
-from dotnet_bpf.heap.coreclr_types import named_types
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Origin, Taken
 from dotnet_bpf.process.target import Process
+from dotnet_bpf.runtime.detect import Runtime
 from dotnet_bpf.runtime.eventpipe import Provider, Session
+from dotnet_bpf.symbols.type_names import TypeNames
 
 BUFFER_RATIO = 2  # the events for a heap, at most, to its size: 44 bytes for an object of 24 with one reference
 _FIRST_TO_COLLECT_ONCE = 10
@@ -21,7 +22,7 @@ _DYING_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 
 
-def take(process: Process, major: int, name: str, buffer_mb: int, patience: float) -> Taken:
+def take(process: Process, runtime: Runtime, name: str, buffer_mb: int, patience: float) -> Taken:
     """The runtime walks the heap before it answers, so its buffer has to hold every event at once."""
     origin = Origin(name, process.pid, time.time_ns())
     dump = HeapDump()
@@ -33,7 +34,7 @@ def take(process: Process, major: int, name: str, buffer_mb: int, patience: floa
         _wait_for_walk(session, dump)
         stopping_ns = time.monotonic_ns()
         session.stop(patience)
-        second_pause_ns = time.monotonic_ns() - stopping_ns if major < _FIRST_TO_COLLECT_ONCE else 0
+        second_pause_ns = time.monotonic_ns() - stopping_ns if runtime.major < _FIRST_TO_COLLECT_ONCE else 0
     except Error:
         if not _has_ended(process):
             raise
@@ -41,7 +42,7 @@ def take(process: Process, major: int, name: str, buffer_mb: int, patience: floa
     finally:
         session.abort()
     pause_ns = _checked_pause(process, session, dump, buffer_mb)
-    return Taken(dump.snapshot(origin, named_types(process, dump.types)), pause_ns, second_pause_ns)
+    return Taken(dump.snapshot(origin, TypeNames(process, runtime).name), pause_ns, second_pause_ns)
 
 
 def _wait_for_walk(session: Session, dump: HeapDump) -> None:

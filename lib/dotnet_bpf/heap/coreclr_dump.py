@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dotnet_bpf.formats.activity_events import Activity
-from dotnet_bpf.formats.heap_events import ROWS, HeapEvent, HeapType, read_batch, read_statics, read_types
+from dotnet_bpf.formats.heap_events import ROWS, HeapEvent, read_batch, read_statics, read_types
 from dotnet_bpf.formats.nettrace import Event
 from dotnet_bpf.heap.snapshot import (
     Addresses,
@@ -31,8 +31,8 @@ _PINNING, _WEAK = 1, 2
 
 class HeapDump:
     def __init__(self) -> None:
-        self.types: dict[int, HeapType] = {}
         self.events = 0
+        self._types: dict[int, str] = {}
         self._batches: dict[int, list[tuple[int, NDArray[Any]]]] = {event: [] for event in ROWS}
         self._statics: list[Root] = []
         self._suspensions: list[int] = []
@@ -45,7 +45,7 @@ class HeapDump:
             self._batches[event.id].append(read_batch(event.id, event.payload))
             self._walk_ns = self._walk_ns or event.time_ns
         elif event.id == HeapEvent.TYPES:
-            self.types.update((found.id, found) for found in read_types(event.payload))
+            self._types.update(read_types(event.payload))
         elif event.id == HeapEvent.STATICS:
             self._statics += (Root(address, f"static {name}") for address, name in read_statics(event.payload))
         elif event.id == Activity.SUSPEND_BEGIN:
@@ -62,7 +62,7 @@ class HeapDump:
         end = min((time_ns for time_ns in self._restarts if time_ns >= self._walk_ns), default=None)
         return None if start is None or end is None else end - start
 
-    def snapshot(self, origin: Origin, type_names: dict[int, str]) -> Snapshot:
+    def snapshot(self, origin: Origin, whole_name: Callable[[int, str], str]) -> Snapshot:
         """It can be asked for once, since it frees the events as it goes."""
         addresses, sizes, type_ids, degrees = self._columns(HeapEvent.OBJECTS, "address", "size", "type", "degree")
         sizes = checked_sizes(sizes)
@@ -75,7 +75,7 @@ class HeapDump:
         alive = (keys >= 0) & (values >= 0)
         references = link(degrees.view(np.int64), targets, (keys[alive], values[alive]))
         roots = number_roots([*self._statics, *self._roots()], index)
-        names = [type_names.get(identity) or unnamed_type(identity) for identity in distinct]
+        names = [whole_name(key, self._types.get(key, "")) or unnamed_type(key) for key in distinct]
         return Snapshot(origin, names, types, sizes, references, *roots)
 
     def _roots(self) -> Iterator[Root]:

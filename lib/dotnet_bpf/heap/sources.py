@@ -45,7 +45,7 @@ def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int |
         _check_room(process, buffer_mb, "try a --buffer that fits, ")
     diagnostics.connect(process).close()
     say(notice)
-    return coreclr.take(process, runtime.major, name, buffer_mb, patience)
+    return coreclr.take(process, runtime, name, buffer_mb, patience)
 
 
 def read_snapshot(path: str, shot: int | None = None) -> Snapshot:

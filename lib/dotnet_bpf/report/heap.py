@@ -82,7 +82,7 @@ def _holder_paths(name: str, groups: Sequence[Holder], style: Style) -> Iterable
         title = f"{name}: {_objects(group.count)}, {_bytes(group.bytes)} ({percent(group.bytes, whole)}), held by"
         yield _path(title, group.root_path)
     if rest := groups[style.top :]:
-        yield f"{printable(name)}: {_objects(sum(group.count for group in rest))} on other paths; raise --top to see them"
+        yield f"{printable(name)}: {_objects(sum(group.count for group in rest))} on other paths (raise --top)"
 
 
 def _path(title: str, names: Sequence[str]) -> str:
