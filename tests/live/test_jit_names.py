@@ -123,6 +123,7 @@ def test_the_owners_of_a_reused_address_are_kept_apart(source):
             target.ask("free")
         assert len({body.address for body, _ in owners}) < 4
         assert [names.find(body.address, moment) for body, moment in owners] == [body for body, _ in owners]
+        assert "address reused" in names.warnings[0]
 
 
 def test_unloaded_code_is_no_longer_listed():

@@ -14,6 +14,17 @@ def test_an_address_has_the_owner_of_its_time():
     assert list(table) == ["second"]
 
 
+def test_reuse_counts_only_where_a_stack_saw_the_older_code():
+    table = CodeTable()
+    table.add(0x1000, 0x10, "sampled", 10)
+    table.mark_used([0x1008], 15)
+    table.add(0x1010, 0x10, "its neighbour", 20)
+    table.add(0x1000, 0x10, "sampled", 25)
+    assert table.reused == 0
+    table.add(0x1000, 0x10, "its successor", 30)
+    assert table.reused == 1
+
+
 def test_events_may_come_out_of_order():
     table = CodeTable()
     table.add(0x1000, 0x40, "second", 30)

@@ -31,15 +31,15 @@ namespace Demo
         }
 
         [MethodImpl(MethodImplOptions.NoInlining)]
-        static void Emit(int count, long rounds, bool keep)
+        static void Emit(int count)
         {
             for (int i = 0; i < count; i++)
             {
                 var method = new DynamicMethod("Made" + serial++, null, new[] { typeof(long) });
                 CountDown(method.GetILGenerator());
                 var action = (Action<long>)method.CreateDelegate(typeof(Action<long>));
-                action(rounds);
-                if (keep) kept.Add(action);
+                action(1);
+                kept.Add(action);
             }
         }
 
@@ -81,10 +81,8 @@ namespace Demo
             int number = words.Length > 1 ? int.Parse(words[1]) : 0;
             switch (words[0])
             {
-                case "keep": Emit(number, 1, true); break;
-                case "churn": for (int done = 0; done < number; done += 500) { Emit(500, 1, false); Free(); } break;
-                case "relay": for (int i = 0; i < number; i++) { Emit(1, 400000000, false); Free(); } break;
-                case "anchor": Emit(1, 1, true); anchor = kept.Last(); break;
+                case "keep": Emit(number); break;
+                case "anchor": Emit(1); anchor = kept.Last(); break;
                 case "free": Free(); break;
                 case "assembly": EmitAssembly(); break;
                 case "generics": UseGenerics(number); break;

@@ -8,20 +8,41 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+import threading
 from collections.abc import Callable
 
 _MAX_READ = 256 << 20
+_SMALL_READ = 4096
 _ADDRESS_LIMIT = 1 << 63
 _IOVEC = struct.Struct("PN")
+
+
+def _address_of(buffer: memoryview) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
+class _Scratch(threading.local):
+    """Naming one method takes a dozen small reads, and a new buffer for each would double their cost."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(_SMALL_READ))
+        self.address = _address_of(self.buffer)
+
+
+_SCRATCH = _Scratch()
 
 
 def read_memory(pid: int, address: int, size: int) -> bytes:
     """The bytes at `address`, up to the first that cannot be read."""
     if not (0 < size <= _MAX_READ and 0 < address < _ADDRESS_LIMIT):
         return b""
-    buffer = (ctypes.c_char * (1 << (size - 1).bit_length()))()  # ctypes keeps a type for each length
-    local, remote = _IOVEC.pack(ctypes.addressof(buffer), size), _IOVEC.pack(address, size)
-    return ctypes.string_at(buffer, max(0, _process_vm_readv()(pid, local, 1, remote, 1, 0)))
+    if size <= _SMALL_READ:
+        buffer, address_of_buffer = _SCRATCH.buffer, _SCRATCH.address
+    else:
+        buffer = memoryview(bytearray(size))
+        address_of_buffer = _address_of(buffer)
+    count = _process_vm_readv()(pid, _IOVEC.pack(address_of_buffer, size), 1, _IOVEC.pack(address, size), 1, 0)
+    return bytes(buffer[: max(0, count)])
 
 
 @functools.cache

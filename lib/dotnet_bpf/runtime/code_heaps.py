@@ -1,4 +1,4 @@
-"""The JIT's code heaps, and the methods in them, read from the memory of CoreCLR 6 or later."""
+"""The JIT's code heaps, and the methods in them, read from CoreCLR's memory."""
 
 from __future__ import annotations
 
@@ -141,8 +141,9 @@ class CodeHeaps:
 
     def _inherits_frame(self, unwind_info: int) -> bool:
         """An on-stack replacement takes over a frame, so its unwind codes begin before its first instruction."""
-        count = self._memory.number(unwind_info + 2, 1)
-        return count > 0 and self._memory.read(unwind_info + 2 + 2 * count, 2) == b"\x00\x50"  # push rbp, at 0
+        info = self._memory.process.read(unwind_info, 4 + 2 * 255)
+        end = 4 + 2 * int.from_bytes(info[2:3], "little")
+        return end > 4 and info[end - 2 : end] == b"\x00\x50"  # push rbp, at offset 0
 
     def _root(self, dac_table: int, library: int) -> int:
         if self._runtime.major > 6:

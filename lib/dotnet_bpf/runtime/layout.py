@@ -1,4 +1,4 @@
-"""Where CoreCLR 6 and later keep their structures. The numbers are byte offsets."""
+"""Where CoreCLR keeps its structures. The numbers are byte offsets."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ class Layout:
     RealCodeHeader__MethodDesc: int = 24
     RealCodeHeader__NumUnwindInfos: int = 32
 
+    types_known: bool = True  # whether the rest holds
     token_bits: int = 12  # of a method's row number, those that are in the MethodDesc and not in its chunk
     tiered_flag: int = 1 << 15  # in the MethodDesc's first four bytes
     MethodDesc__CodeData: int = 8  # 0 if a MethodDesc does not lead to its versions
@@ -84,13 +85,9 @@ _NET7 = replace(
     tiered_flag=0x20 << 24,
     module_name=0x100,
 )
-_KNOWN = {
-    6: replace(_NET7, token_bits=14, ParamTypeDesc__TypeArg=16, module_name=8),
-    7: _NET7,
-    8: _NET8,
-    9: _NET9,
-    10: Layout(),
-}
+_NET6 = replace(_NET7, token_bits=14, ParamTypeDesc__TypeArg=16, module_name=8)
+_OLDER = replace(_NET6, types_known=False)
+_KNOWN = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _NET9, 10: Layout()}
 
 
 def layout_of(process: Process, runtime: Runtime) -> Layout | None:

@@ -33,7 +33,7 @@ _TIERS = (Tier.TIER0, Tier.TIER1, Tier.OSR, Tier.OPTIMIZED, Tier.TIER0_INSTRUMEN
 def open_type_system(process: Process, runtime: Runtime) -> TypeSystem | None:
     """None if this runtime's structures cannot be read."""
     layout = layout_of(process, runtime)
-    return TypeSystem(Memory(process), layout) if layout else None
+    return TypeSystem(Memory(process), layout) if layout and layout.types_known else None
 
 
 class TypeSystem:

@@ -72,10 +72,8 @@ class JitNames:
     def remember(self, addresses: Iterable[int], time_ns: int) -> None:
         """Sees to it that these can still be named after their code, or the process, is gone."""
         distinct = set(addresses)
-        for source in self._sources.announcing():
-            source.mark_used(distinct, time_ns)
-        if self._sources.memory:
-            self._sources.memory.mark_used(distinct, time_ns)
+        for source in self._sources.all():
+            source.table.mark_used(distinct, time_ns)
         if self._in_flight and 0 <= time_ns - self._in_flight[-1][0] < _BATCH_NS:
             self._in_flight[-1][1].update(distinct)
         else:
@@ -98,6 +96,8 @@ class JitNames:
         if sources.events:
             sources.events.catch_up(FLUSH_SECONDS * (1.5 if sources.memory else 3))
         self._settle(time.monotonic_ns())
+        if sources.memory and not self._all_is_announced():
+            sources.memory.look_up_dynamic()
         self._list_unreadable_images()
         self._report_gaps()
 
@@ -139,6 +139,11 @@ class JitNames:
 
     def _report_gaps(self) -> None:
         sources = self._sources
+        if any(source.table.reused for source in sources.all()):
+            sources.warn(
+                "some dynamic code was freed and its address reused. Where the whole stack was the same too, "
+                "the newer method's events went to the older. Shorter reports (-i) limit that."
+            )
         if sources.memory:
             return
         if sources.events and sources.events.missed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dotnet_bpf.errors import FormatError
@@ -64,7 +64,7 @@ class EventNames:
         self._keywords = (
             clr_events.LOADER_KEYWORD | clr_events.JIT_KEYWORD | (clr_events.IL_MAP_KEYWORD if lines else 0)
         )
-        self._table: CodeTable[_Record] = CodeTable()
+        self.table: CodeTable[_Record] = CodeTable()
         self._modules: dict[int, _Module] = {}
         self._by_assembly: dict[int, _Module] = {}
         self._last_load: dict[int, tuple[int, _Record]] = {}  # by thread
@@ -95,7 +95,7 @@ class EventNames:
     @property
     def missed(self) -> int:
         """How many events were lost. A stream that broke off counts as one."""
-        return self._missed_earlier + (self._live.lost if self._live else 0) + self._table.refused
+        return self._missed_earlier + (self._live.lost if self._live else 0) + self.table.refused
 
     def follow(self, *, rundown_at_exit: bool, wait_for_start_up: Callable[[], object]) -> None:
         """Returns once all code is known. Raises `Unreachable`.
@@ -114,19 +114,16 @@ class EventNames:
             pass
 
     def find(self, address: int, time_ns: int) -> Body | None:
-        record = self._table.find(address, time_ns)
+        record = self.table.find(address, time_ns)
         return record.body() if record else None
 
     def bodies(self) -> Iterator[Body]:
-        return filter(None, (record.body() for record in self._table if not record.module.unloaded))
+        return filter(None, (record.body() for record in self.table if not record.module.unloaded))
 
     def il_offset(self, address: int) -> int | None:
-        record = self._table.find(address)
+        record = self.table.find(address)
         body = record.body() if record else None
         return record.il_map.il_offset(address - body.address) if record and body and record.il_map else None
-
-    def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
-        self._table.mark_used(addresses, time_ns)
 
     def catch_up(self, seconds: float) -> None:
         if self._live:
@@ -169,16 +166,16 @@ class EventNames:
 
     def _on_load(self, event: Event) -> None:
         code, record = self._record(event)
-        self._table.add(code.start, code.size, record, event.time_ns)
+        self.table.add(code.start, code.size, record, event.time_ns)
         if self._lines:
             self._last_load[event.thread] = code.method_id, record
 
     def _on_unload(self, event: Event) -> None:
         code, record = self._record(event)
-        if not self._table.remove(code.start, event.time_ns):
+        if not self.table.remove(code.start, event.time_ns):
             # It came before the session and went before the rundown, or its load is still on its way.
-            self._table.add(code.start, code.size, record, event.time_ns, since_ns=0)
-            self._table.remove(code.start, event.time_ns)
+            self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
+            self.table.remove(code.start, event.time_ns)
 
     def _on_listed(self, event: Event) -> None:
         code, record = self._record(event)
@@ -186,9 +183,9 @@ class EventNames:
         if il_map and il_map.method_id == code.method_id:
             record.il_map = il_map
         # Rundowns give every lasting body again, and only a dynamic method's place changes hands unseen.
-        known = self._table.current(code.start)
+        known = self.table.current(code.start)
         if known is None or known.module is not record.module or not code.token & 0xFFFFFF:
-            self._table.add(code.start, code.size, record, event.time_ns, since_ns=0)
+            self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
 
     def _on_live_il_map(self, event: Event) -> None:
         """It follows its method's load, on the same thread."""

@@ -31,7 +31,7 @@ class MemoryNames:
         self._process = process
         self._heaps = heaps
         self._types = types
-        self._table: CodeTable[_Found] = CodeTable()
+        self.table: CodeTable[_Found] = CodeTable()
         self._listed: list[CodeHeap] = []
         self._listed_ns = 0
         self._regions: set[int] = set()  # where code ran before the heaps were last listed
@@ -48,7 +48,7 @@ class MemoryNames:
         return bool(self._list_heaps())
 
     def find(self, address: int, time_ns: int) -> Body | None:
-        found = self._table.find(address, time_ns)
+        found = self.table.find(address, time_ns)
         if found is None and address in self._stubs:
             return Body(address, 1, _STUB, Tier.STUB)
         return found.body if found else None
@@ -76,20 +76,21 @@ class MemoryNames:
     def bodies(self, known: Callable[[int], object] = lambda _: False) -> Iterator[Body]:
         """Every body whose start is not `known`. Once the process is gone, those that were looked up."""
         if not self._process.alive:
-            yield from (found.body for found in self._table if not known(found.body.address))
+            yield from (found.body for found in self.table if not known(found.body.address))
             return
         now = time.monotonic_ns()
         for heap in self._list_heaps():
             codes = (self._heaps.code_from(heap, start) for start in self._heaps.starts(heap) if not known(start))
             yield from filter(None, (self._name(code, now) for code in codes if code))
 
+    def look_up_dynamic(self) -> None:
+        """Notices dynamic methods that have given way to others."""
+        self.look_up([found.body.address for found in self.table if not found.body.method.token], 0)
+
     def look_up_new(self) -> None:
         """Names all code that has not been named yet."""
-        for _ in self.bodies(self._table.current):
+        for _ in self.bodies(self.table.current):
             pass
-
-    def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
-        self._table.mark_used(addresses, time_ns)
 
     def _list_heaps(self) -> list[CodeHeap]:
         heaps = self._heaps.list()
@@ -98,7 +99,7 @@ class MemoryNames:
         return self._listed
 
     def _name(self, code: Code, time_ns: int) -> Body | None:
-        before = self._table.current(code.start)
+        before = self.table.current(code.start)
         same = before if before and before.code == code else None
         # A dynamic method's handle is recycled along with its place, so only the name tells its successor.
         if same and same.body.method.token and same.body.tier is not Tier.UNKNOWN:
@@ -109,5 +110,5 @@ class MemoryNames:
         body = Body(code.start, code.size, method, self._types.tier(code))
         if same is None or same.body != body:
             successor = before is not None and before.body.method != method
-            self._table.add(code.start, code.size, _Found(code, body), time_ns, since_ns=time_ns if successor else 0)
+            self.table.add(code.start, code.size, _Found(code, body), time_ns, since_ns=time_ns if successor else 0)
         return body

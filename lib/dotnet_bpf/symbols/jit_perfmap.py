@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from dotnet_bpf.formats.perfmap import MAX_LINE_BYTES, PerfMapReader
 from dotnet_bpf.model import Body, Tier
@@ -29,7 +29,7 @@ class PerfMapNames:
     def __init__(self, process: Process, descriptor: int, unflushed: UnflushedLines | None = None) -> None:
         self._process = process
         self._descriptor: int | None = descriptor
-        self._table: CodeTable[bytes | Body] = CodeTable()
+        self.table: CodeTable[bytes | Body] = CodeTable()
         self._irregular = PerfMapReader()
         self._reading = threading.Lock()
         self._unflushed = unflushed
@@ -56,21 +56,18 @@ class PerfMapNames:
     @property
     def missed(self) -> int:
         """How many lines gave no name."""
-        return self._irregular.damaged + self._table.refused
+        return self._irregular.damaged + self.table.refused
 
     def find(self, address: int, time_ns: int) -> Body | None:
-        line = self._table.find(address, time_ns)
+        line = self.table.find(address, time_ns)
         return None if line is None else _parse(line)
 
     def bodies(self) -> Iterator[Body]:
         self._note_code()
-        for body in filter(None, map(_parse, self._table)):
+        for body in filter(None, map(_parse, self.table)):
             # .NET 10 gives some stubs the address of a writable view, where no code ever runs.
             if body.tier is not Tier.STUB or self._is_code(body.address):
                 yield body
-
-    def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
-        self._table.mark_used(addresses, time_ns)
 
     def catch_up(self) -> None:
         with self._reading:
@@ -115,7 +112,7 @@ class PerfMapNames:
 
     def _take(self, lines: list[bytes]) -> None:
         """A line's code cannot have run before our previous read, which is all that is known of its time."""
-        add, match, since = self._table.add, re.compile(_PLAIN_LINE).match, self._read_ns
+        add, match, since = self.table.add, re.compile(_PLAIN_LINE).match, self._read_ns
         for line in filter(None, lines):
             if (plain := match(line)) and line.isascii() and len(line) <= MAX_LINE_BYTES:
                 add(int(plain[1], 16), int(plain[2], 16), line, since)

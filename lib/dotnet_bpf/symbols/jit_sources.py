@@ -50,6 +50,9 @@ class JitSources:
         """The sources through which the runtime itself tells of its code."""
         return [source for source in (self.map, self.events) if source]
 
+    def all(self) -> list[PerfMapNames | EventNames | MemoryNames]:
+        return [source for source in (self.map, self.events, self.memory) if source]
+
     def open_events(self) -> EventNames:
         with self._opening_events:
             self.events = self.events or EventNames(self._process, self._lines)

@@ -37,6 +37,7 @@ class CodeTable(Generic[T]):
 
     def __init__(self) -> None:
         self.refused = 0  # additions beyond the limits
+        self.reused = 0  # additions where a stack had seen other code
         self._lock = threading.Lock()
         self._chunks: dict[int, _Chunk[T]] = {}
         self._count = 0
@@ -45,7 +46,7 @@ class CodeTable(Generic[T]):
         self._retired: dict[int, list[tuple[int, int, int, int, T]]] = {}
         self._recent: deque[tuple[int, int, int, int, T]] = deque()
         self._used: deque[tuple[int, int, int, int, T]] = deque()
-        self._last_use: dict[int, int] = {}
+        self._last_use: dict[int, tuple[int, int]] = {}  # the time and the address, for each 64 bytes
 
     def add(self, start: int, size: int, value: T, time_ns: int = 0, *, since_ns: int | None = None) -> None:
         """Code that was there at `time_ns`, and from `since_ns` on if that is earlier. Order does not matter."""
@@ -59,10 +60,14 @@ class CodeTable(Generic[T]):
         with self._lock:
             while found := self._overlap(start, end):
                 chunk, index = found
+                if chunk.starts[index] == start and chunk.values[index] == value:
+                    return
                 if chunk.times[index] > time_ns:
                     self._retire((start, end, since, chunk.times[index], value))
                     return
                 self._evict(chunk, index, time_ns)
+            if since and self._last_use:
+                self.reused += any(used < since and start <= at < end for used, at in self._uses(start, end))
             chunk = self._chunks.get(start >> _CHUNK_SHIFT) or self._chunks.setdefault(start >> _CHUNK_SHIFT, _Chunk())
             index = bisect_right(chunk.starts, start)
             chunk.starts.insert(index, start)
@@ -104,7 +109,7 @@ class CodeTable(Generic[T]):
 
     def mark_used(self, addresses: Iterable[int], time_ns: int) -> None:
         with self._lock:
-            self._last_use.update({address >> _USE_SHIFT: time_ns for address in addresses})
+            self._last_use.update({address >> _USE_SHIFT: (time_ns, address) for address in addresses})
 
     def __iter__(self) -> Iterator[T]:
         """The current code, by address."""
@@ -121,6 +126,9 @@ class CodeTable(Generic[T]):
             key -= 1
         return None
 
+    def _uses(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        return filter(None, map(self._last_use.get, _keys(start, end, _USE_SHIFT)))
+
     def _evict(self, chunk: _Chunk[T], index: int, time_ns: int) -> None:
         start, end, since = chunk.starts.pop(index), chunk.ends.pop(index), chunk.times.pop(index)
         value = chunk.values.pop(index)
@@ -136,7 +144,7 @@ class CodeTable(Generic[T]):
             self._retired.setdefault(key, []).append(entry)
         while len(self._recent) > MAX_RETIRED or self._recent[0][3] < entry[3] - GRACE_NS:
             start, end, since, _, _ = oldest = self._recent.popleft()
-            if any(self._last_use.get(key, -1) >= since for key in _keys(start, end, _USE_SHIFT)):
+            if any(time_ns >= since for time_ns, _ in self._uses(start, end)):
                 self._used.append(oldest)
             else:
                 self._forget(oldest)
