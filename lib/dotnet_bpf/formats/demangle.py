@@ -14,7 +14,7 @@ _BACK_REFERENCE = r"[ST][0-9A-Z]{0,2}_"
 _RUST_BACK_REFERENCE = r"B[0-9a-zA-Z]{0,3}_"
 _TOKEN = r"\(anonymous namespace\)|\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|[<>]=?|->\*?| [\w ]+(?:\[\])?)|->|\w+|."
 _QUALIFIERS = r"(?: (?:const|volatile|restrict|&&?))+(?=::|$)"
-_DECORATIONS = r"\[abi:\w+\]|::h[0-9a-f]{16}$|^(?:non-virtual |virtual |covariant return )thunk to "
+_DECORATIONS = r"\[abi:\w+\]|\[clone [\w.]+\]|::h[0-9a-f]{16}$|^(?:non-virtual |virtual |covariant return )thunk to "
 
 
 def short_name(symbol: str) -> str:
