@@ -1,4 +1,4 @@
-"""What a probe costs its target: one hit, beside a bpftrace uprobe that counts stacks, and a hot method under the brake."""
+"""What a probe costs its target: a hit, beside a bpftrace uprobe that counts stacks, and the brake's slowdown."""
 
 import contextlib
 import signal

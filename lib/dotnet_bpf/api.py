@@ -16,8 +16,7 @@ from dotnet_bpf.collect.events import find_event
 from dotnet_bpf.collect.profiler import Profiler
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bcc_loader import load_bcc
-from dotnet_bpf.kernel.compiler import program_text
-from dotnet_bpf.kernel.compiler import stand_in_headers as stand_in_headers
+from dotnet_bpf.kernel.compiler import program_text, stand_in_headers
 from dotnet_bpf.kernel.defaults import DEFAULT_FREQUENCY
 from dotnet_bpf.kernel.targets import Targets
 from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile, RawProfile
@@ -43,7 +42,7 @@ def open_process(process: int | str, *, signatures: bool = False, map_dir: str |
 def compile_bpf(text: str) -> Any:
     """`bcc.BPF(text=text)`, with no need for kernel headers. `struct pt_regs` is declared for you."""
     with stand_in_headers():
-        return load_bcc().BPF(text=f"{program_text('x86_64.h', {})}#line 1\n{text}")
+        return load_bcc().BPF(text=f"{program_text('x86_64.h', {})}#line 1\n{text}".encode())
 
 
 class DotnetProcess:

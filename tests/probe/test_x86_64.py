@@ -1,6 +1,6 @@
 import random
 
-from dotnet_bpf.probe.x86_64 import Exits, find_exits, native_epilogs, only_reached_by_return, takes_uprobe
+from dotnet_bpf.probe.x86_64 import Exits, find_exits, native_epilog, only_reached_by_return, takes_uprobe
 
 AT = 0x1000
 
@@ -40,11 +40,11 @@ def test_a_return_site_must_follow_a_fixed_call_and_be_no_jump_target():
     assert not only_reached_by_return(bytes.fromhex("ff1500100000 c3"), AT, AT + 3)
 
 
-def test_a_native_function_ends_where_no_jump_leads_further():
-    # push rbp; push rbx; je +3; pop rbx; pop rbp; ret; jmp back; then another function
-    assert native_epilogs(bytes.fromhex("55 53 7403 5b 5d c3 ebfb 55 5d c3"), AT) == [
-        {AT + 4: 16, AT + 5: 8, AT + 6: 0}
-    ]
+def test_a_native_function_is_decoded_only_up_to_its_first_ret():
+    # push rbp; push rbx; jne +3; pop rbx; pop rbp; ret; a call that never returns; padding; another function
+    code = bytes.fromhex("55 53 7503 5b 5d c3 e800100000 00 55 5d c3")
+    assert native_epilog(code, AT) == {AT + 4: 16, AT + 5: 8, AT + 6: 0}
+    assert native_epilog(code[1:], AT) == native_epilog(code, AT + 1) == {}
 
 
 def test_a_vector_instruction_takes_no_uprobe():
@@ -58,7 +58,7 @@ def test_every_exit_of_random_bytes_is_a_ret():
     for _ in range(2000):
         code = generator.randbytes(generator.randint(0, 40))
         only_reached_by_return(code, AT, AT + 5)
-        native_epilogs(code, AT)
+        native_epilog(code, AT)
         for address in find_exits(code, AT).returns:
             found += 1
             assert {0xC2, 0xC3} & set(code[address - AT : address - AT + 15])

@@ -231,7 +231,6 @@ namespace Demo
 
         static void Main()
         {
-            System.IO.File.Exists("/"); // loads the assembly of Directory on old runtimes
             Console.WriteLine("ready");
             for (string order; (order = Console.ReadLine()) != null;) Console.WriteLine(Obey(order.Split(' ')));
         }

@@ -151,18 +151,12 @@ def find_compile_method(target: Target) -> CompileMethod | None:
         for _object_then_table in range(2):
             address = Memory(target.process).pointer(address)
             if library.start <= address < library.end:
-                return _probe_points(elf, descriptor, address - bias)
+                offset = address - bias
+                epilog = x86_64.native_epilog(elf.source[offset : offset + _MAX_FUNCTION_BYTES], offset)
+                return CompileMethod(descriptor, {**epilog, offset: _AT_FIRST_INSTRUCTION}) if epilog else None
     except FormatError:
         pass
     return None
-
-
-def _probe_points(elf: Elf, descriptor: int, offset: int) -> CompileMethod | None:
-    code = elf.source[offset : offset + _MAX_FUNCTION_BYTES]
-    # That pointer came from the target's memory, so it is believed only if a function plainly starts there.
-    epilogs = x86_64.native_epilogs(code, offset) if x86_64.starts_native_function(code, offset) else []
-    cookies = {at: popped for epilog in epilogs for at, popped in epilog.items()}
-    return CompileMethod(descriptor, {**cookies, offset: _AT_FIRST_INSTRUCTION}) if cookies else None
 
 
 def _is_jit(row: Mapping) -> bool:

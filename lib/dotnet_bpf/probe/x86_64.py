@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -81,32 +82,20 @@ def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
     return instructions[-1].end == inside.stop and _jumps_agree(instructions)
 
 
-def starts_native_function(code: bytes, address: int) -> bool:
-    return address % _FUNCTION_ALIGNMENT == 0 and code.removeprefix(_BRANCH_TARGET).startswith(_PUSH_RBP)
+def native_epilog(code: bytes, address: int) -> dict[int, int]:
+    """The first `ret` of a C function and the pops before it, each with the bytes that are yet to be popped.
 
-
-def native_epilogs(code: bytes, address: int) -> list[dict[int, int]]:
-    """For each `ret` of the C function that starts the code: it and the pops before it, with the bytes yet to pop."""
+    It is empty unless a function plainly starts here. Past that `ret`, where the function ends cannot be told.
+    """
+    if address % _FUNCTION_ALIGNMENT or not code.removeprefix(_BRANCH_TARGET).startswith(_PUSH_RBP):
+        return {}
     instructions: list[_Instruction] = []
-    furthest = address
     for instruction in _decode(code, address):
         instructions.append(instruction)
-        if (instruction.target or 0) < address + len(code):
-            furthest = max(furthest, instruction.target or 0)
-        if instruction.name in _NO_FALL_THROUGH and furthest < instruction.end:
-            break
-    else:
-        return []
-    if not _jumps_agree(instructions):
-        return []
-    epilogs = []
-    for last, instruction in enumerate(instructions):
-        if instruction.name == "ret":
-            first = last
-            while first and instructions[first - 1].name == "pop":
-                first -= 1
-            epilogs.append({instructions[at].address: WORD * (last - at) for at in range(first, last + 1)})
-    return epilogs
+        if instruction.name == "ret" and _jumps_agree(instructions):
+            pops = itertools.takewhile(lambda earlier: earlier.name == "pop", reversed(instructions[1:-1]))
+            return {step.address: WORD * left for left, step in enumerate((instruction, *pops))}
+    return {}
 
 
 def first_loaded_address(code: bytes, address: int) -> int | None:

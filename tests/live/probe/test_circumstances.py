@@ -32,8 +32,14 @@ def test_other_runtimes_and_settings(version, variables):
 def test_a_single_file_host_says_that_its_jit_cannot_be_watched():
     with Target([single_file("Probed.cs")], dotnet.environment(**UNTIERED)) as target:
         target.ask("static 1")
-        report = probe(target, "Probed::Plain", "Directory::Exists", "Probed::Other", orders=["static+ready+other 101"])
-    assert [(report[name]["calls"], report[name]["exact"]) for name in ("Plain", "Exists")] == [(101, True)] * 2
+        report = probe(
+            target, "Probed::Plain", "Version::GetHashCode", "Probed::Other", orders=["static+cheap+other 101"]
+        )
+    assert (report["::Plain"]["calls"], report["::Plain"]["exact"], report["::GetHashCode"]["calls"]) == (
+        101,
+        True,
+        101,
+    )
     assert not report["::Other"]["exact"]
     assert "JIT cannot be watched" in report.warnings
 
