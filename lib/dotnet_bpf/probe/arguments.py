@@ -132,9 +132,9 @@ def _look_up(method: ProbedMethod, assembly: Assembly, wanted: str) -> tuple[str
     signature = assembly.definitions.signature(token)
     names = [str(position + 1) for position in range(len(signature.parameters))]
     for row in metadata.members(Table.METHOD_DEF, token & ROW_MASK, 5)[: len(names) + 1]:
-        _, position, name = metadata.row(Table.PARAM, row)
+        _, position, name_at = metadata.row(Table.PARAM, row)
         if 1 <= position <= len(names):
-            names[position - 1] = metadata.string(name) or names[position - 1]
+            names[position - 1] = metadata.string(name_at) or names[position - 1]
     for index, name in enumerate(names):
         if wanted in (name, str(index + 1)):
             return name, index

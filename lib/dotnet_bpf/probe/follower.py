@@ -133,9 +133,8 @@ class Follower:
             self.sites.plant(body for body in new if body.address in self._tracked)
             if new and appeared:
                 self._assign(spare=True)
-                for body in new:
-                    if body.tier is not Tier.OSR:
-                        self._note_gap(body.method)
+                for method in {body.method for body in new if body.tier is not Tier.OSR}:
+                    self._note_gap(method)
 
     def _add(self, body: TrackedBody) -> None:
         if len(self.bodies) >= MAX_BODIES:

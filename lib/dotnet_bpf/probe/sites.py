@@ -122,7 +122,7 @@ class Sites:
         return program.function(f"on_{trigger}", kind, attach_type)
 
     def _plant(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
-        offsets = {}
+        offsets: dict[int, int] = {}
         for body in bodies:
             assert body.in_file
             self.describe(body)

@@ -50,7 +50,7 @@ def listing_text(methods: Sequence[ListedMethod]) -> str:
     sections = []
     for method in methods:
         heading = printable(f"{method.assembly}!{method.signature}".lstrip("!"))
-        rows = [
+        rows: list[tuple[object, ...]] = [
             (body.tier, f"{body.address:#x}", body.size, body.probe, printable(body.signature))
             for body in method.bodies
         ]
