@@ -5,6 +5,7 @@ VENV ?= .venv
 PREFIX ?= /usr
 DESTDIR ?=
 TESTS ?= tests --ignore=tests/soak
+JOBS ?= 2
 BENCHMARKS ?= $(filter-out bench/_%,$(wildcard bench/*.py))
 
 BIN := $(VENV)/bin
@@ -12,6 +13,9 @@ WITH_HARNESS := PYTHONPATH=$(CURDIR)/tests $(BIN)/python
 
 # What sudo builds in the checkout goes back to the checkout's owner, however the recipe ends.
 SHELL := scripts/recipe-shell
+
+# Without bytecode, each start of a command would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint docs bench soak venv test-setup install-bcc uninstall-bcc clean
 .NOTPARALLEL:
@@ -23,7 +27,7 @@ demo: venv ## profile and probe a sample service (needs root)
 	@$(WITH_HARNESS) demo/run.py
 
 test: test-setup ## run the tests (the live ones need root)
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(TESTS)
 
 soak: test-setup ## run the long tests (needs root)
 	$(BIN)/pytest tests/soak

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import shutil
 import struct
 import zlib
@@ -14,6 +13,7 @@ _NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714cae
 _KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4}
 _NEEDED = ("System.Private.CoreLib", "System.Runtime", "System.Console", "System.Threading", "System.Collections")
 _NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Reflection", "Microsoft.Win32.Primitives")
+_NEEDED += ("System.Diagnostics.Process", "System.ComponentModel")
 
 
 def bundle(host, files, compressed=False):
@@ -47,12 +47,11 @@ def single_file(source, compressed=False):
         ).encode()
         host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
         host = host.replace(_NAME_PLACEHOLDER, dll.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
-        path.parent.mkdir(exist_ok=True)
-        shutil.copy(dll.with_suffix(".pdb"), path.parent)
-        unfinished = path.with_suffix(f".{os.getpid()}")
-        unfinished.write_bytes(bundle(host, files, compressed))
-        unfinished.chmod(0o755)
-        unfinished.rename(path)
+        with dotnet.publishing(path.parent) as folder:
+            folder.mkdir()
+            shutil.copy(dll.with_suffix(".pdb"), folder)
+            (folder / path.name).write_bytes(bundle(host, files, compressed))
+            (folder / path.name).chmod(0o755)
     return path
 
 

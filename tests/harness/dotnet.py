@@ -1,5 +1,6 @@
 """The installed runtimes, and the programs of tests/targets built for them."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -25,6 +26,17 @@ def framework_folder(version, framework=CORE):
     return max((dotnet_root(version) / "shared" / framework).glob(f"{version}.*"))
 
 
+@contextlib.contextmanager
+def publishing(path):
+    """Tests run side by side, so a shared file or folder appears whole, and is never replaced while it is in use."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        unfinished = Path(scratch, path.name)
+        yield unfinished
+        with contextlib.suppress(OSError):  # another worker was first
+            (os.rename if unfinished.is_dir() else os.link)(unfinished, path)
+
+
 def compile_csharp(source, *options, web=False):
     """Builds one dll that runs on every runtime (on 8 and later if `web`), once for each content."""
     source = TARGETS / source
@@ -34,15 +46,12 @@ def compile_csharp(source, *options, web=False):
         folders = [framework_folder("8.0"), framework_folder("8.0", WEB)] if web else [framework_folder("2.1")]
         references = [f"-r:{dll}" for f in folders for dll in f.glob("*.dll") if "Native" not in dll.name]
         compiler = max(dotnet_root("10.0").glob("sdk/*/Roslyn/bincore/csc.dll"))
-        BUILD.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=BUILD))
-        scratch.chmod(0o755)
         command = [dotnet_root("10.0") / "dotnet", compiler, "-nologo", "-nostdlib", "-o+", "-unsafe"]
-        command += ["-debug:portable", *options, *references, f"-out:{scratch / source.stem}.dll", source]
-        done = subprocess.run(command, env=environment(), capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout
-        if not folder.exists():
-            scratch.rename(folder)
+        with publishing(folder) as unfinished:
+            unfinished.mkdir()
+            command += ["-debug:portable", *options, *references, f"-out:{unfinished / source.stem}.dll", source]
+            done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout
     return folder / f"{source.stem}.dll"
 
 
@@ -53,8 +62,8 @@ def compile_c(source, *options):
     digest = hashlib.sha1(source.read_bytes() + repr(options).encode()).hexdigest()[:10]
     output = BUILD / f"{source.stem}-{digest}" / (f"lib{source.stem}.so" if "-shared" in options else source.stem)
     if not output.exists():
-        output.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["cc", "-o", output, source, *options], check=True)
+        with publishing(output) as unfinished:
+            subprocess.run(["cc", "-o", unfinished, source, *options], check=True)
     return output
 
 
@@ -63,7 +72,8 @@ def dotnet_command(dll, version="10.0", *arguments, web=False):
     config = dll.with_name(f"{dll.stem}.{version}.runtimeconfig.json")
     if not config.exists():
         wanted = {"name": framework, "version": framework_folder(version, framework).name}
-        config.write_text(json.dumps({"runtimeOptions": {"framework": wanted}}))
+        with publishing(config) as unfinished:
+            unfinished.write_text(json.dumps({"runtimeOptions": {"framework": wanted}}))
     host = dotnet_root(version) / "dotnet"
     return [str(part) for part in (host, "exec", "--runtimeconfig", config, dll, *arguments)]
 

@@ -19,11 +19,12 @@ def compile_for_mono(source, *aot_options):
     source = dotnet.TARGETS / source
     digest = hashlib.sha1(source.read_bytes() + repr(aot_options).encode()).hexdigest()[:10]
     assembly = dotnet.BUILD / f"{source.stem}-mono-{digest}" / f"{source.stem}.exe"
-    if not (assembly.with_suffix(".exe.so") if aot_options else assembly).exists():
-        assembly.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["mcs", "-optimize+", "-unsafe", f"-out:{assembly}", source], check=True)
-        if aot_options:
-            subprocess.run(["mono", *aot_options, assembly], check=True, cwd=assembly.parent)
+    if not assembly.exists():
+        with dotnet.publishing(assembly.parent) as folder:
+            folder.mkdir()
+            subprocess.run(["mcs", "-optimize+", "-unsafe", f"-out:{assembly.name}", source], check=True, cwd=folder)
+            if aot_options:
+                subprocess.run(["mono", *aot_options, assembly.name], check=True, cwd=folder)
     return assembly
 
 

@@ -133,13 +133,14 @@ def test_a_debugger_holds_the_debug_registers(target):
         16,
     )
     orders = [f"hbreak *{code + offset}" for offset in range(DEBUG_REGISTERS)]
-    script = ["handle all nostop noprint pass", *orders, "continue"]
+    script = ["handle all nostop noprint pass", *orders, "shell echo attached", "continue"]
     gdb = ["gdb", "-nx", "-batch", "-readnever", "-iex", "set auto-solib-add off", "-p", str(target.pid)]
-    with subprocess.Popen(
-        [*gdb, *(word for line in script for word in ("-ex", line))], stdout=subprocess.DEVNULL
-    ) as debugger:
+    gdb += [word for line in script for word in ("-ex", line)]
+    with subprocess.Popen([*gdb, "-iex", "set print thread-events off"], stdout=subprocess.PIPE) as debugger:
         try:
-            assert eventually(lambda: free_registers(target.pid) == 0)
+            assert b"attached\n" in debugger.stdout
+            target.ask("health")  # gdb takes the registers as it lets the thread go on
+            assert free_registers(target.pid) == 0
             refusal = run("dotnet-trace-probe", target.pid, "Stress::Counted", "-D", 1, status=1).stderr
             with trace("dotnet-profile", target) as tool:
                 work(target)

@@ -47,7 +47,7 @@ def test_one_function_serves_precompiled_new_and_async_code(monkeypatch, batches
         with app.attach(r"IO\.Directory::Exists$|Probed::Plain$|Cart::AddAsync$", bpf, "on_call", regex=True) as calls:
             target.ask("static+ready+async 101")
         target.ask("static+ready+async 1")
-    assert bpf["calls"][ctypes.c_int(0)].value == 303 if calls.exact else "gap" in calls.warnings[0]
+    assert bpf[b"calls"][ctypes.c_int(0)].value == 303 if calls.exact else "gap" in calls.warnings[0]
 
 
 def test_code_is_found_and_named(target):
