@@ -23,6 +23,8 @@ _ITERATOR_PREFIX = "bpf_iter__"
 _INSTRUCTION = struct.Struct("<BBxxi")
 _LOAD_64_BITS, _FROM_TABLE = 0x18, 1
 _IMMEDIATE_AT = 4
+# We load no debug information, and bcc runs LLVM's optimizer after clang has. Without both, a third of the time goes.
+_CLANG_FLAGS = (b"-g0", b"-Xclang", b"-disable-llvm-passes")
 
 
 class TableSpec(NamedTuple):
@@ -87,8 +89,9 @@ def compile_program(file: str, defines: Mapping[str, int]) -> Compiled:
 def _compile(file: str, text: str) -> Compiled:
     bcc = load_bcc()
     lib = bcc.lib
+    flags = (ctypes.c_char_p * len(_CLANG_FLAGS))(*_CLANG_FLAGS)
     with stand_in_headers():
-        handle = lib.bpf_module_create_c_from_string(text.encode(), 0, None, 0, True, None)
+        handle = lib.bpf_module_create_c_from_string(text.encode(), 0, flags, len(flags), True, None)
     if not handle:
         raise Error(f"bcc {bcc.__version__} could not build {file}; its reason is above. Version 0.26 works.")
     module = ctypes.c_void_p(handle)
