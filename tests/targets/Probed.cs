@@ -53,6 +53,8 @@ namespace Demo
         [MethodImpl(NoInlining)] static void Over(int n) { sink += 2; }
         [MethodImpl(NoInlining)] static void Over(string text) { sink += 3; }
         static int Tiny(int n) => n + 1;
+        [MethodImpl(NoInlining)] static Func<int, int> NamesTiny() => Tiny;
+        [MethodImpl(NoInlining)] static void NeverUsesTiny(int n) { sink -= Tiny(n); }
         [MethodImpl(NoInlining)] static void UsesTiny(int n) { sink += Tiny(n); }
 
         [MethodImpl(NoInlining)] static void Many1() { sink += 11; }

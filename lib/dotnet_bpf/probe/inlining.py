@@ -6,13 +6,14 @@ import bisect
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats import il
 from dotnet_bpf.formats.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.signature import parse_method, parse_type
+from dotnet_bpf.model import Method
 from dotnet_bpf.probe.attributes import attribute
 from dotnet_bpf.symbols.assemblies import Assembly
 
@@ -23,6 +24,8 @@ _NO_INLINING, _SYNCHRONIZED, _NO_OPTIMIZATION, _AGGRESSIVE_INLINING = 0x08, 0x20
 _VIRTUAL = 0x40
 _DISABLE_OPTIMIZATIONS = 0x100
 _MAX_BASE_TYPES = 16
+_MAX_CANDIDATES = 50
+_EVERYONES_BASES = {"System.Object", "System.ValueType"}  # a call through these says nothing of the type
 
 
 class Defined(NamedTuple):
@@ -33,8 +36,9 @@ class Defined(NamedTuple):
 class Inlining:
     """Its judgements err on the side of "it may be"."""
 
-    def __init__(self, assemblies: list[Assembly], largest_inlined_il: int) -> None:
+    def __init__(self, assemblies: list[Assembly], largest_inlined_il: int, has_run: Callable[[Method], bool]) -> None:
         self._largest = largest_inlined_il
+        self._has_run = has_run
         # An application's own callers are the ones that its owner can use.
         self._assemblies = sorted(assemblies, key=lambda assembly: assembly.name.startswith(("System", "Microsoft")))
 
@@ -61,7 +65,7 @@ class Inlining:
     def describe_callers(self, method: Defined) -> list[str]:
         """Names to probe instead. A caller that may be inlined too is followed by one of its own."""
         names: dict[str, None] = {}
-        for caller in itertools.islice(self._callers(method), MAX_CALLERS):
+        for caller in self._callers(method)[:MAX_CALLERS]:
             chain = [caller]
             while len(chain) <= MAX_CLIMB and self.is_possible(chain[-1]):
                 above = next((other for other in self._callers(chain[-1]) if other not in chain), None)
@@ -72,11 +76,16 @@ class Inlining:
             names[_source_name(caller) + through] = None
         return list(names)
 
-    def _callers(self, method: Defined) -> Iterator[Defined]:
+    def _callers(self, method: Defined) -> list[Defined]:
+        """Those that are known to have run come first."""
+        found = itertools.islice(self._all_callers(method), _MAX_CANDIDATES)
+        return sorted(found, key=lambda caller: not self._has_run(caller.assembly.definitions.method(caller.token)))
+
+    def _all_callers(self, method: Defined) -> Iterator[Defined]:
         for assembly in self._assemblies:
             with contextlib.suppress(FormatError):
                 tokens = _references(assembly, method)
-                yield from (caller for caller in _mentioning(assembly, tokens) if caller != method)
+                yield from (caller for caller in _calling(assembly, tokens) if caller != method)
 
 
 def _keeps_its_frame(method: Defined) -> bool:
@@ -158,10 +167,10 @@ def _ancestors(method: Defined) -> set[str]:
         tokens |= {interface for row, interface in metadata.rows(Table.INTERFACE_IMPL) if row == current & ROW_MASK}
         current = metadata.row(Table.TYPE_DEF, current & ROW_MASK)[3]
         tokens.add(current)
-    return {_type_name(assembly, token) for token in tokens} - {""}
+    return {_type_name(assembly, token) for token in tokens} - {"", *_EVERYONES_BASES}
 
 
-def _mentioning(assembly: Assembly, tokens: set[int]) -> Iterator[Defined]:
+def _calling(assembly: Assembly, tokens: set[int]) -> Iterator[Defined]:
     """A search for the tokens' bytes finds candidates, and only those are decoded."""
     rows = enumerate(assembly.metadata.rows(Table.METHOD_DEF), 1) if tokens else ()
     methods = sorted((row[0], Table.METHOD_DEF << 24 | number) for number, row in rows if row[0])
@@ -174,5 +183,5 @@ def _mentioning(assembly: Assembly, tokens: set[int]) -> Iterator[Defined]:
         bisect.bisect(methods, (first + found.start(),)) - 1 for found in re.finditer(pattern, code)
     ):
         caller = Defined(assembly, methods[at][1])
-        if any(mention.token in tokens for mention in il.mentions(_il_of(caller))):
+        if any(mention.called and mention.token in tokens for mention in il.mentions(_il_of(caller))):
             yield caller

@@ -81,6 +81,14 @@ class Catalog:
     def has_code(self) -> set[ProbedMethod]:
         return {method for method, _ in self.bodies()}
 
+    def was_compiled(self, method: Method) -> bool:
+        """Any method of the process, probed or not."""
+        return method.qualified_name in self._compiled_names
+
+    @cached_property
+    def _compiled_names(self) -> set[str]:
+        return {body.method.qualified_name for body in self._compiled()}
+
     def bodies(self) -> Iterator[tuple[ProbedMethod, Body]]:
         """All that are known now. An address may come twice."""
         for method, bodies in self._image_bodies.items():

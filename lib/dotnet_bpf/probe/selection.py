@@ -37,7 +37,8 @@ class Selection:
         self.hidden: dict[ProbedMethod, set[int]] = {}  # the arguments, by position in the request, that it lacks
         if request.arguments or request.where:
             self._check_arguments(len(request.arguments))
-        self._judge_inlining(Inlining(target.assemblies.all(), _LARGEST_INLINED[target.runtime.family]))
+        largest_inlined = _LARGEST_INLINED[target.runtime.family]
+        self._judge_inlining(Inlining(target.assemblies.all(), largest_inlined, self.catalog.was_compiled))
         if not (target.jit and target.jit.source):
             self.doubts.add("JIT code of {} cannot be found, so its calls are not seen", self.methods, lasting=True)
         if request.latency and (asynchronous := [method for method in self.methods if method.state_machine]):
