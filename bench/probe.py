@@ -38,8 +38,8 @@ def bpftrace(target):
     library = next(row.path for row in psutil.Process(target.pid).memory_maps() if "/libc.so" in row.path)
     script = f'uprobe:{library}:getpagesize {{ @[ustack] = count() }} interval:ms:100 {{ printf("armed\\n") }}'
     argv = ["bpftrace", "-B", "line", "-q", "-p", str(target.pid), "-e", script]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as tracer:
-        assert tracer.stdout.readline().strip() == b"armed"
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tracer:
+        assert tracer.stdout.readline().strip() == b"armed", "bpftrace did not start"
         try:
             yield
         finally:
@@ -71,12 +71,14 @@ def brake_slowdown(version):
 
     with probed(version) as target:
         rate()
-        bare = rate()
-        with Tool(COMMAND, "--json", target.pid, "Probed::Plain") as tool:
-            braked = rate()
-        assert report_of(tool).content["estimated"]
-        bare = (bare + rate()) / 2
-    return bare, 1 - braked / bare
+        bare, slowdowns = [rate()], []
+        for _ in range(ROUNDS):
+            with Tool(COMMAND, "--json", target.pid, "Probed::Plain") as tool:
+                braked = rate()
+            assert report_of(tool).content["estimated"]
+            bare.append(rate())
+            slowdowns.append(1 - braked / statistics.mean(bare[-2:]))
+    return statistics.median(bare), statistics.median(slowdowns), max(slowdowns)
 
 
 def main():
@@ -86,8 +88,8 @@ def main():
         peer = costs["bpftrace uprobe"]
         rows = [(name, cost, cost / peer) for name, cost in costs.items()]
         print(tabulate(rows, (f".NET {version}", "us a hit", "ratio"), floatfmt=".2f"))
-        rate, slowdown = brake_slowdown(version)
-        print(f"A method called {rate / 1e6:,.0f} million times a second is {slowdown:.1%} slower under the brake.\n")
+        rate, slowdown, worst = brake_slowdown(version)
+        print(f"At {rate / 1e6:,.0f} million calls a second, the brake costs {slowdown:.1%} (at worst {worst:.1%}).\n")
         good &= max(costs.values()) <= WORST_RATIO * peer and slowdown < WORST_SLOWDOWN
     return 0 if good else 1
 

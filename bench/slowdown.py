@@ -1,28 +1,36 @@
-"""How much sampling at 99 Hz slows a CPU-bound target. Runs with and without the tool alternate."""
+"""How much sampling at 99 Hz slows a CPU-bound target. Runs with and without the tool alternate.
+
+A virtual machine's speed wanders by more than the effect, so the target also times its own interruptions.
+"""
 
 import statistics
 
 from harness.programs import Tool, start_target
 
-ROUNDS, TIMINGS, CALLS = 15, 20, 30_000_000
+ROUNDS, TIMINGS, CALLS, SPIN_MILLISECONDS = 21, 10, 30_000_000, 100
+
+
+def measure(target):
+    """The time of a fixed task, and the share of a spin that interrupts take."""
+    ticks = statistics.median(int(target.ask(f"time {CALLS}")) for _ in range(TIMINGS))
+    return ticks, statistics.median(int(target.ask(f"interrupted {SPIN_MILLISECONDS}")) for _ in range(TIMINGS)) / 1e6
 
 
 def main():
+    slowdowns, interruptions = [], []
     with start_target("Stress.cs", DOTNET_TieredCompilation="0") as target:
-
-        def timing():
-            return statistics.median(int(target.ask(f"time {CALLS}")) for _ in range(TIMINGS))
-
-        ratios = []
+        after = measure(target)
         for _ in range(ROUNDS):
-            before = timing()
+            before = after
             with Tool("dotnet-profile", target.pid):
-                traced = timing()
-            ratios.append(2 * traced / (before + timing()) - 1)
-    low, middle, high = statistics.quantiles(ratios)
-    print(
-        f"Sampling at 99 Hz slows the target by {middle:.2%} (median of {ROUNDS}; quartiles {low:.2%} and {high:.2%})."
-    )
+                ticks, interrupted = measure(target)
+            after = measure(target)
+            bare_ticks, bare_interrupted = map(statistics.mean, zip(before, after, strict=True))
+            slowdowns.append(ticks / bare_ticks - 1)
+            interruptions.append(interrupted - bare_interrupted)
+    for name, values in (("A fixed task is slower by", slowdowns), ("Added interruptions take", interruptions)):
+        low, middle, high = statistics.quantiles(values)
+        print(f"{name} {middle:.2%} (median of {ROUNDS}; quartiles {low:.2%} and {high:.2%}).")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def option_lines(parser):
             yield f".SS {roff(group.title.capitalize())}"
         for action in group._group_actions:
             if action.help != argparse.SUPPRESS and not isinstance(action, argparse._SubParsersAction):
-                yield from (".TP", heading(action), *paragraph((action.help or "") % vars(action)))
+                yield from (".TP", heading(action), *paragraph(parser._get_formatter()._expand_help(action)))
     for subparser in subcommands(parser).values():
         yield f".SS {roff(subparser.prog)}"
         yield from option_lines(subparser)

@@ -77,3 +77,8 @@ def test_another_duration_is_marked_or_normalized():
 def test_another_unit_is_refused():
     with pytest.raises(Error, match="cannot compare bytes with samples"):
         difference.comparable(shop(Unit.BYTES), shop(), normalize=False)
+
+
+def test_a_leaf_that_is_a_type_is_not_called_a_method():
+    shown = sections(table.write(profile_of({"main;App.Order": 5}, Unit.THROWS, "exception"), Style()))
+    assert shown["Types thrown"] == ["SELF SELF% TOTAL TOTAL% TYPE", "5 100.0% 5 100.0% App.Order"]

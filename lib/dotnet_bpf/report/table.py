@@ -20,6 +20,8 @@ from dotnet_bpf.report.units import amount, quantity
 TOP_STACKS = 3
 STACK_ROWS = 16
 MIN_NAME_WIDTH = 24
+# The title and the column of the events whose leaf is no method.
+_LEAVES = {"alloc": ("Types allocated", "TYPE"), "exception": ("Types thrown", "TYPE"), "gc": ("Pauses", "KIND")}
 
 
 def write(profile: Profile, style: Style) -> bytes:
@@ -84,7 +86,7 @@ def _hottest_methods(profile: Profile, style: Style) -> list[str]:
     own, total = method_weights(profile)
     unit, whole = profile.recording.unit, profile.total
 
-    def section(title: str, names: list[str]) -> str:
+    def section(title: str, column: str, names: list[str]) -> str:
         rows = [
             (
                 amount(own[n], unit),
@@ -95,13 +97,14 @@ def _hottest_methods(profile: Profile, style: Style) -> list[str]:
             )
             for n in names[: style.top]
         ]
-        return columns(title, ("SELF", "SELF%", "TOTAL", "TOTAL%", "METHOD"), rows, style)
+        return columns(title, ("SELF", "SELF%", "TOTAL", "TOTAL%", column), rows, style)
 
     by_self = sorted(own, key=lambda name: (-own[name], name))
     callers, order = notable_callers(profile)
     by_total = sorted(callers, key=lambda name: (-total[name], -own[name], name))
-    orders = (("Hottest methods, by self", by_self), (f"Hottest methods, by {order}", by_total))
-    return [section(title, names) for title, names in orders if names]
+    leaves = _LEAVES.get(profile.recording.event, ("Hottest methods, by self", "METHOD"))
+    orders = ((*leaves, by_self), (f"Hottest methods, by {order}", "METHOD", by_total))
+    return [section(title, column, names) for title, column, names in orders if names]
 
 
 def _hottest_lines(profile: Profile, style: Style) -> list[str]:
