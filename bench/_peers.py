@@ -71,5 +71,10 @@ def measure(command, env=None, *, wait_until_armed=says_sampling, workload=None,
     return Cost(armed, sum(u.ru_utime + u.ru_stime for u in usages), sum(u.ru_maxrss for u in usages) / 1024)
 
 
+def main_thread_seconds(pid):
+    """Its time on a processor, to the nanosecond."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def median(costs):
     return Cost(*map(statistics.median, zip(*costs, strict=True)))

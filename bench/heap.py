@@ -88,7 +88,7 @@ def main():
         small_cpu, _, small_peak = run(name, options.objects // 10)
         cpu, clock, peak = run(name, options.objects)
         rows.append((label, cpu, clock, peak / 1e6, cpu / small_cpu, peak / small_peak))
-        passed &= cpu < MAX_SECONDS and peak < MAX_BYTES and max(rows[-1][-2:]) < MAX_GROWTH
+        passed &= clock < MAX_SECONDS and peak < MAX_BYTES and max(rows[-1][-2:]) < MAX_GROWTH
     headers = (f"{options.objects:,} objects", "CPU s", "clock s", "peak MB", "CPU / tenth's", "peak / tenth's")
     print(tabulate(rows, headers, floatfmt=".1f"))
     return 0 if passed else 1

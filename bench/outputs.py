@@ -1,11 +1,8 @@
 """The reports at 100,000 distinct stacks, some 600 frames deep: CPU time to write each, and the page's response."""
 
-import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.writers import WRITERS

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import psutil
+from _peers import main_thread_seconds
 from tabulate import tabulate
 
 from harness import dotnet
@@ -21,15 +22,10 @@ HOT_MILLISECONDS = 3000
 PRECOMPILED, ORDER = "System.Version::GetHashCode", "cheap"
 
 
-def cpu_seconds(target):
-    with open(f"/proc/{target.pid}/schedstat") as file:
-        return int(file.read().split()[0]) / 1e9
-
-
 def call_cost(target, order):
-    before = cpu_seconds(target)
+    before = main_thread_seconds(target.pid)
     target.ask(f"{order} {CALLS}")
-    return (cpu_seconds(target) - before) / CALLS
+    return (main_thread_seconds(target.pid) - before) / CALLS
 
 
 @contextlib.contextmanager
@@ -66,8 +62,8 @@ def hit_costs(version):
 
 def brake_slowdown(version):
     def rate():
-        before = cpu_seconds(target)
-        return int(target.ask(f"hot {HOT_MILLISECONDS}")) / (cpu_seconds(target) - before)
+        before = main_thread_seconds(target.pid)
+        return int(target.ask(f"hot {HOT_MILLISECONDS}")) / (main_thread_seconds(target.pid) - before)
 
     with probed(version) as target:
         rate()

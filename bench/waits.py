@@ -2,17 +2,20 @@
 
 import contextlib
 import signal
+import statistics
 import subprocess
 import time
 from functools import partial
 
 import psutil
+from _peers import main_thread_seconds
 from tabulate import tabulate
 
 from harness.programs import Tool, start_target
 
+ROUNDS = 3
 WAITS = 40_000
-CHURN_MILLISECONDS = 2000
+CHURN_MILLISECONDS = 1500
 CROWDS = (200, 2000)
 PEER_START_SECONDS = 4  # they do not say when they are armed
 
@@ -46,20 +49,18 @@ def churn(target):
     return int(target.ask(f"churn {CHURN_MILLISECONDS}"))
 
 
-def cpu_us(pid):
-    return sum(psutil.Process(pid).cpu_times()[:2]) * 1e6
-
-
 def compare(title, source, workload, tools):
-    """The first tool is the peer."""
-    costs = {}
+    """The first tool is the peer. They take turns, so that they meet the same noise."""
+    tools = {"none": contextlib.nullcontext, **tools}
+    readings = {name: [] for name in tools}
     with start_target(source) as target:
         workload(target)
-        for name, tool in {"none": contextlib.nullcontext, **tools}.items():
+        for name, tool in [*tools.items()] * ROUNDS:
             with tool(target.pid):
-                before = cpu_us(target.pid)
+                before = main_thread_seconds(target.pid)
                 events = workload(target)
-                costs[name] = (cpu_us(target.pid) - before) / events
+                readings[name].append(1e6 * (main_thread_seconds(target.pid) - before) / events)
+    costs = {name: statistics.median(values) for name, values in readings.items()}
     bare = costs.pop("none")
     theirs = next(iter(costs.values())) - bare
     rows = [(name, cost - bare, (cost - bare) / theirs) for name, cost in costs.items()]
@@ -70,7 +71,7 @@ def start_with_sleepers(count):
     with start_target("Waits.cs") as target:
         target.ask(f"crowd {count}")
         with Tool("dotnet-profile", "-e", "offcpu", "--threads", target.pid) as tool:
-            seconds = cpu_us(tool.popen.pid) / 1e6
+            seconds = sum(psutil.Process(tool.popen.pid).cpu_times()[:2])
             time.sleep(0.1)
     return count, sum("Demo.Waits::WaitForResult" in stack for stack in tool.result.folded), seconds
 

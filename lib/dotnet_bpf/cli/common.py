@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import io
 import math
 import os
@@ -17,6 +18,7 @@ from dotnet_bpf.kernel.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.report.text import printable
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, a large profile spends a third of its time in the collector
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -126,6 +128,7 @@ def run_command(
 
     With `intermixed`, options may stand between the positional arguments.
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

@@ -65,7 +65,9 @@ class _Forest:
         """Takes the backward edges that lead into these nodes, highest target first."""
         self._climb_to_block(end, sources, targets)
         self._lowest[start:end] = self._semi[start:end]
-        near = sources > targets
+        # What is left of a climb lies in the block, so it is of use only if a later node there has a lower value.
+        lowest_from = np.minimum.accumulate(self._semi[start:end][::-1])[::-1]
+        near = (sources > targets) & (lowest_from[targets - start] < self._semi[targets])
         self._climb_within_block(sources[near], targets[near])
 
     def flatten(self, start: int, end: int) -> None:
