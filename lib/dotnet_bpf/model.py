@@ -54,6 +54,9 @@ class Body(NamedTuple):
     tier: Tier
 
 
+RUNTIME_CODE_FILE = "/memfd:doublemapper"  # where CoreCLR 7 and later keep the code that they make
+
+
 class Mapping(NamedTuple):
     """One row of /proc/PID/maps."""
 

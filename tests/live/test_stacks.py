@@ -10,7 +10,7 @@ from harness.programs import Tool, start_target
 ORDERS = ["frameless", "dispatch", "replaced", "catch", "memmove", "malloc", "syscall", "qsort", "library"]
 
 
-@pytest.fixture(scope="module", params=["6.0", *dotnet.CURRENT])
+@pytest.fixture(scope="module", params=["3.1", "6.0", *dotnet.CURRENT])
 def result(request):
     library = dotnet.compile_c("frameless.c", "-shared", "-fPIC", "-O2", "-fomit-frame-pointer")
     with start_target("Shapes.cs", request.param, LD_LIBRARY_PATH=str(library.parent)) as target:
@@ -35,6 +35,13 @@ def test_frameless_methods_keep_their_callers(result):
 
 def test_a_method_behind_a_dispatch_stub_keeps_its_caller(result):
     assert share(result, "::Area;", r";Main;Obey;Repeat;Dispatch;Demo.\w+::Area;") == 1
+
+
+@pytest.mark.parametrize("version", ["8.0", "9.0", "10.0"])
+def test_the_write_barrier_is_named_under_the_method_that_stores(version):
+    with start_target("Shapes.cs", version) as target, Tool("dotnet-profile", "-F", 1999, target.pid) as tool:
+        target.ask("store 500")
+    assert share(tool.result, r";\[write barrier\];", r";Repeat;Store;\[write barrier\];") > 0.95
 
 
 def test_a_body_replaced_in_mid_loop_appears_once_under_its_caller(result):

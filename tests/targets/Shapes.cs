@@ -33,6 +33,15 @@ namespace Demo
             for (int i = 0; i < 500; i++) sink += shapes[i % 3].Area(i);
         }
 
+        class Holder { public IShape Shape; }
+        static readonly Holder holder = new Holder();
+
+        [MethodImpl(Apart)]
+        static void Store()
+        {
+            for (int i = 0; i < 500; i++) holder.Shape = shapes[i & 1];
+        }
+
         // One long call, which the runtime replaces on the stack.
         [MethodImpl(Apart)]
         static void Replaced(int milliseconds)
@@ -86,6 +95,7 @@ namespace Demo
             {
                 case "frameless": Repeat(milliseconds, Frameless); break;
                 case "dispatch": Repeat(milliseconds, Dispatch); break;
+                case "store": Repeat(milliseconds, Store); break;
                 case "replaced": Replaced(milliseconds); break;
                 case "catch": Repeat(milliseconds, Catch); break;
                 case "memmove": Repeat(milliseconds, Move); break;

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf import Elf
 from dotnet_bpf.formats.source import FileSource, file_identity
-from dotnet_bpf.model import Mapping
+from dotnet_bpf.model import RUNTIME_CODE_FILE, Mapping
 from dotnet_bpf.runtime.code_heaps import CodeHeap, CodeHeaps
 from dotnet_bpf.symbols.target import Target
 from dotnet_bpf.symbols.unwind_tables import TableKey, UnwindTables, cached_library_rows, image_rows, library_rows
@@ -142,7 +142,7 @@ def _has_file(row: Mapping) -> bool:
 
 
 def _may_be_the_runtimes(row: Mapping) -> bool:
-    return row.path.startswith("/memfd:doublemapper") or (not row.path and row.permissions.startswith("rwx"))
+    return row.path.startswith(RUNTIME_CODE_FILE) or (not row.path and row.permissions.startswith("rwx"))
 
 
 def _library_key(elf: Elf, descriptor: int) -> TableKey:

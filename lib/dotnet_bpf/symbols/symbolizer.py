@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Tier
+from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Tier
 from dotnet_bpf.runtime.mono_diagnosis import is_aot_code
 from dotnet_bpf.symbols.assemblies import Assemblies
 from dotnet_bpf.symbols.mono_aot import MonoAot
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from dotnet_bpf.symbols.lines import ManagedLines
 
 _KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
+# The first thing that the runtime puts in its code file is a copy of the helper that stores a reference.
+_WRITE_BARRIER, _WRITE_BARRIER_BYTES = Frame("[write barrier]", FrameKind.STUB), 4096
 
 
 class NameOptions(NamedTuple):
@@ -52,6 +54,8 @@ class Symbolizer:
         body = body or (self._jit.find(address, time_ns) if self._jit else None)
         if body:
             return self._managed_frame(body, address)
+        if mapping and mapping.path == RUNTIME_CODE_FILE and mapping.file_offset(address) < _WRITE_BARRIER_BYTES:
+            return _WRITE_BARRIER
         return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
 
     def is_code(self, address: int) -> bool:
