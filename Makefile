@@ -30,7 +30,7 @@ test: test-setup ## run the tests (the live ones need root)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal $(TESTS)
 
 soak: test-setup ## run the long tests (needs root)
-	$(BIN)/pytest tests/soak
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
 bench: test-setup ## run each benchmark (needs root)
 	@scripts/install-packages bench

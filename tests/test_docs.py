@@ -1,4 +1,4 @@
-"""The man pages and completions say what the parsers say, and their readers accept them."""
+"""The man pages and completions say what the parsers say, their readers accept them, and the docs' links hold."""
 
 import re
 import shutil
@@ -39,6 +39,20 @@ def test_man_page_has_bccs_sections_and_every_option(command):
     assert set(SECTIONS.split()) <= set(" ".join(re.findall(r"^[A-Z ]+$", page, re.MULTILINE)).split())
     options = re.findall(r"(?<![\w-])--[a-z][\w-]+", output(ROOT / "tools" / command, "--help"))
     assert [option for option in options if option not in page] == []
+
+
+def test_each_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)]+)\)", page.read_text())]
+    assert len(links) > len(pages)
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"
 
 
 def test_bash_completes_options_actions_and_pids():

@@ -53,8 +53,8 @@ def self_contained(folder):
 
 SETTINGS = {
     "2.1 with its map": shared("2.1", **MAP),
-    **{version: shared(version) for version in ("3.1", "6.0", "8.0", "9.0", "10.0")},
-    **{f"{version}, diagnostics off": shared(version, **LOCKED) for version in ("6.0", "8.0", "9.0", "10.0")},
+    **{version: shared(version) for version in ("3.1", "5.0", "6.0", "7.0", "8.0", "9.0", "10.0")},
+    **{f"{version}, diagnostics off": shared(version, **LOCKED) for version in ("6.0", "7.0", "8.0", "9.0", "10.0")},
     "self-contained": self_contained,
     "single file": bundled(),
     "single file, compressed": bundled(compressed=True),

@@ -131,7 +131,7 @@ def _mono_stacks(target: Target) -> None:
 
 def _coreclr_stacks(target: Target) -> None:
     if not target.runtime or CodeHeaps(target.process, target.runtime).list() is None:
-        raise Error("a JIT method with no frame hides its caller on this runtime. .NET 6 and later show it.")
+        raise Error("this runtime's structures are not known, so a JIT method with no frame hides its caller.")
 
 
 def _images(target: Target) -> str:

@@ -37,7 +37,9 @@ class Doubts:
 
 
 def as_warnings(reasons: Mapping[str, Iterable[ProbedMethod]]) -> list[str]:
-    return [reason.replace("{}", list_names(methods), 1) for reason, methods in reasons.items()]
+    """Overloads share a name, so one's warning may be just the start of another's."""
+    warnings = [reason.replace("{}", list_names(methods), 1) for reason, methods in reasons.items()]
+    return [warning for warning in warnings if not any(other.startswith(f"{warning}. ") for other in warnings)]
 
 
 def list_names(methods: Iterable[ProbedMethod]) -> str:
