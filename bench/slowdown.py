@@ -7,13 +7,16 @@ import statistics
 
 from harness.programs import Tool, start_target
 
-ROUNDS, TIMINGS, CALLS, SPIN_MILLISECONDS = 21, 10, 30_000_000, 100
+ROUNDS, TIMINGS, CALLS, SPIN_MILLISECONDS = 21, 15, 20_000_000, 50
 
 
 def measure(target):
-    """The time of a fixed task, and the share of a spin that interrupts take."""
-    ticks = statistics.median(int(target.ask(f"time {CALLS}")) for _ in range(TIMINGS))
-    return ticks, statistics.median(int(target.ask(f"interrupted {SPIN_MILLISECONDS}")) for _ in range(TIMINGS)) / 1e6
+    """The time of a fixed task, and the share of a spin that interrupts take.
+
+    Each try holds its share of the samples, and noise only adds, so the best try counts.
+    """
+    ticks = min(int(target.ask(f"time {CALLS}")) for _ in range(TIMINGS))
+    return ticks, min(int(target.ask(f"interrupted {SPIN_MILLISECONDS}")) for _ in range(TIMINGS)) / 1e6
 
 
 def main():

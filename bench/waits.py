@@ -1,6 +1,7 @@
 """What offcpu, wall and malloc cost the target for each event, and how the start grows with sleeping threads."""
 
 import contextlib
+import os
 import signal
 import statistics
 import subprocess
@@ -13,9 +14,9 @@ from tabulate import tabulate
 
 from harness.programs import Tool, start_target
 
-ROUNDS = 3
-WAITS = 40_000
-CHURN_MILLISECONDS = 1500
+ROUNDS = 5
+WAITS = 20_000
+CHURN_MILLISECONDS = 1000
 CROWDS = (200, 2000)
 PEER_START_SECONDS = 4  # they do not say when they are armed
 
@@ -41,7 +42,13 @@ def bpftrace_on_malloc(pid):
 
 
 def doze(target):
-    target.ask(f"doze {WAITS}")
+    """A rival keeps the processor from idling, whose cost in a virtual machine would drown that of the tools."""
+    with start_target("Busy.cs") as rival:
+        for program in (target, rival):
+            os.sched_setaffinity(program.pid, {min(os.sched_getaffinity(0))})
+        os.setpriority(os.PRIO_PROCESS, rival.pid, 19)
+        rival.send("split 60000")
+        target.ask(f"doze {WAITS}")
     return WAITS
 
 

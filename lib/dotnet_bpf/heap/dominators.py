@@ -68,15 +68,30 @@ class _Forest:
         # What is left of a climb lies in the block, so it is of use only if a later node there has a lower value.
         lowest_from = np.minimum.accumulate(self._semi[start:end][::-1])[::-1]
         near = (sources > targets) & (lowest_from[targets - start] < self._semi[targets])
-        self._climb_within_block(sources[near], targets[near])
+        if near.any():
+            self._flatten_between(targets[near], end)
+            self._climb_within_block(sources[near], targets[near])
 
     def flatten(self, start: int, end: int) -> None:
         """Lets a climb cross these nodes in one hop."""
         inside = np.arange(start, end)
         while len(inside := inside[self._ancestor[inside] >= start]):
-            above = self._ancestor[inside]
-            self._lowest[inside] = np.minimum(self._lowest[inside], self._lowest[above])
-            self._ancestor[inside] = self._ancestor[above]
+            self._skip_ancestor(inside)
+
+    def _flatten_between(self, targets: Integers, end: int) -> None:
+        """A climb ends only at a target, and only a target's value can change, so what lies between two is one hop."""
+        inside = np.arange(targets[-1], min(end, len(self._semi)))
+        floors = np.zeros(len(inside), INDEX)
+        floors[targets - targets[-1]] = targets
+        np.maximum.accumulate(floors, out=floors)
+        while (due := self._ancestor[inside] > floors).any():
+            inside, floors = inside[due], floors[due]
+            self._skip_ancestor(inside)
+
+    def _skip_ancestor(self, nodes: Integers) -> None:
+        above = self._ancestor[nodes]
+        self._lowest[nodes] = np.minimum(self._lowest[nodes], self._lowest[above])
+        self._ancestor[nodes] = self._ancestor[above]
 
     def _climb_to_block(self, end: int, sources: Integers, targets: Integers) -> None:
         """Moves each source up to its first ancestor before `end`."""
