@@ -49,8 +49,7 @@ venv: $(VENV)/run.stamp ## install bcc and, in .venv, the commands
 	@scripts/install-packages run
 
 test-setup: venv $(VENV)/dev.stamp ## install all that the tests need
-	@scripts/install-packages test
-	@$(WITH_HARNESS) scripts/install_deps.py
+	@$(WITH_HARNESS) scripts/install_deps.py & scripts/install-packages test; packages=$$?; wait $$! && exit $$packages
 
 install-bcc: $(BIN)/pip ## install into a bcc collection (PREFIX, DESTDIR)
 	$(BIN)/python scripts/install_bcc.py install --python '$(PYTHON)' --prefix '$(PREFIX)' --destdir '$(DESTDIR)'

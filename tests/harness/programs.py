@@ -12,6 +12,10 @@ from pathlib import Path
 
 from harness import dotnet
 
+# It may still read files, so that the checkout can be anywhere.
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+
 
 def installed(command):
     """The path of one of our commands. An absolute path, of another install, stays as it is."""
@@ -91,9 +95,9 @@ class Result(subprocess.CompletedProcess):
         return sum(weight for stack, weight in self.folded.items() if run in ";".join(("", *stack, "")))
 
 
-def run(command, *arguments, status=0, **options):
+def run(command, *arguments, status=0, prefix=(), **options):
     """Runs an installed command to its end."""
-    argv = [installed(command), *map(str, arguments)]
+    argv = [*prefix, installed(command), *map(str, arguments)]
     done = subprocess.run(argv, capture_output=True, encoding="utf-8", **options)
     return _checked(Result(argv, done.returncode, done.stdout, done.stderr), status)
 

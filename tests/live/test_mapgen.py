@@ -15,7 +15,8 @@ from dotnet_bpf.process.target import Process
 from dotnet_bpf.symbols.map_generation import Tally
 from dotnet_bpf.symbols.map_merge import MIN_GAP_BYTES, Merged, place
 from harness import dotnet
-from harness.programs import Target, Tool, run, start_target
+from harness.containers import Container
+from harness.programs import Tool, run, start_target
 from harness.rundown import rundown
 
 DAYS = "System.DateTime::DaysInMonth"
@@ -120,13 +121,11 @@ def test_planted_links_and_files_are_neither_followed_nor_trusted(tmp_path):
     assert victim.read_text() == "15000 9 Secret::Line()\n" and not console.is_symlink()
 
 
-@pytest.mark.parametrize("mode", ["rw", "ro"])
-def test_a_container_gets_the_map_in_its_own_tmp_if_it_can_be_written(mode):
-    command = dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "6.0")
-    script = f'mount -t tmpfs -o {mode} none /tmp && DOTNET_EnableDiagnostics=0 exec "$@"'
-    with Target(["unshare", "--mount", "--pid", "--fork", "sh", "-c", script, "sh", *command]) as container:
-        pid = int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text())
-        path = Path(f"/proc/{pid}/root/tmp/perf-1.map" if mode == "rw" else f"/tmp/perf-{pid}.map")
+@pytest.mark.parametrize("writable", ["tmp", ""], ids=["writable", "read-only"])
+def test_a_container_gets_the_map_in_its_own_tmp_if_it_can_be_written(writable, tmp_path):
+    with Container(tmp_path, "Busy.cs", writable=writable) as container:
+        pid = container.inner_pid
+        path = Path(f"/proc/{pid}/root/tmp/perf-1.map" if writable else f"/tmp/perf-{pid}.map")
         try:
             assert f"Wrote {path}:" in run("dotnet-mapgen", "merge", pid).stderr
             assert address_of(path, "Demo.Busy::Main")

@@ -12,7 +12,7 @@ import pytest
 
 from harness import dotnet
 from harness.bundles import single_file
-from harness.programs import Target, installed, run, start_target
+from harness.programs import AS_NOBODY, Target, installed, run, start_target
 
 STEADY = {"DOTNET_TieredCompilation": "0"}
 
@@ -134,7 +134,7 @@ def test_an_awkward_path_is_quoted_and_a_deleted_file_refused(tmp_path):
 
 
 def test_a_dry_run_needs_no_root():
-    nobody = {"user": 65534, "group": 65534}
-    with Target([single_file("Precompiled.cs")], **nobody) as target:
-        assert "perf probe -x" in run("dotnet-place-probe", "--dry-run", target.pid, "DaysInMonth", **nobody).stdout
-        assert "needs root" in run("dotnet-place-probe", target.pid, "DaysInMonth", status=1, **nobody).stderr
+    with Target([*AS_NOBODY, single_file("Precompiled.cs")]) as target:
+        method = target.pid, "DaysInMonth"
+        assert "perf probe -x" in run("dotnet-place-probe", "--dry-run", *method, prefix=AS_NOBODY).stdout
+        assert "needs root" in run("dotnet-place-probe", *method, status=1, prefix=AS_NOBODY).stderr

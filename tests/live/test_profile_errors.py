@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dotnet_bpf.kernel.bcc_loader import load_bcc
-from harness.programs import installed, run, start_target
+from harness.programs import AS_NOBODY, installed, run, start_target
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +22,7 @@ def refusal(*arguments):
 
 
 def run_under(wrapper, *arguments):
-    done = subprocess.run([*wrapper, installed("dotnet-profile"), *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "Traceback" not in done.stderr
-    return done
+    return run("dotnet-profile", *arguments, status=1, prefix=wrapper)
 
 
 def test_no_such_process():
@@ -49,10 +46,7 @@ def test_a_command_that_does_not_exist():
 
 
 def test_not_root_shows_the_sudo_line_with_the_full_path(pid):
-    # It may still read files, so that the checkout can be anywhere.
-    reader = "+dac_read_search"
-    nobody = ["setpriv", "--reuid=65534", "--clear-groups", "--inh-caps", reader, "--ambient-caps", reader]
-    assert f"sudo {installed('dotnet-profile')} -F 49 {pid}" in run_under(nobody, "-F", 49, pid).stderr
+    assert f"sudo {installed('dotnet-profile')} -F 49 {pid}" in run_under(AS_NOBODY, "-F", 49, pid).stderr
 
 
 def test_root_without_the_capabilities(pid):
