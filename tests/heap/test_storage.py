@@ -31,6 +31,19 @@ def test_a_snapshot_comes_back_the_same_also_through_numpy():
         assert (loaded.origin, Analysis(loaded).types()) == (SNAPSHOT.origin, Analysis(SNAPSHOT).types())
 
 
+def test_version_1_still_opens():
+    """What the first release wrote. It must open for ever: add others beside it, and never change it."""
+    header = b"""{"format": "dotnet-heapshot", "version": 1, "process": "App", "pid": 7, "time_ns": 1,
+        "type_names": ["A", "B"], "root_names": ["static Cache"]}"""
+    arrays = {"types": [0, 1, 1], "sizes": [40, 24, 24], "reference_counts": [2, 0, 0], "references": [1, 2]}
+    file = io.BytesIO()
+    np.savez_compressed(file, header=np.frombuffer(header, np.uint8), root_labels=[0], root_objects=[0], **arrays)
+    loaded = storage.load(file)
+    assert loaded.origin == ("App", 7, 1)
+    rows = [(row.name, row.count, row.bytes, row.retained, row.root_path) for row in Analysis(loaded).types()]
+    assert rows == [("B", 2, 48, 48, ("static Cache", "A")), ("A", 1, 40, 88, ("static Cache",))]
+
+
 def test_nothing_is_unpickled(tmp_path):
     class Trap:
         def __reduce__(self):

@@ -98,18 +98,6 @@ namespace Demo
             }
         }
 
-        // The millionths of a spin in which this thread did not run, in breaks too short to be another thread's turn.
-        static long Interrupted(int milliseconds)
-        {
-            long microsecond = Stopwatch.Frequency / 1000000, start = Stopwatch.GetTimestamp(), lost = 0;
-            for (long then = start, now; then - start < milliseconds * 1000 * microsecond; then = now)
-            {
-                long gap = (now = Stopwatch.GetTimestamp()) - then;
-                if (gap > microsecond && gap < 1000 * microsecond) lost += gap;
-            }
-            return lost * 1000 / microsecond / milliseconds;
-        }
-
         static void Exec()
         {
             string[] words = System.IO.File.ReadAllText("/proc/self/cmdline").TrimEnd('\0').Split('\0');
@@ -129,7 +117,6 @@ namespace Demo
                 case "fork": for (int i = 0; i < number; i++) Process.Start("/bin/true").WaitForExit(); break;
                 case "exec": Exec(); break;
                 case "health": return $"{Interlocked.Read(ref rounds)} {Interlocked.Read(ref wrong)}";
-                case "interrupted": return Interrupted(number).ToString();
                 case "time":
                     var clock = Stopwatch.StartNew();
                     Work(number);
