@@ -20,7 +20,7 @@ from dotnet_bpf.probe.brake import Brake
 MAX_BLOCKS = 1 << 21  # each takes kernel memory only while it is listed
 
 _WEIGHT, _ATTACHMENT, _TAG = (0,), (1,), (2,)  # the settings of bpf/malloc.c
-_HITS, _DROPPED = (0,), (1,)  # its tallies
+_HITS, _DROPPED = 0, 1  # its tallies
 _UNSURE_LEAF = "[may have been freed]"
 
 
@@ -48,7 +48,7 @@ class _Switch:
         self.watched_tag: int | None = None  # of the blocks whose free would certainly have been seen
 
     def hits(self) -> int:
-        return _read(self._tallies, _HITS)
+        return self._tallies.counter(_HITS)
 
     def set_weight(self, weight: int) -> None:
         self._settings.set(_WEIGHT, (weight,))
@@ -149,11 +149,7 @@ class Malloc:
         return stacks
 
     def _take_dropped(self) -> int:
-        dropped = _read(self._tallies, _DROPPED) - self._dropped_before
+        dropped = self._tallies.counter(_DROPPED) - self._dropped_before
         if not self._request.unfreed:
             self._dropped_before += dropped
         return dropped
-
-
-def _read(table: Table, key: tuple[int]) -> int:
-    return int((table.get(key) or (0,))[0])

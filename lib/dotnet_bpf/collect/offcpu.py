@@ -190,5 +190,5 @@ class OffCpu:
         return idle_ns
 
     def _take_dropped(self) -> int:
-        before, (self._dropped_before,) = self._dropped_before, self._dropped.get((0,)) or (0,)
-        return int(self._dropped_before - before)
+        before, self._dropped_before = self._dropped_before, self._dropped.counter()
+        return self._dropped_before - before

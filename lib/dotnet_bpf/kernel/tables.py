@@ -27,6 +27,10 @@ class Table:
         value = buffer(self.value.size)
         return self.value.unpack(value) if self._try(Command.MAP_LOOKUP, key, addressof(value)) else None
 
+    def counter(self, index: int = 0) -> int:
+        """Of an array of numbers."""
+        return int((self.get((index,)) or (0,))[0])
+
     def set(self, key: Fields, value: Fields) -> bool:
         """False if the table is full."""
         packed = buffer(self.value.pack(*value))

@@ -78,11 +78,11 @@ class Sites:
         """The kernel runs no program on a breakpoint while its processor is in the middle of other BPF work."""
         with self.lock:
             trapped = self.registers.hits()
-        before, self._skipped = self._skipped, max(self._skipped, trapped - self._count(_BREAKPOINT_HITS))
+        before, self._skipped = self._skipped, max(self._skipped, trapped - self._hits.counter(_BREAKPOINT_HITS))
         return self._skipped - before
 
     def hits(self) -> int:
-        return self._count(_ALL_HITS)
+        return self._hits.counter(_ALL_HITS)
 
     def set_weight(self, weight: int) -> None:
         if weight:
@@ -145,9 +145,6 @@ class Sites:
         value = site.roles, body.method.number, body.number, plan
         if self._table.get((site.address,)) != value:
             self._table.set((site.address,), value)
-
-    def _count(self, which: int) -> int:
-        return int((self._hits.get((which,)) or (0,))[0])
 
 
 def _own_sites(body: TrackedBody) -> list[Site]:
