@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import math
 import os
 import select
@@ -74,7 +73,6 @@ def run(
             while (now := time.monotonic()) < end and not targets.finished:
                 if now >= next_report:
                     on_report(source.drain())
-                    gc.collect(1)  # the commands make Python collect seldom, and each report leaves some cycles
                     next_report = _next_multiple(started, interval or math.inf)
                 timeout = min(_TICK_SECONDS, min(end, next_report) - time.monotonic())
                 if stop.descriptor in _wait([stop.descriptor, *targets.descriptors(), *source.descriptors()], timeout):

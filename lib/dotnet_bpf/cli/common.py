@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import gc
 import io
 import math
 import os
@@ -18,7 +17,6 @@ from dotnet_bpf.kernel.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.report.text import printable
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, a large profile spends a third of its time in the collector
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -117,6 +115,17 @@ def warn(warnings: Iterable[str]) -> None:
         say(f"warning: {warning}")
 
 
+class StandingWarnings:
+    """A warning that still holds is not repeated for each interval."""
+
+    def __init__(self) -> None:
+        self._said: list[str] = []
+
+    def update(self, warnings: list[str]) -> None:
+        warn(warning for warning in warnings if warning not in self._said)
+        self._said = warnings
+
+
 def run_command(
     parser: argparse.ArgumentParser,
     run: Callable[[argparse.Namespace], int | None],
@@ -128,7 +137,6 @@ def run_command(
 
     With `intermixed`, options may stand between the positional arguments.
     """
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

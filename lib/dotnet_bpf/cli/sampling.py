@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dotnet_bpf import session
-from dotnet_bpf.cli.common import require_root, say, warn
+from dotnet_bpf.cli.common import StandingWarnings, require_root, say, warn
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.collect.base import Request
 from dotnet_bpf.collect.events import find_event
@@ -62,10 +62,10 @@ class _Reporter:
         self._targets = targets
         self._output = output
         self._timestamps = timestamps
-        self._said: list[str] = []
+        self._warnings = StandingWarnings()
 
     def armed(self, announcement: str, launch: Launch | None) -> None:
-        self._warn(self._targets.warnings)
+        self._warnings.update(self._targets.warnings)
         say(announcement)
         if launch:
             launch.release()
@@ -81,14 +81,9 @@ class _Reporter:
         else:
             self._output.write(profile)
         if not (self._output.shows_table and sys.stdout.isatty()):
-            self._warn(profile.recording.warnings)
+            self._warnings.update(profile.recording.warnings)
         say(closing_line(profile))
         self._targets.forget_ended()
-
-    def _warn(self, warnings: list[str]) -> None:
-        """A warning that still holds is not repeated for each interval."""
-        warn(warning for warning in warnings if warning not in self._said)
-        self._said = warnings
 
 
 def _announcement(request: Request, options: argparse.Namespace, targets: Targets) -> str:

@@ -6,7 +6,7 @@ import argparse
 import sys
 import time
 
-from dotnet_bpf.cli.common import say, warn
+from dotnet_bpf.cli.common import StandingWarnings, say
 from dotnet_bpf.cli.files import OutputFile
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.errors import UsageError
@@ -47,12 +47,12 @@ class ProbeOutput:
         self._view_pace = Pace(_VIEW_SECONDS)
         self._slow_calls: list[SlowCall] = []
         self._slow_count = 0
-        self._said: list[str] = []
+        self._warnings = StandingWarnings()
 
     def armed(self, prober: Prober) -> None:
         names, target, duration = prober.method_names, prober.target, self._options.duration
         subject = ", ".join(names) if len(names) <= _NAMED else f"{len(names):,} methods"
-        self._warn(prober.warnings)
+        self._warnings.update(prober.warnings)
         until = f"for {duration:g} s" if duration else "until Ctrl-C"
         say(f"Tracing {subject} in {target.name} (pid {target.pid}, {target.runtime}) {until}.")
 
@@ -72,7 +72,7 @@ class ProbeOutput:
             self._write_json(report)
         elif self._prints_text:
             print(report_text(report, self._style), flush=True)
-        self._warn(report.recording.warnings)
+        self._warnings.update(report.recording.warnings)
         say(closing_line(report))
 
     def close(self) -> None:
@@ -100,8 +100,3 @@ class ProbeOutput:
             self._json_file.write(line.encode())
         else:
             print(line, end="", flush=True)
-
-    def _warn(self, warnings: list[str]) -> None:
-        """A warning that still holds is not repeated."""
-        warn(warning for warning in warnings if warning not in self._said)
-        self._said = warnings
