@@ -14,8 +14,8 @@ from harness.workloads import powershell
 ROUNDS = 5
 WITHOUT_TABLES = """
 import sys
-from dotnet_bpf.cli.profile import main
-from dotnet_bpf.symbols.code_regions import CodeRegions
+from dotnet_bpf.cli.profile.command import main
+from dotnet_bpf.unwind.regions import CodeRegions
 CodeRegions.update = lambda self: False
 sys.exit(main())
 """

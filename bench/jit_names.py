@@ -11,11 +11,11 @@ import time
 import psutil
 from tabulate import tabulate
 
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import detect
-from dotnet_bpf.symbols.jit_events import EventNames
-from dotnet_bpf.symbols.jit_memory import MemoryNames
-from dotnet_bpf.symbols.jit_perfmap import PerfMapNames
+from dotnet_bpf.symbols.jit.events import EventNames
+from dotnet_bpf.symbols.jit.memory import MemoryNames
+from dotnet_bpf.symbols.jit.perfmap import PerfMapNames
 from harness.programs import start_target
 
 SIZES = (50_000, 500_000)

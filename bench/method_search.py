@@ -7,9 +7,9 @@ import time
 
 from tabulate import tabulate
 
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.pattern import MethodPattern, NoSuchMethod, find_methods
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.pattern.matching import MethodPattern, NoSuchMethod, find_methods
 from dotnet_bpf.symbols.space import LiveSpace
 from harness import dotnet
 from harness.programs import Target

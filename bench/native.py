@@ -10,9 +10,9 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from dotnet_bpf.cli import symbolize
-from dotnet_bpf.formats.eh_frame import unwind_rows
-from dotnet_bpf.formats.elf import Elf
-from dotnet_bpf.symbols.kallsyms import KernelNames
+from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.symbols.native.kallsyms import KernelNames
 from harness import dotnet, elves, traces
 
 EVENTS, FRAMES = 200_000, 40_000

@@ -14,20 +14,20 @@ def launch(name):
     installed = os.path.join(ROOT, ".venv", "bin", name)
     if os.access(installed, os.X_OK):
         os.execv(installed, [installed, *sys.argv[1:]])
-    missing = _missing_dependencies()
+    config = configparser.ConfigParser()
+    config.read(os.path.join(ROOT, "setup.cfg"))
+    missing = _missing_dependencies(config)
     if missing:
         sys.exit(f"{name}: this Python lacks {', '.join(missing)}. Run: sudo make -C {ROOT} venv")
     _import_package("dotnet_bpf", "lib/dotnet_bpf").bpf = _import_package("dotnet_bpf.bpf", "bpf")
-    module = name.removeprefix("dotnet-").replace("-", "_")
-    sys.exit(importlib.import_module(f"dotnet_bpf.cli.{module}").main())
+    module = re.search(rf"{name} = (.*):main", config["options.entry_points"]["console_scripts"])[1]
+    sys.exit(importlib.import_module(module).main())
 
 
-def _missing_dependencies():
+def _missing_dependencies(config):
     """The commands import them late, and to fail then would cost the whole run."""
     from importlib import metadata
 
-    config = configparser.ConfigParser()
-    config.read(os.path.join(ROOT, "setup.cfg"))
     rows = config["options"]["install_requires"].strip().splitlines()
     names = (re.match(r"[\w-]+", row)[0] for row in rows if ";" not in row)
     return [name for name in names if not any(metadata.distributions(name=name))]

@@ -10,25 +10,25 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from dotnet_bpf import session
 from dotnet_bpf.collect.base import Request
 from dotnet_bpf.collect.events import find_event
-from dotnet_bpf.collect.profiler import Profiler
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bcc_loader import load_bcc
-from dotnet_bpf.kernel.compiler import program_text, stand_in_headers
-from dotnet_bpf.kernel.defaults import DEFAULT_FREQUENCY
-from dotnet_bpf.kernel.targets import Targets
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
+from dotnet_bpf.kernel.bpf.compiler import program_text, stand_in_headers
 from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile, RawProfile
-from dotnet_bpf.probe.methods import Catalog
+from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.runtime.lookup import find_process
-from dotnet_bpf.symbols.naming import code_addresses
-from dotnet_bpf.symbols.pattern import MethodPattern
+from dotnet_bpf.probe.selection.methods import Catalog
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.run import loop
+from dotnet_bpf.run.profiler import Profiler
+from dotnet_bpf.symbols.pattern.matching import MethodPattern
+from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.symbols.symbolizer import NameOptions
-from dotnet_bpf.symbols.target import Target
+from dotnet_bpf.targets.discovery import find_process
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.targets.tracker import Targets
 
 _REFRESH_SECONDS = 1.0  # an address with no name makes us look for new code, at most this often
 _POLL_SECONDS = 0.1
@@ -42,7 +42,7 @@ def open_process(process: int | str, *, signatures: bool = False, map_dir: str |
 def compile_bpf(text: str) -> Any:
     """`bcc.BPF(text=text)`, with no need for kernel headers. `struct pt_regs` is declared for you."""
     with stand_in_headers():
-        return load_bcc().BPF(text=f"{program_text('x86_64.h', {})}#line 1\n{text}".encode())
+        return load_bcc().BPF(text=f"{program_text('arch/x86_64/cpu.h', {})}#line 1\n{text}".encode())
 
 
 class DotnetProcess:
@@ -97,7 +97,7 @@ class DotnetProcess:
         request = Request(find_event(event).name, frequency)
         reports: list[RawProfile] = []
         with contextlib.closing(self._trace()) as targets, contextlib.closing(Profiler(request, targets)) as profiler:
-            session.run(profiler, targets, on_report=reports.append, duration=seconds, restore_handlers=True)
+            loop.run(profiler, targets, on_report=reports.append, duration=seconds, restore_handlers=True)
             return targets.name(reports[0])
 
     def close(self) -> None:

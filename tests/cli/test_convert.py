@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from dotnet_bpf.report import pprof
-from dotnet_bpf.report.folded import folded_text
+from dotnet_bpf.report.folded.writer import folded_text
+from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.style import Style
 from harness import programs, viewers
 from harness.profiles import shop

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dotnet_bpf.cli.heapshot import main
+from dotnet_bpf.cli.heapshot.command import main
 from dotnet_bpf.heap import storage
 from harness.heaps import snapshot_of
 

@@ -7,7 +7,7 @@ from dotnet_bpf.cli.common import add_run_options
 from dotnet_bpf.cli.output import ProfileOutput, add_output_options
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Histogram
-from dotnet_bpf.report.folded import folded_text
+from dotnet_bpf.report.folded.writer import folded_text
 from harness.profiles import shop
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from dotnet_bpf.cli.profile import build_parser
-from dotnet_bpf.cli.profile_options import read_request, settle_subject
+from dotnet_bpf.cli.profile.command import build_parser
+from dotnet_bpf.cli.profile.options import read_request, settle_subject
 from harness.programs import run
 
 

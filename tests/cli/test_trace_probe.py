@@ -1,6 +1,6 @@
 import pytest
 
-from dotnet_bpf.cli.trace_probe import main
+from dotnet_bpf.cli.trace_probe.command import main
 
 
 @pytest.mark.parametrize(

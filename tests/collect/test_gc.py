@@ -1,8 +1,8 @@
 import random
 import struct
 
-from dotnet_bpf.collect.gc import Pauses
-from dotnet_bpf.formats.nettrace import Event
+from dotnet_bpf.collect.runtime_events.gc import Pauses
+from dotnet_bpf.formats.nettrace.reader import Event
 
 USER, COLLECTOR, TIERING = 1, 2, 3
 

@@ -1,7 +1,7 @@
 import struct
 
-from dotnet_bpf.collect.lock import LockWaits
-from dotnet_bpf.formats.nettrace import Event
+from dotnet_bpf.collect.runtime_events.lock import LockWaits
+from dotnet_bpf.formats.nettrace.reader import Event
 
 
 def waits():

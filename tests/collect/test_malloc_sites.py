@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.collect.malloc_sites import Site, find_sites
+from dotnet_bpf.collect.malloc.sites import Site, find_sites
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.elf import Elf
+from dotnet_bpf.formats.elf.file import Elf
 from harness import dotnet
 
 

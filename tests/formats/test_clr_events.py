@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats import clr_events
+from dotnet_bpf.formats.nettrace import clr_events
 from dotnet_bpf.model import Tier
 from harness.nettraces import text
 

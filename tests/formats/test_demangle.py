@@ -1,6 +1,6 @@
 import pytest
 
-from dotnet_bpf.formats.demangle import short_name
+from dotnet_bpf.formats.elf.demangle import short_name
 
 
 @pytest.mark.parametrize(

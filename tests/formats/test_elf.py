@@ -5,8 +5,8 @@ import re
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.elf import Elf
-from dotnet_bpf.symbols.vdso import vdso_image
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.symbols.native.vdso import vdso_image
 from harness import dotnet, elves
 
 

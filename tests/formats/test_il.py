@@ -2,7 +2,7 @@ import contextlib
 import random
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.il import Mention, mentions
+from dotnet_bpf.formats.ecma335.il import Mention, mentions
 
 
 def test_calls_and_delegates_are_found_and_operands_are_not_mistaken_for_them():

@@ -4,7 +4,7 @@ import io
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.mlpd_samples import read_samples
+from dotnet_bpf.formats.mlpd.samples import read_samples
 from harness.damage import damaged_copies
 from harness.mono_log import buffer, event, header, pointer, signed
 from harness.nettraces import varint

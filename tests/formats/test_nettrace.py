@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.nettrace import MAX_BLOCK_BYTES, Event, NetTraceReader, read_string
+from dotnet_bpf.formats.nettrace.reader import MAX_BLOCK_BYTES, Event, NetTraceReader, read_string
 from harness.nettraces import Stream, text
 
 SAMPLE = (

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.crossgen_map import CrossgenMap, map_name
 from dotnet_bpf.formats.perfinfo import loaded_images
 from dotnet_bpf.formats.perfmap import MAX_LINE_BYTES, PerfMapReader, format_line
+from dotnet_bpf.formats.readytorun.crossgen_map import CrossgenMap, map_name
 from harness.damage import damaged_copies
 
 MAP = (

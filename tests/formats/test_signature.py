@@ -4,8 +4,8 @@ import random
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.blob import BlobReader
-from dotnet_bpf.formats.signature import Element, Type, parse_field, parse_method, read_type, skip_types
+from dotnet_bpf.formats.ecma335.blob import BlobReader
+from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_field, parse_method, read_type, skip_types
 
 
 @pytest.mark.parametrize(("data", "value"), [("03", 3), ("8080", 0x80), ("ae57", 0x2E57), ("c0004000", 0x4000)])

@@ -1,10 +1,10 @@
 """What a runtime itself says of its code, as the oracle for other sources of names."""
 
-from dotnet_bpf.formats import clr_events
 from dotnet_bpf.formats.method_name import method_from_event
+from dotnet_bpf.formats.nettrace import clr_events
 from dotnet_bpf.model import Body
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.runtime.eventpipe import FULL_RUNDOWN, Provider, Session
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.eventpipe.session import FULL_RUNDOWN, Provider, Session
 
 _METHOD = (clr_events.RUNDOWN, 144)
 

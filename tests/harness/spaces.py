@@ -2,7 +2,7 @@
 
 import os
 
-from dotnet_bpf.formats.pe import PE
+from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.model import Mapping
 
 BASE = 0x7F0000000000

@@ -5,9 +5,9 @@ import io
 import pytest
 
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.formats.mlpd import Log
+from dotnet_bpf.formats.mlpd.container import Log
 from dotnet_bpf.heap.analysis import Analysis
-from dotnet_bpf.heap.mono_log import HeapLog
+from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot
 from dotnet_bpf.heap.sources import read_snapshot
 from harness.damage import damaged_copies

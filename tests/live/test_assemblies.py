@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.method_name import parse_name
-from dotnet_bpf.formats.pe import PE
-from dotnet_bpf.formats.readytorun import ReadyToRun
+from dotnet_bpf.formats.readytorun.image import ReadyToRun
 from dotnet_bpf.model import Tier
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.pattern import MethodPattern, NoSuchMethod, find_methods
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.pattern.matching import MethodPattern, NoSuchMethod, find_methods
 from dotnet_bpf.symbols.space import LiveSpace
 from harness import dotnet
 from harness.bundles import single_file

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dotnet_bpf.formats.elf import Elf
+from dotnet_bpf.formats.elf.file import Elf
 from harness import dotnet
 from harness.programs import Tool, start_target
 

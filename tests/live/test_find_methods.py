@@ -2,11 +2,11 @@
 
 import pytest
 
-from dotnet_bpf.formats.crossgen_map import image_signature, map_name
 from dotnet_bpf.formats.method_name import parse_name
+from dotnet_bpf.formats.readytorun.crossgen_map import image_signature, map_name
 from dotnet_bpf.model import Body, Tier
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.pattern import MethodPattern, NoSuchMethod, find_methods
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.pattern.matching import MethodPattern, NoSuchMethod, find_methods
 from harness import dotnet
 from harness.spaces import FileSpace
 

@@ -9,15 +9,15 @@ import time
 import pytest
 
 from dotnet_bpf.model import Tier
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.runtime.code_heaps import CodeHeaps
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.coreclr.code_heaps import CodeHeaps
+from dotnet_bpf.runtime.coreclr.layout import _described_layout, layout_of
+from dotnet_bpf.runtime.coreclr.type_system import open_type_system
 from dotnet_bpf.runtime.detect import detect, exported_address
-from dotnet_bpf.runtime.diagnostics import connect
-from dotnet_bpf.runtime.layout import _described_layout, layout_of
-from dotnet_bpf.runtime.type_system import open_type_system
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.jit import open_jit_names
-from dotnet_bpf.symbols.jit_memory import MemoryNames
+from dotnet_bpf.runtime.eventpipe.ipc import connect
+from dotnet_bpf.symbols.jit.memory import MemoryNames
+from dotnet_bpf.symbols.jit.names import open_jit_names
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 from harness.programs import start_target
 

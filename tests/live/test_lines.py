@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.lines import ManagedLines
-from dotnet_bpf.symbols.pattern import MethodPattern, find_methods
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.managed.lines import ManagedLines
+from dotnet_bpf.symbols.pattern.matching import MethodPattern, find_methods
 from harness import dotnet
 from harness.bundles import single_file
 from harness.damage import damaged_copies

@@ -6,7 +6,7 @@ import pytest
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.runtime.detect import Family, detect
-from dotnet_bpf.runtime.lookup import application_name, find_process
+from dotnet_bpf.targets.discovery import application_name, find_process
 from harness import dotnet
 from harness.bundles import single_file
 from harness.programs import Target

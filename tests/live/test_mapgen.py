@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.formats.metadata import Metadata
-from dotnet_bpf.formats.pe import PE
+from dotnet_bpf.formats.ecma335.metadata import Metadata
+from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.perfmap import PerfMapReader
 from dotnet_bpf.model import Body, Method, Tier
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.symbols.map_generation import Tally
-from dotnet_bpf.symbols.map_merge import MIN_GAP_BYTES, Merged, place
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.symbols.mapgen.generation import Tally
+from dotnet_bpf.symbols.mapgen.merge import MIN_GAP_BYTES, Merged, place
 from harness import dotnet
 from harness.containers import Container
 from harness.programs import Tool, run, start_target

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from dotnet_bpf.runtime.mono_flusher import SOURCE
+from dotnet_bpf.runtime.mono.flusher import SOURCE
 from harness.mono import compile_for_mono, start_mono
 from harness.programs import Tool, run
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dotnet_bpf.kernel.bcc_loader import load_bcc
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
 from harness.programs import AS_NOBODY, installed, run, start_target
 
 
@@ -81,7 +81,7 @@ def test_check_names_the_setting_that_is_in_the_way():
 def test_the_printed_program_is_whole():
     """Stock bcc compiles what --ebpf prints."""
     compile_it = (
-        "import os, sys; from dotnet_bpf.kernel import bcc_loader, compiler;"
+        "import os, sys; from dotnet_bpf.kernel.bpf import bcc_loader, compiler;"
         "os.environ['BCC_KERNEL_SOURCE'] = compiler.source_folder() + '/kernel_headers';"
         "print(len(bcc_loader.load_bcc().BPF(text=sys.stdin.read()).dump_func('walk_sample')))"
     )

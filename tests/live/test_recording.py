@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from dotnet_bpf.model import FrameKind, RawProfile, RawStack, Recording, Tier, Unit
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.report.trace_reader import read_trace
-from dotnet_bpf.report.trace_writer import write_trace
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.kallsyms import KernelNames
-from dotnet_bpf.symbols.naming import name_profile
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.report.trace.reader import read_trace
+from dotnet_bpf.report.trace.writer import write_trace
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.native.kallsyms import KernelNames
 from dotnet_bpf.symbols.space import LiveSpace
+from dotnet_bpf.symbols.stacks import name_profile
 from dotnet_bpf.symbols.symbolizer import NameOptions
-from dotnet_bpf.symbols.target import Target
+from dotnet_bpf.targets.target import Target
 from harness import bundles, dotnet, programs, traces
 from harness.programs import Tool, run, start_target
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 from harness import dotnet
 from harness.bundles import single_file
 from harness.containers import Container

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from dotnet_bpf.collect import offcpu
 from dotnet_bpf.collect.base import Request
-from dotnet_bpf.kernel.targets import Targets
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.collect.offcpu import collector as offcpu
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.tracker import Targets
 from harness import dotnet
 from harness.programs import Result, Tool, run, start_target
 

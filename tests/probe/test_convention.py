@@ -1,5 +1,5 @@
-from dotnet_bpf.probe.convention import Place, Storage, place_arguments
-from dotnet_bpf.probe.shapes import Kind, Shape, automatic_offsets, struct_of
+from dotnet_bpf.probe.values.convention import Place, Storage, place_arguments
+from dotnet_bpf.probe.values.shapes import Kind, Shape, automatic_offsets, struct_of
 
 LONG, INT, BYTE = (Shape(Kind.SIGNED, "", size, size) for size in (8, 4, 1))
 DOUBLE, STRING = Shape(Kind.FLOAT, ""), Shape(Kind.STRING, "")

@@ -1,4 +1,4 @@
-from dotnet_bpf.probe.latency import Durations
+from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.results import Latency
 
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dotnet_bpf.errors import UsageError
-from dotnet_bpf.probe.where import Character, Outcome, Word, parse_filter
+from dotnet_bpf.probe.values.where import Character, Outcome, Word, parse_filter
 
 
 @pytest.mark.parametrize(

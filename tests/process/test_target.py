@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.maps import parse_maps
 from dotnet_bpf.process.paths import reopen_regular, resolve
-from dotnet_bpf.process.target import Process
 
 
 def content(descriptor):

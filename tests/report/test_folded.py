@@ -5,8 +5,8 @@ import pytest
 
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
-from dotnet_bpf.report import folded_reader
-from dotnet_bpf.report.folded import folded_text
+from dotnet_bpf.report.folded import reader as folded_reader
+from dotnet_bpf.report.folded.writer import folded_text
 from dotnet_bpf.report.readers import Input, read_profile
 from harness.profiles import shop, weights_of
 

@@ -4,7 +4,8 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from dotnet_bpf.model import Unit
-from dotnet_bpf.report import page, speedscope
+from dotnet_bpf.report import speedscope
+from dotnet_bpf.report.flamegraph import page
 from dotnet_bpf.report.style import Style
 from harness import viewers
 from harness.profiles import HOSTILE, profile_of, shop

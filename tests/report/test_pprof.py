@@ -4,11 +4,12 @@ import re
 
 import pytest
 
+from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Unit
-from dotnet_bpf.report import pprof, pprof_reader
-from dotnet_bpf.report.filters import Filters
-from dotnet_bpf.report.pprof_schema import profile_class
+from dotnet_bpf.report.pprof import reader as pprof_reader
+from dotnet_bpf.report.pprof import writer as pprof
+from dotnet_bpf.report.pprof.schema import profile_class
 from dotnet_bpf.report.readers import Input, read_profile
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.writers import WRITERS

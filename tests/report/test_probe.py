@@ -3,8 +3,8 @@ from collections import Counter
 
 from dotnet_bpf.model import Frame, FrameKind, Recording, Unit
 from dotnet_bpf.probe.results import Latency, MethodReport, ProbeReport, Value
-from dotnet_bpf.report.probe_json import report_json
-from dotnet_bpf.report.probe_text import closing_line, report_text
+from dotnet_bpf.report.probe.json import report_json
+from dotnet_bpf.report.probe.text import closing_line, report_text
 from dotnet_bpf.report.style import Style
 
 HOSTILE = "\x1b[2J\x9b\x7f\u202e"

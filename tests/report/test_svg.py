@@ -2,9 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dotnet_bpf.analysis.categories import Category, category
 from dotnet_bpf.model import Frame, FrameKind
-from dotnet_bpf.report import svg
-from dotnet_bpf.report.categories import Category, category
+from dotnet_bpf.report.flamegraph import svg
 from dotnet_bpf.report.style import Style
 from harness.profiles import HOSTILE, profile_of, shop
 

@@ -2,8 +2,8 @@ import pytest
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Histogram, Unit
-from dotnet_bpf.report import difference, table
 from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.terminal import difference, table
 from harness.profiles import profile_of, shop
 
 

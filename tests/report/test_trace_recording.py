@@ -12,16 +12,16 @@ import shutil
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.chrome_trace import TraceText
+from dotnet_bpf.formats.chrome_trace.container import TraceText
 from dotnet_bpf.model import Ending, Frame, FrameKind, Histogram, RawProfile, RawStack, Recording, Unit
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.report.trace_reader import read_trace
-from dotnet_bpf.report.trace_symbolize import symbolize
-from dotnet_bpf.report.trace_writer import write_trace
-from dotnet_bpf.symbols.naming import name_profile
-from dotnet_bpf.symbols.recorded_names import TraceNamer
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.report.trace.reader import read_trace
+from dotnet_bpf.report.trace.symbolize import symbolize
+from dotnet_bpf.report.trace.writer import write_trace
+from dotnet_bpf.symbols.offline.names import TraceNamer
+from dotnet_bpf.symbols.stacks import name_profile
 from dotnet_bpf.symbols.symbolizer import NameOptions
-from dotnet_bpf.symbols.target import Target
+from dotnet_bpf.targets.target import Target
 from harness import dotnet, traces
 
 KERNEL = 0xFFFFFFFF81000000

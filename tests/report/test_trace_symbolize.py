@@ -11,10 +11,10 @@ import uuid
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.chrome_trace import TraceText
-from dotnet_bpf.formats.elf import Elf
-from dotnet_bpf.report.trace_symbolize import score_table, symbolize
-from dotnet_bpf.symbols.recorded_names import TraceNamer
+from dotnet_bpf.formats.chrome_trace.container import TraceText
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.report.trace.symbolize import score_table, symbolize
+from dotnet_bpf.symbols.offline.names import TraceNamer
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from harness import dotnet, elves, traces
 from harness.traces import CHAIN

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dotnet_bpf.runtime.mono_launch import MonoLaunch
+from dotnet_bpf.runtime.mono.launch import MonoLaunch
 
 
 @pytest.fixture(autouse=True)

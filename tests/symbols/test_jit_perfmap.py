@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Family, Runtime
-from dotnet_bpf.symbols.jit_perfmap import PerfMapNames
+from dotnet_bpf.symbols.jit.perfmap import PerfMapNames
 
 RUNTIME = Runtime(Family.CORECLR, 8, None)
 

@@ -1,7 +1,7 @@
 import random
 import tracemalloc
 
-from dotnet_bpf.symbols.jit_table import GRACE_NS, MAX_CODE_BYTES, CodeTable
+from dotnet_bpf.symbols.jit.code_table import GRACE_NS, MAX_CODE_BYTES, CodeTable
 
 
 def test_an_address_has_the_owner_of_its_time():

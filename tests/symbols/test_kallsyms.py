@@ -1,6 +1,6 @@
 import random
 
-from dotnet_bpf.symbols.kallsyms import KernelNames
+from dotnet_bpf.symbols.native.kallsyms import KernelNames
 
 TEXT, MODULES = 0xFFFFFFFF81000000, 0xFFFFFFFFC0000000
 COUNT = 1009

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from dotnet_bpf.model import Mapping, Tier
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.mono_aot import MonoAot
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.managed.mono_aot import MonoAot
 from harness.damage import damaged_copies
 from harness.mono import compile_for_mono
 from harness.spaces import FileSpace

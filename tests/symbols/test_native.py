@@ -8,12 +8,12 @@ import shutil
 
 import pytest
 
-from dotnet_bpf.formats.elf import Elf
+from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.model import UNKNOWN_FRAME, FrameKind, Mapping
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.symbols.native import NativeNames, has_symbol
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.symbols.native.names import NativeNames, has_symbol
+from dotnet_bpf.symbols.native.vdso import vdso_image
 from dotnet_bpf.symbols.space import LiveSpace
-from dotnet_bpf.symbols.vdso import vdso_image
 from harness import dotnet, elves
 
 NO_BUILD_ID = "-Wl,--build-id=none"

@@ -5,7 +5,7 @@ import pytest
 
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.formats.method_name import parse_name
-from dotnet_bpf.symbols.pattern import MethodPattern
+from dotnet_bpf.symbols.pattern.matching import MethodPattern
 
 METHODS = {
     key: parse_name(f"void {text}")[0]

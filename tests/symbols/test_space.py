@@ -4,7 +4,7 @@ import os
 import pytest
 
 from dotnet_bpf.model import Mapping
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.symbols.space import LiveSpace
 
 LOW = 0x10000  # nothing of ours is mapped here

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 
 from dotnet_bpf.errors import Error, UsageError
-from dotnet_bpf.kernel.defaults import DEFAULT_STORAGE_SIZE
+from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.report.text import printable
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24

@@ -14,7 +14,7 @@ from dotnet_bpf.report.text import printable
 
 if TYPE_CHECKING:
     from dotnet_bpf.runtime.detect import Runtime
-    from dotnet_bpf.symbols.map_generation import Tally
+    from dotnet_bpf.symbols.mapgen.generation import Tally
     from dotnet_bpf.symbols.space import LiveSpace
 
 DEFAULT_MAP_DIR = "/tmp"
@@ -54,9 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from dotnet_bpf.runtime.lookup import find_process
+    from dotnet_bpf.symbols.mapgen.survey import require_coreclr
     from dotnet_bpf.symbols.space import LiveSpace
-    from dotnet_bpf.symbols.survey import require_coreclr
+    from dotnet_bpf.targets.discovery import find_process
 
     _check(options)
     with find_process(options.pid or options.process) as process, contextlib.closing(LiveSpace(process)) as space:
@@ -81,7 +81,7 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _generate(space: LiveSpace, map_dir: str) -> None:
-    from dotnet_bpf.symbols.map_generation import generate_maps
+    from dotnet_bpf.symbols.mapgen.generation import generate_maps
 
     tally = generate_maps(space, map_dir)
     for path in tally.succeeded:
@@ -92,9 +92,9 @@ def _generate(space: LiveSpace, map_dir: str) -> None:
 
 
 def _merge(space: LiveSpace, runtime: Runtime, options: argparse.Namespace) -> None:
-    from dotnet_bpf.symbols.assemblies import Assemblies
-    from dotnet_bpf.symbols.map_merge import Placement, merge, place
-    from dotnet_bpf.symbols.survey import runtime_bodies
+    from dotnet_bpf.symbols.managed.assemblies import Assemblies
+    from dotnet_bpf.symbols.mapgen.merge import Placement, merge, place
+    from dotnet_bpf.symbols.mapgen.survey import runtime_bodies
 
     output = OutputFile(options.output) if options.output else None
     assemblies = Assemblies(space, options.map_dir or DEFAULT_MAP_DIR)

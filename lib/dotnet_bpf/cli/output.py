@@ -8,16 +8,16 @@ import re
 import sys
 import time
 
+from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.cli.common import say, warn, whole_number
 from dotnet_bpf.cli.files import OutputFile
 from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.export.push import Pusher
+from dotnet_bpf.export.pyroscope import Server
 from dotnet_bpf.model import Profile, Recording
-from dotnet_bpf.report.difference import comparable, write_table
-from dotnet_bpf.report.filters import Filters
-from dotnet_bpf.report.folded import folded_text
-from dotnet_bpf.report.push import Pusher
-from dotnet_bpf.report.pyroscope import Server
+from dotnet_bpf.report.folded.writer import folded_text
 from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.terminal.difference import comparable, write_table
 from dotnet_bpf.report.text import log2_histogram
 from dotnet_bpf.report.writers import WRITERS, format_for
 

@@ -25,8 +25,8 @@ from dotnet_bpf.report.text import printable
 
 if TYPE_CHECKING:
     from dotnet_bpf.probe.perf_probe import ProbePoint
-    from dotnet_bpf.process.target import Process
-    from dotnet_bpf.symbols.pattern import Match, MethodPattern
+    from dotnet_bpf.process.live import Process
+    from dotnet_bpf.symbols.pattern.matching import Match, MethodPattern
 
 _EXAMPLES = """\
     dotnet-place-probe 1234 Console.ReadLine                  # place a probe, and show how to record it
@@ -59,8 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> None:
     from dotnet_bpf.probe import perf_probe
-    from dotnet_bpf.runtime.lookup import find_process
-    from dotnet_bpf.symbols.pattern import MethodPattern
+    from dotnet_bpf.symbols.pattern.matching import MethodPattern
+    from dotnet_bpf.targets.discovery import find_process
 
     if bool(options.pid) == bool(options.process):
         raise UsageError("name one process, as PID or with -p, and one METHOD")
@@ -86,10 +86,10 @@ def _run(options: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def _matches(process: Process, pattern: MethodPattern, options: argparse.Namespace) -> Iterator[list[Match]]:
-    from dotnet_bpf.symbols.assemblies import Assemblies
-    from dotnet_bpf.symbols.pattern import find_methods
+    from dotnet_bpf.symbols.managed.assemblies import Assemblies
+    from dotnet_bpf.symbols.mapgen.survey import require_coreclr, runtime_bodies
+    from dotnet_bpf.symbols.pattern.matching import find_methods
     from dotnet_bpf.symbols.space import LiveSpace
-    from dotnet_bpf.symbols.survey import require_coreclr, runtime_bodies
 
     with contextlib.closing(LiveSpace(process)) as space:
         assemblies = Assemblies(space, options.map_dir)

@@ -13,10 +13,10 @@ from typing import BinaryIO
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.files import OutputFile
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.formats.chrome_trace import TraceText
+from dotnet_bpf.formats.chrome_trace.container import TraceText
 from dotnet_bpf.report.text import printable
-from dotnet_bpf.report.trace_symbolize import score_table, symbolize
-from dotnet_bpf.symbols.recorded_names import TraceNamer, cure
+from dotnet_bpf.report.trace.symbolize import score_table, symbolize
+from dotnet_bpf.symbols.offline.names import TraceNamer, cure
 from dotnet_bpf.symbols.symbolizer import NameOptions
 
 _BACKUP_SUFFIX = ".BACKUP"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from dotnet_bpf.kernel.defaults import DEFAULT_FREQUENCY, DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
 from dotnet_bpf.model import RawProfile
+from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY, DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
 
 
 class Request(NamedTuple):

@@ -33,13 +33,13 @@ EVENTS = (
     Event("branch-misses", "sampled", "mispredicted branches", _RATE, ("branchmiss",)),
     Event("page-faults", "sampled", "page faults", _RATE),
     Event("context-switches", "sampled", "switches away from a thread", _RATE),
-    Event("offcpu", "offcpu", "time blocked, in microseconds", _BLOCKING),
+    Event("offcpu", "offcpu.collector", "time blocked, in microseconds", _BLOCKING),
     Event("wall", "wall", "time running or blocked, in microseconds", ("frequency", *_BLOCKING)),
-    Event("malloc", "malloc", "native allocations, in bytes", ("unfreed", "max_rate")),
-    Event("alloc", "alloc", "managed allocations by type, in bytes"),
-    Event("exception", "exception", "exceptions thrown, by type"),
-    Event("lock", "lock", "time waited for locks, in microseconds"),
-    Event("gc", "gc", "garbage collection pauses, in microseconds"),
+    Event("malloc", "malloc.collector", "native allocations, in bytes", ("unfreed", "max_rate")),
+    Event("alloc", "runtime_events.alloc", "managed allocations by type, in bytes"),
+    Event("exception", "runtime_events.exception", "exceptions thrown, by type"),
+    Event("lock", "runtime_events.lock", "time waited for locks, in microseconds"),
+    Event("gc", "runtime_events.gc", "garbage collection pauses, in microseconds"),
 )
 
 

@@ -8,12 +8,12 @@ import os
 
 from dotnet_bpf.collect.base import Request
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.counts import StackCounts, full_table_warnings
+from dotnet_bpf.kernel.bpf.program import ProgramType
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, online_cpus, open_event, run_on_event
-from dotnet_bpf.kernel.program import ProgramType
-from dotnet_bpf.kernel.targets import Targets
-from dotnet_bpf.kernel.walker import Walker, walker_text
 from dotnet_bpf.model import RawProfile, Recording, Unit
+from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.unwind.counts import StackCounts, full_table_warnings
+from dotnet_bpf.unwind.unwinder import Walker, walker_text
 
 _CLOCK = "cpu-clock"
 _PERF_EVENTS = {
@@ -37,7 +37,7 @@ def create(request: Request, targets: Targets) -> Sampled:
 
 
 def source_text(request: Request) -> str:
-    return walker_text("sample.c", request.storage_size, defines(request))
+    return walker_text("programs/sample.c", request.storage_size, defines(request))
 
 
 def defines(request: Request) -> dict[str, int]:
@@ -68,7 +68,7 @@ def start_sampling(request: Request, function: int, attached: contextlib.ExitSta
 class Sampled:
     def __init__(self, request: Request, targets: Targets) -> None:
         self._request = request
-        self._walker = Walker(targets, "sample.c", request.storage_size, defines(request))
+        self._walker = Walker(targets, "programs/sample.c", request.storage_size, defines(request))
         self._counts = StackCounts(self._walker)
         self._attached = contextlib.ExitStack()
         self._running = False

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dotnet_bpf.collect import sampled
 from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.offcpu import OffCpu, defines
-from dotnet_bpf.kernel.program import ProgramType
-from dotnet_bpf.kernel.targets import Targets
-from dotnet_bpf.kernel.walker import walker_text
+from dotnet_bpf.collect.offcpu.collector import OffCpu, defines
+from dotnet_bpf.kernel.bpf.program import ProgramType
+from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.unwind.unwinder import walker_text
 
 
 def create(request: Request, targets: Targets) -> Wall:
@@ -15,14 +15,14 @@ def create(request: Request, targets: Targets) -> Wall:
 
 
 def source_text(request: Request) -> str:
-    return walker_text("wall.c", request.storage_size, defines(request, preemption=True))
+    return walker_text("programs/wall.c", request.storage_size, defines(request, preemption=True))
 
 
 class Wall(OffCpu):
     def __init__(self, request: Request, targets: Targets) -> None:
         self._clock = request._replace(event="cpu-clock")
         sampled.check_request(self._clock)
-        super().__init__(request, targets, "wall.c", sampled.clock_period_ns(self._clock))
+        super().__init__(request, targets, "programs/wall.c", sampled.clock_period_ns(self._clock))
 
     def arm(self) -> None:
         self._walker.link("steps", "walk_sample", ProgramType.PERF_EVENT)

@@ -7,7 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.blob import BlobReader
+from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.source import Source
 from dotnet_bpf.formats.window import Window, read_exactly
 

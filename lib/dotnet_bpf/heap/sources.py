@@ -8,15 +8,16 @@ import io
 from collections.abc import Callable
 
 from dotnet_bpf.errors import Error, FormatError, UsageError
-from dotnet_bpf.formats import mlpd
-from dotnet_bpf.heap import coreclr, mono, storage
-from dotnet_bpf.heap.headroom import headroom, private_bytes
-from dotnet_bpf.heap.mono_log import HeapLog
+from dotnet_bpf.formats.mlpd import container as mlpd
+from dotnet_bpf.heap import storage
+from dotnet_bpf.heap.capture import coreclr, mono
+from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import Snapshot, Taken
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.runtime import diagnostics
+from dotnet_bpf.process.headroom import headroom, private_bytes
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Family, detect
-from dotnet_bpf.runtime.lookup import application_name
+from dotnet_bpf.runtime.eventpipe import ipc
+from dotnet_bpf.targets.discovery import application_name
 
 _PATIENCE_SECONDS, _PATIENCE_SECONDS_PER_MIB = 30, 0.2
 
@@ -43,7 +44,7 @@ def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int |
     buffer_mb = buffer_mb or coreclr.BUFFER_RATIO * heap_mb
     if not force:
         _check_room(process, buffer_mb, "try a --buffer that fits, ")
-    diagnostics.connect(process).close()
+    ipc.connect(process).close()
     say(notice)
     return coreclr.take(process, runtime, name, buffer_mb, patience)
 

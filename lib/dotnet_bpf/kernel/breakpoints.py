@@ -8,9 +8,9 @@ import itertools
 import os
 import time
 
-from dotnet_bpf.kernel.links import link_event
+from dotnet_bpf.kernel.bpf.links import link_event
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, open_event, run_on_event
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 
 DEBUG_REGISTERS = 4
 

@@ -10,9 +10,9 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from dotnet_bpf.kernel.links import UPROBE_BATCH, has_uprobe_batches, link_event, link_uprobes
+from dotnet_bpf.kernel.bpf.links import UPROBE_BATCH, has_uprobe_batches, link_event, link_uprobes
+from dotnet_bpf.kernel.bpf.program import DEFAULT_ATTACH_TYPE
 from dotnet_bpf.kernel.perf_event import EventAttributes, open_event
-from dotnet_bpf.kernel.program import DEFAULT_ATTACH_TYPE
 
 EVENT_TYPE_FILE = "/sys/bus/event_source/devices/uprobe/type"
 _MAX_CLOSING_THREADS = 32

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Body, Mapping, Method, Tier
-from dotnet_bpf.process.target import Process
-from dotnet_bpf.symbols.assemblies import Assembly
-from dotnet_bpf.symbols.pattern import Match
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.symbols.pattern.matching import Match
 
 MAX_POINTS = 128  # perf's own limit for one run
 

@@ -6,22 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from dotnet_bpf.kernel.counts import StackCounts, Tagged, full_table_warnings
-from dotnet_bpf.kernel.targets import Targets
-from dotnet_bpf.kernel.walker import Walker
 from dotnet_bpf.model import Ending, Recording, Unit
-from dotnet_bpf.probe.brake import Brake
-from dotnet_bpf.probe.doubts import as_warnings
-from dotnet_bpf.probe.follower import Follower
+from dotnet_bpf.probe.accuracy import as_warnings
+from dotnet_bpf.probe.attach.follower import Follower
+from dotnet_bpf.probe.counters import Tallies
 from dotnet_bpf.probe.program import FILE, defines
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import ProbeReport, SlowCall
-from dotnet_bpf.probe.selection import Selection
-from dotnet_bpf.probe.shapes import Kind
+from dotnet_bpf.probe.selection.selection import Selection
 from dotnet_bpf.probe.summary import Summary
-from dotnet_bpf.probe.tallies import Tallies
+from dotnet_bpf.probe.values.shapes import Kind
+from dotnet_bpf.run.throttle import Brake
 from dotnet_bpf.runtime.detect import Family
-from dotnet_bpf.symbols.naming import StackNamer
+from dotnet_bpf.symbols.stacks import StackNamer
+from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.unwind.counts import StackCounts, Tagged, full_table_warnings
+from dotnet_bpf.unwind.unwinder import Walker
 
 _GLIMPSE_FRAMES = 6  # enough to get past an async method's plumbing to its caller
 

@@ -1,14 +1,14 @@
-"""The constants that bpf/probe.c is compiled with."""
+"""The constants that bpf/programs/probe.c is compiled with."""
 
 from __future__ import annotations
 
-from dotnet_bpf.probe.methods import MAX_METHODS
-from dotnet_bpf.probe.plans import MAX_SHOWN, MAX_TEXT
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.probe.where import MAX_COMPARISONS
+from dotnet_bpf.probe.selection.methods import MAX_METHODS
+from dotnet_bpf.probe.values.plans import MAX_SHOWN, MAX_TEXT
+from dotnet_bpf.probe.values.where import MAX_COMPARISONS
 from dotnet_bpf.runtime.detect import Family
 
-FILE = "probe.c"
+FILE = "programs/probe.c"
 MAX_BODIES = 8000
 MAX_VALUES = 16384  # of all arguments together, in one report
 MAX_RUNNING_CALLS = 32768

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dotnet_bpf.kernel.defaults import DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
-from dotnet_bpf.probe.where import Filter
-from dotnet_bpf.symbols.pattern import MethodPattern
+from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
+from dotnet_bpf.probe.values.where import Filter
+from dotnet_bpf.symbols.pattern.matching import MethodPattern
 
 
 class ProbeRequest(NamedTuple):

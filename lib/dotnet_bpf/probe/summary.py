@@ -6,20 +6,20 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from dotnet_bpf.kernel.counts import Tagged
 from dotnet_bpf.model import Frame, FrameKind, RawStack, Stack, Tier
-from dotnet_bpf.probe import values
-from dotnet_bpf.probe.bodies import TrackedBody
-from dotnet_bpf.probe.doubts import Reasons, as_warnings
-from dotnet_bpf.probe.latency import Durations
-from dotnet_bpf.probe.methods import ProbedMethod
-from dotnet_bpf.probe.plans import Form
+from dotnet_bpf.probe.accuracy import Reasons, as_warnings
+from dotnet_bpf.probe.attach.bodies import TrackedBody
+from dotnet_bpf.probe.counters import CountedValue, Tally, What
+from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.program import MAX_VALUES
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import MethodReport, Value
-from dotnet_bpf.probe.selection import Selection
-from dotnet_bpf.probe.tallies import CountedValue, Tally, What
-from dotnet_bpf.symbols.naming import StackNamer
+from dotnet_bpf.probe.selection.methods import ProbedMethod
+from dotnet_bpf.probe.selection.selection import Selection
+from dotnet_bpf.probe.values import display
+from dotnet_bpf.probe.values.plans import Form
+from dotnet_bpf.symbols.stacks import StackNamer
+from dotnet_bpf.unwind.counts import Tagged
 
 _ASYNC_START = r"System\.Runtime\.CompilerServices\.\w*Async\w*MethodBuilder[^:]*::Start"
 _UNDECIDED = "some calls of {} are missing, because what decides whether they count could not be read"
@@ -54,7 +54,7 @@ class Summary:
             if what == What.LATENCY:
                 self._durations[self._report(body).name].add(which, times, total)
             elif what == What.UNLISTED:
-                self._add_value(body, which, values.UNLISTED, times)
+                self._add_value(body, which, display.UNLISTED, times)
                 self._warn(f"the arguments have more than {MAX_VALUES:,} values, so later ones are under [other]")
             elif what == What.UNDECIDED:
                 self._undecided.add(body.method)
@@ -68,7 +68,7 @@ class Summary:
             if body and body.plan:
                 argument = body.plan.shown[index]
                 shape = argument.shape if argument else None
-                value = Value(type_name(bits)) if form == Form.TYPE else values.describe(shape, form, bits, text)
+                value = Value(type_name(bits)) if form == Form.TYPE else display.describe(shape, form, bits, text)
                 self._add_value(body, index, value, times)
 
     def methods(self, doubts: Reasons, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
@@ -127,7 +127,7 @@ class Summary:
         argument = body.plan.shown[index]
         name = argument.name if argument else self._request.arguments[index]
         self._report(body).arguments.setdefault(name, Counter())[value] += times
-        if value == values.UNREADABLE:
+        if value == display.UNREADABLE:
             self._warn(*body.plan.faults or [f"some values of '{name}' could not be read from the target's memory"])
 
     def _explain_untimed(self, report: MethodReport, partly_timed: bool) -> None:

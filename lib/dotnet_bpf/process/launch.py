@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.user import invoking_user
 
 # We and bcc raise these for ourselves later on. The child gets them as we found them.

@@ -12,9 +12,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.formats import mlpd
+from dotnet_bpf.formats.mlpd import container as mlpd
 from dotnet_bpf.model import Profile, Stack, Unit
-from dotnet_bpf.report import folded_reader, pprof_reader
+from dotnet_bpf.report.folded import reader as folded_reader
+from dotnet_bpf.report.pprof import reader as pprof_reader
 
 if TYPE_CHECKING:
     from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -41,14 +42,14 @@ def _refuse_view(stream: io.BufferedReader, source: Input) -> Profile:
 
 
 def _read_trace(stream: io.BufferedReader, source: Input) -> Profile:
-    from dotnet_bpf.report.trace_reader import read_trace
+    from dotnet_bpf.report.trace.reader import read_trace
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
     return read_trace(stream, source.path, source.names or NameOptions())
 
 
 def _read_mono_log(stream: io.BufferedReader, source: Input) -> Profile:
-    from dotnet_bpf.formats.mlpd_samples import read_samples
+    from dotnet_bpf.formats.mlpd.samples import read_samples
 
     return read_samples(stream)
 

@@ -6,10 +6,10 @@ import json
 from itertools import chain
 
 from dotnet_bpf.model import Frame, Profile
+from dotnet_bpf.model.units import measure
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
-from dotnet_bpf.report.units import measure
 
 
 def write(profile: Profile, style: Style) -> bytes:

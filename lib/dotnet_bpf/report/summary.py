@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 
 from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.model.units import quantity
 from dotnet_bpf.report.text import percent, printable
-from dotnet_bpf.report.units import quantity
 
 
 def title(recording: Recording) -> str:

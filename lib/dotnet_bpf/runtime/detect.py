@@ -10,10 +10,10 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.elf import Elf
+from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource
 from dotnet_bpf.model import Mapping
-from dotnet_bpf.process.target import Process
+from dotnet_bpf.process.live import Process
 
 _MONO_FILES = ("mono", "mono-sgen", "mono-boehm", "libmonosgen-2.0", "libmonoboehm-2.0", "libmono-2.0")
 _WRITABLE = 2

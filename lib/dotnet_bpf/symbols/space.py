@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from dotnet_bpf.model import Mapping
-from dotnet_bpf.symbols import vdso
+from dotnet_bpf.symbols.native import vdso
 
 if TYPE_CHECKING:
-    from dotnet_bpf.process.target import Process
+    from dotnet_bpf.process.live import Process
 
 _MAX_REPLACED = 4096
 

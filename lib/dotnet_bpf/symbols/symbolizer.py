@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Tier
-from dotnet_bpf.runtime.mono_diagnosis import is_aot_code
-from dotnet_bpf.symbols.assemblies import Assemblies
-from dotnet_bpf.symbols.mono_aot import MonoAot
-from dotnet_bpf.symbols.native import NativeNames
+from dotnet_bpf.runtime.mono.diagnosis import is_aot_code
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.managed.mono_aot import MonoAot
+from dotnet_bpf.symbols.native.names import NativeNames
 from dotnet_bpf.symbols.space import AddressSpace
 
 if TYPE_CHECKING:
-    from dotnet_bpf.symbols.lines import ManagedLines
+    from dotnet_bpf.symbols.managed.lines import ManagedLines
 
 _KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
 # The first thing that the runtime puts in its code file is a copy of the helper that stores a reference.
@@ -74,6 +74,6 @@ class Symbolizer:
 
     @cached_property
     def _lines(self) -> ManagedLines:
-        from dotnet_bpf.symbols.lines import ManagedLines
+        from dotnet_bpf.symbols.managed.lines import ManagedLines
 
         return ManagedLines(self._space, self._assemblies)

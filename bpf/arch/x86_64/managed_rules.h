@@ -1,0 +1,130 @@
+// Unwind rules for managed code, read from the code itself. The JIT and crossgen write prologs and epilogs of one
+// fixed shape, so a method's start is all that has to be known.
+#include "unwind/rule.h"
+#include "unwind/walk.h"
+
+#define MAX_PROLOG_INSTRUCTIONS 9
+#define MAX_EPILOG_POPS 6
+// Each word covers 256 bytes. A method longer than all these keeps a frame pointer anyway.
+#define MAX_NIBBLE_WORDS 32
+// In place of a pointer to its header, a block of stubs has its kind before it.
+#define LAST_STUB_BLOCK_KIND 15
+
+static __always_inline u64 next_code(struct walk *walk)
+{
+    return *(u64 *)&walk->code[walk->decoded_bytes & 31];
+}
+
+static __always_inline void start_decoding(struct walk *walk, u64 address, u32 size)
+{
+    // The code may end just before a page that is not there.
+    if (read_user(walk, walk->code, size, address))
+        read_user(walk, walk->code, (-address & (PAGE_SIZE - 1)) & 31, address);
+    walk->decoded_bytes = walk->decoded_words = walk->decoded_bp = 0;
+}
+
+// The rule if the thread has begun to leave its method, or else RULE_UNKNOWN.
+static __always_inline u32 epilog_rule(struct walk *walk)
+{
+    start_decoding(walk, walk->ip, 16);
+    u64 first = next_code(walk);
+    if (IS_RET(first) || IS_INDIRECT_TAIL_CALL(first))
+        return RULE_FRAMELESS;
+    if (IS_DIRECT_JUMP(first)) {
+        u64 before = read_word(walk, walk->ip - 8);
+        return ENDS_IN_TEARDOWN(before) ? RULE_FRAMELESS : RULE_UNKNOWN;
+    }
+#pragma nounroll
+    for (int i = 0; i < MAX_EPILOG_POPS; i++) {
+        u64 code = next_code(walk);
+        if (!IS_POP(code) && !IS_POP_HIGH(code))
+            break;
+        walk->decoded_bytes += IS_POP(code) ? 1 : 2;
+        walk->decoded_words += 1;
+        if (IS_POP_BP(code))
+            walk->decoded_bp = walk->decoded_words;
+    }
+    u32 pops = walk->decoded_words, bp_pop = walk->decoded_bp;
+    if (!pops)
+        return RULE_UNKNOWN;
+    return make_rule(RULE_FRAMELESS, bp_pop ? pops - bp_pop + 2 : 0, pops);
+}
+
+// Replays as much of the prolog at `start` as the thread has run.
+static __always_inline u32 prolog_rule(struct walk *walk, u64 start)
+{
+    u64 has_run = walk->ip - start;
+    start_decoding(walk, start, 32);
+    u64 first = next_code(walk);
+    if (IS_OSR_PROLOG(first))
+        return has_run > OSR_PROLOG_BYTES ? RULE_OSR : RULE_FRAMED;
+    if (IS_BREAKPOINT(first) && has_run) // a uprobe hides the first instruction
+        return RULE_FRAMED;
+#pragma nounroll
+    for (int i = 0; i < MAX_PROLOG_INSTRUCTIONS; i++) {
+        if (walk->decoded_bytes >= has_run)
+            break;
+        u64 code = next_code(walk);
+        if (IS_PUSH(code) || IS_PUSH_HIGH(code)) {
+            walk->decoded_bytes += IS_PUSH(code) ? 1 : 2;
+            walk->decoded_words += 1;
+            if (IS_PUSH_BP(code))
+                walk->decoded_bp = walk->decoded_words;
+        } else if (IS_SUB_SP_8(code)) {
+            walk->decoded_bytes += 4;
+            walk->decoded_words += (u8)(code >> 24) / 8;
+        } else if (IS_SUB_SP_32(code)) {
+            walk->decoded_bytes += 7;
+            walk->decoded_words += (u32)(code >> 24) / 8;
+        } else if (IS_VZEROUPPER(code)) {
+            walk->decoded_bytes += 3;
+        } else {
+            break;
+        }
+    }
+    // A method that pushes rbp first sets it with the instruction after those above.
+    u32 bp_push = walk->decoded_bp;
+    bool framed = bp_push == 1 && walk->decoded_bytes < has_run;
+    return make_rule(framed ? RULE_FRAMED : RULE_FRAMELESS, bp_push ? bp_push + 1 : 0, walk->decoded_words);
+}
+
+// `start` is 0 if the method is too long for its start to be found.
+static __always_inline u32 managed_rule(struct walk *walk, u64 start)
+{
+    u32 rule = walk->place == AT_ANY ? epilog_rule(walk) : RULE_UNKNOWN;
+    if (rule != RULE_UNKNOWN)
+        return rule;
+    return start ? prolog_rule(walk, start) : RULE_FRAMED;
+}
+
+// Finds a JIT method's start in the runtime's nibble map. Each nibble covers 32 bytes, the highest nibble first,
+// and is 1 + the start's offset in them / 4. From .NET 10 on, a word inside a long method holds the start itself.
+static __always_inline u64 jit_method_start(struct walk *walk, u64 heap_base, u64 nibble_map, u64 address)
+{
+    u64 offset = address - heap_base, index = offset >> 8;
+    u32 word = 0;
+    read_user(walk, &word, sizeof(word), nibble_map + 4 * index);
+    if ((word & 15) <= 8) {
+        u32 shift = 28 - 4 * (offset >> 5 & 7);
+        if ((word >> shift & 15) > (offset & 31) / 4 + 1)
+            word &= ~(15U << shift);
+        word &= ~0U << shift;
+    }
+#pragma nounroll
+    for (int i = 0; i < MAX_NIBBLE_WORDS && !word && index; i++)
+        read_user(walk, &word, sizeof(word), nibble_map + 4 * --index);
+    if (!word)
+        return 0;
+    if ((word & 15) > 8)
+        return heap_base + (word & ~15U) + ((word & 15) - 9) * 4;
+
+    // The index of the lowest nibble in use, with no branch for the verifier to follow.
+    u32 lowest = ((((word & -word) - 1) >> 3 & 0x11111111) * 0x11111111) >> 28;
+    return heap_base + (index << 8) + (7 - lowest) * 32 + ((word >> 4 * lowest & 15) - 1) * 4;
+}
+
+static __always_inline bool is_stub_block(struct walk *walk, u64 start)
+{
+    u64 header = 0;
+    return start && !read_user(walk, &header, sizeof(header), start - 8) && header <= LAST_STUB_BLOCK_KIND;
+}

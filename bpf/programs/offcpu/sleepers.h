@@ -1,0 +1,129 @@
+// Threads that were asleep before the run began. No program runs in them, so collect/offcpu/sleepers.py finds their
+// registers with an iterator, and runs the walker in its own process, over copies of the pages that the walk asks for.
+#include "programs/offcpu/waits.h"
+
+// Both are 0 in every other walk.
+#define NOTE_OF_COPY 0
+#define NOTE_MISSING_PAGE 1
+
+struct sleeper {
+    u64 task, ip, sp, bp;
+    s64 kernel_bytes;
+    u64 kernel_frames[MAX_KERNEL_FRAMES];
+};
+
+struct sleeper_bytes {
+    char bytes[sizeof(struct sleeper)];
+};
+
+struct sleeper_walk {
+    u64 stack;
+    u64 missing_page; // if it is not 0 there is no stack yet: copy this page, and walk again
+};
+
+BPF_ARRAY(sleeper_scratch, struct sleeper_bytes, 1);
+BPF_ARRAY(sleeper_walk, struct sleeper_walk, 1);
+// From a page of the target to our copy of it, or to 0 if it cannot be read. A copy goes on a little past its page.
+BPF_HASH(copied_pages, u64, u64, MAX_COPIED_PAGES);
+
+static __always_inline bool is_of_copy(struct walk *walk)
+{
+    return walk->notes[NOTE_OF_COPY];
+}
+
+static __always_inline bool lacks_page(struct walk *walk)
+{
+    return walk->notes[NOTE_MISSING_PAGE];
+}
+
+static __always_inline u64 address_to_read(struct walk *walk, u64 address)
+{
+    if (!is_of_copy(walk))
+        return address;
+    u64 page = address & ~(PAGE_SIZE - 1ULL);
+    u64 *copy = copied_pages.lookup(&page);
+    if (copy)
+        return *copy + (address & (PAGE_SIZE - 1));
+    if (!lacks_page(walk))
+        walk->notes[NOTE_MISSING_PAGE] = page;
+    return 0;
+}
+
+static __always_inline void finish_sleeper(struct walk *walk)
+{
+    u32 first = 0;
+    struct sleeper_walk result = {LOST_STACK, walk->notes[NOTE_MISSING_PAGE]};
+    walk->notes[NOTE_OF_COPY] = walk->notes[NOTE_MISSING_PAGE] = 0;
+    asm volatile("" ::: "memory");
+    if (result.missing_page)
+        walk->owner = 0;
+    else
+        result.stack = finish_walk(walk);
+    sleeper_walk.update(&first, &result);
+}
+
+// The arguments are the pid, ip, sp and bp.
+int walk_sleeper(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct walk *walk = begin_walk(ctx->args[0] << 32);
+    if (!walk)
+        return 0;
+    walk->notes[NOTE_OF_COPY] = true;
+    // A rule that was worked out from a missing page is wrong, so no other walk may find it in the cache.
+    walk->rule_salt = mix(walk->rule_salt, walk->stack.time_ns);
+    start_at(walk, ctx->args[1], ctx->args[2], ctx->args[3], AT_ANY);
+    wait_steps.call(ctx, 0);
+    finish_sleeper(walk);
+    return 0;
+}
+
+// Begins a wait for a task, unless its switches have been seen already. The arguments are the task, its pid, and a tag
+// that stands for its stack. It returns whether it did.
+int adopt_sleeper(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 task = ctx->args[0], now = bpf_ktime_get_ns();
+    struct wait wait = {{.stack = LOST_STACK, .pid = ctx->args[1], .tag = ctx->args[2]}, now, now};
+    if (waits.lookup(&task))
+        return false;
+    add_wait(task, &wait);
+    return true;
+}
+
+// Gives a wait a tag that stands for a better stack, if it is still under way. The arguments are the task, when the
+// wait began, and the tag.
+int retag_wait(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 task = ctx->args[0];
+    struct wait *wait = waits.lookup(&task);
+    if (wait && wait->counted_to_ns && wait->began_ns == ctx->args[1])
+        wait->key.tag = ctx->args[2];
+    return 0;
+}
+
+// The start of what the kernel passes to a task iterator.
+struct task_iteration {
+    struct {
+        struct seq_file *output;
+    } *meta;
+    struct task_struct *task;
+};
+
+// bcc takes the kind of iterator from the name.
+int bpf_iter__task(struct task_iteration *ctx)
+{
+    u32 first = 0;
+    struct task_struct *task = ctx->task;
+    struct sleeper *sleeper = (struct sleeper *)sleeper_scratch.lookup(&first);
+    struct pt_regs saved = {};
+    if (!task || !sleeper)
+        return 0;
+    bpf_probe_read_kernel(&saved, sizeof(saved), (void *)bpf_task_pt_regs(task));
+    sleeper->task = (u64)task;
+    sleeper->ip = saved.ip;
+    sleeper->sp = saved.sp;
+    sleeper->bp = saved.bp;
+    if (KERNEL_FRAMES)
+        sleeper->kernel_bytes = bpf_get_task_stack(task, sleeper->kernel_frames, 8 * MAX_KERNEL_FRAMES, 0);
+    bpf_seq_write(ctx->meta->output, sleeper, sizeof(*sleeper));
+    return 0;
+}

@@ -1,0 +1,161 @@
+// The stack walker that every program shares. A walk is too long for one program, so it takes two:
+//
+//     BPF_PROG_ARRAY(steps, 1);            // Walker.link("steps", "walk_on", ...) fills it
+//
+//     int on_event(ctx) {
+//         struct walk *walk = begin_walk(thread);
+//         start_at(walk, ip, sp, bp, AT_ANY);
+//         steps.call(ctx, 0);
+//     }
+//     int walk_on(ctx) {
+//         struct walk *walk = current_walk();
+//         if (continue_walk(walk))
+//             steps.call(ctx, 0);
+//         u64 stack = finish_walk(walk);
+//     }
+//
+// A stack's id is a hash of its frames. The frames go to user space once, when the id is first seen.
+#include "unwind/targets.h"
+#include "unwind/step.h"
+
+#define LOST_STACK 0
+// A uprobe's program can be preempted or interrupted, so several walks may be under way on one processor.
+#define WALKS_PER_CPU 4
+#define STACKS_PER_WAKEUP 64
+
+struct walk_bytes {
+    char bytes[sizeof(struct walk)]; // bcc is slow to compile a table of large structures
+};
+BPF_PERCPU_ARRAY(walks, struct walk_bytes, WALKS_PER_CPU);
+BPF_HASH(known_stacks, u64, u8, STACK_STORAGE_SIZE);
+BPF_RINGBUF_OUTPUT(new_stacks, STACK_RING_PAGES);
+
+static __always_inline struct walk *walk_owned_by(u64 owner)
+{
+    struct walk *found = NULL;
+    // The last match: when one thread interrupts its own walk, the later slot has the inner one.
+    for (u32 i = 0; i < WALKS_PER_CPU; i++) {
+        u32 index = i;
+        struct walk *walk = (struct walk *)walks.lookup(&index);
+        if (walk && walk->owner == owner && (owner || !found))
+            found = walk;
+    }
+    return found;
+}
+
+static __always_inline struct walk *current_walk(void)
+{
+    return walk_owned_by(bpf_get_current_pid_tgid());
+}
+
+// NULL if no slot is free; the event then goes under LOST_STACK. A walk that was begun must be finished.
+static __always_inline struct walk *begin_walk(u64 thread)
+{
+    struct walk *walk = walk_owned_by(0);
+    if (!walk)
+        return NULL;
+    *(volatile u64 *)&walk->owner = bpf_get_current_pid_tgid();
+    walk->thread = thread;
+    walk->ip = 0;
+    walk->stack.id = mix(0, thread >> 32);
+    walk->stack.time_ns = bpf_ktime_get_ns();
+    walk->stack.wanted = 0;
+    walk->stack.pid = thread >> 32;
+    walk->stack.user_depth = walk->stack.kernel_depth = 0;
+    walk->stack.ending = ENDING_TRUNCATED;
+    walk->rule_salt = mix(walk->stack.id, walk->stack.time_ns >> RULE_LIFETIME_SHIFT);
+    return walk;
+}
+
+// `place` is AT_BOUNDARY at a function's first instruction or at its `ret`, and AT_ANY elsewhere.
+static __always_inline void start_at(struct walk *walk, u64 ip, u64 sp, u64 bp, u32 place)
+{
+    walk->ip = ip;
+    walk->sp = sp;
+    walk->bp = bp;
+    walk->place = place;
+}
+
+// For an event in the kernel: starts where the thread left user mode.
+static __always_inline void start_at_kernel_entry(struct walk *walk)
+{
+    struct pt_regs saved = {};
+    bpf_probe_read_kernel(&saved, sizeof(saved), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    start_at(walk, saved.ip, saved.sp, saved.bp, AT_ANY);
+}
+
+// Takes in the `bytes` of kernel frames that a helper has put at walk->stack.frames.
+static __always_inline void keep_kernel_frames(struct walk *walk, long bytes)
+{
+    if (bytes <= 0)
+        return;
+    walk->stack.kernel_depth = bytes / 8UL;
+#pragma nounroll
+    for (u32 i = 0; i < MAX_KERNEL_FRAMES && i < *(volatile u8 *)&walk->stack.kernel_depth; i++)
+        walk->stack.id = mix(walk->stack.id, walk->stack.frames[i]);
+}
+
+static __always_inline void add_kernel_frames(struct walk *walk, void *ctx)
+{
+    keep_kernel_frames(walk, bpf_get_stack(ctx, walk->stack.frames, 8 * MAX_KERNEL_FRAMES, 0));
+}
+
+static __always_inline bool add_user_frame(struct walk *walk)
+{
+    u64 depth = walk->stack.user_depth, index = walk->stack.kernel_depth + depth;
+    asm volatile("" : "+r"(index)); // keeps the compiler from hiding the bound from the verifier
+    if (depth >= MAX_USER_FRAMES || index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+        return false;
+    // User space takes every frame but the first for a return address, and looks one byte back.
+    u64 frame = walk->ip + (depth && walk->place == AT_ANY);
+    walk->stack.frames[index] = frame;
+    walk->stack.user_depth = depth + 1;
+    walk->stack.id = mix(walk->stack.id, frame);
+    return true;
+}
+
+// Walks some frames. True if more are left.
+static __always_inline bool continue_walk(struct walk *walk)
+{
+    if (!walk->ip) {
+        walk->stack.ending = ENDING_BROKEN;
+        return false;
+    }
+#pragma nounroll
+    for (int i = 0; i < FRAMES_PER_CALL; i++) {
+        if (walk->place != AT_REPLACED && !add_user_frame(walk))
+            return false;
+        if (!step_to_caller(walk))
+            return false;
+    }
+    return true;
+}
+
+static __always_inline u64 announce_stack(struct walk *walk)
+{
+    u64 id = mix(walk->stack.id, walk->stack.ending) | 1;
+    u8 yes = 1;
+    if (known_stacks.lookup(&id))
+        return id;
+    if (known_stacks.update(&id, &yes))
+        return LOST_STACK;
+
+    walk->stack.id = id;
+    u64 size = __builtin_offsetof(struct stack, frames) + 8 * (u64)(walk->stack.kernel_depth + walk->stack.user_depth);
+    asm volatile("" : "+r"(size));
+    // User space looks ten times a second anyway. Waking it for each stack would cost more than the walk.
+    bool urgent = walk->stack.wanted || (id >> 32) % STACKS_PER_WAKEUP == 0;
+    u64 wakeup = urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+    if (size > sizeof(struct stack) || new_stacks.ringbuf_output(&walk->stack, size, wakeup))
+        known_stacks.delete(&id); // the next event with this stack tries again
+    return id;
+}
+
+// The stack's id, or LOST_STACK. It frees the walk, so take what you need from `thread` and `notes` first.
+static __always_inline u64 finish_walk(struct walk *walk)
+{
+    u64 id = announce_stack(walk);
+    asm volatile("" ::: "memory");
+    walk->owner = 0;
+    return id;
+}

@@ -1,0 +1,1 @@
+"""Values in, values out: filters, differences and async frames."""

@@ -1,0 +1,54 @@
+"""--focus, --ignore and --hide, as in pprof."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from itertools import chain, filterfalse
+from typing import NamedTuple
+
+from dotnet_bpf.analysis.source_names import source_name
+from dotnet_bpf.model import Frame, Profile, Stack
+from dotnet_bpf.model.units import quantity
+from dotnet_bpf.report.summary import gaps
+from dotnet_bpf.report.text import percent
+
+
+class Filters(NamedTuple):
+    """Each is searched for in a frame's name, source name, file and module."""
+
+    focus: re.Pattern[str] | None = None  # keep only the stacks with such a frame
+    ignore: re.Pattern[str] | None = None  # drop the stacks with such a frame
+    hide: re.Pattern[str] | None = None  # drop such frames, and the stacks that have no other
+
+    def apply(self, profile: Profile) -> Profile:
+        """What passes. Its last warning says how much that is."""
+        if not any(self):
+            return profile
+        frames = set(chain.from_iterable(profile.stacks))
+        focused, ignored, hidden = (_matching(pattern, frames) for pattern in self)
+        stacks: Counter[Stack] = Counter()
+        for stack, weight in profile.stacks.items():
+            wanted = (not self.focus or not focused.isdisjoint(stack)) and ignored.isdisjoint(stack)
+            if wanted and (shown := tuple(filterfalse(hidden.__contains__, stack))):
+                stacks[shown] += weight
+        warnings = [*profile.recording.warnings, self._describe(profile, sum(stacks.values()))]
+        return Profile(replace(profile.recording, warnings=warnings), stacks)
+
+    def _describe(self, whole: Profile, kept: int) -> str:
+        given = " ".join(f"--{name} '{rule.pattern}'" for name, rule in zip(self._fields, self, strict=True) if rule)
+        total = quantity(whole.total, whole.recording.unit)
+        return " ".join([f"{given} kept {percent(kept, whole.total)} of {total}.", *gaps(whole, " before filtering")])
+
+
+def _matching(pattern: re.Pattern[str] | None, frames: set[Frame]) -> set[Frame]:
+    if pattern is None:
+        return set()
+    return {
+        frame
+        for frame in frames
+        if any(
+            text and pattern.search(text) for text in (frame.name, source_name(frame.name), frame.file, frame.module)
+        )
+    }

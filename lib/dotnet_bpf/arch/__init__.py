@@ -1,0 +1,5 @@
+"""What differs between CPU architectures. Other packages import these names, and never an architecture's own."""
+
+from dotnet_bpf.arch.x86_64 import instructions
+
+__all__ = ["instructions"]

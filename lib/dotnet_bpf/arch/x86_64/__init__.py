@@ -1,0 +1,1 @@
+"""x86-64: registers, system calls, instruction decoding and the calling convention."""

@@ -1,0 +1,81 @@
+"""dotnet-profile: where does the time go?"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from dotnet_bpf.cli import common
+from dotnet_bpf.cli.output import add_output_options
+from dotnet_bpf.cli.profile.convert import add_convert_options, convert, wants_convert
+from dotnet_bpf.cli.profile.options import add_event_options, read_request, settle_subject
+from dotnet_bpf.collect.events import find_event
+from dotnet_bpf.errors import UsageError
+
+_USAGE = """\
+%(prog)s [options] PID [DURATION]
+       %(prog)s [options] -- COMMAND...
+       %(prog)s [options] --all [DURATION]
+       %(prog)s [options] --from FILE... | --diff BEFORE AFTER
+       %(prog)s --check [PID] | --list-events"""
+
+_EXAMPLES = """\
+  dotnet-profile 181                    # the hottest methods, until Ctrl-C
+  dotnet-profile -F 49 -f 181 30        # folded stacks, at 49 Hz for 30 seconds
+  dotnet-profile -o cpu.html Shop 30    # a flame graph of the app named Shop
+  dotnet-profile -e wall 181 30         # running and blocked time
+  dotnet-profile -e alloc 181 30        # managed allocations, by stack and type
+  dotnet-profile -- dotnet app.dll      # a program from start to exit
+  dotnet-profile --all -i 60 -o %t.pb.gz  # every .NET process, one file a minute"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Profile a running .NET process, with method names. It needs no restart and no setting."
+    parser = common.new_parser("dotnet-profile", description, _EXAMPLES, _USAGE)
+    add = parser.add_argument
+    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
+    add("seconds", nargs="?", metavar="DURATION", help="stop after this many seconds")
+    common.add_pid_option(parser)
+    add("--all", action="store_true", help="profile every .NET process, new ones too, each under its own root")
+    common.add_run_options(parser)
+    add("--lines", action="store_true", help="add files and lines, from PDBs and DWARF")
+    common.add_map_dir_option(parser)
+    common.add_symbol_dir_option(parser)
+    add("--check", action="store_true", help="list what works on this machine, and for PID if given")
+    add_event_options(parser)
+    add_output_options(parser)
+    add_convert_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words else len(words)
+    command = words[cut + 1 :] if "--" in words else None
+    return common.run_command(build_parser(), partial(_run, command=command), words[:cut], intermixed=True)
+
+
+def _run(options: argparse.Namespace, command: list[str] | None) -> int:
+    options.command = command
+    if wants_convert(options):
+        if options.process or options.pid or options.all or command is not None:
+            raise UsageError("--from and --diff read files, so they take no process")
+        convert(options)
+        return 0
+    if options.check or options.list_events:
+        from dotnet_bpf.cli.profile import check
+
+        return check.check(options.pid or options.process) if options.check else check.list_events()
+    request = read_request(options)
+    if options.ebpf:
+        module = find_event(request.event).load()
+        if not hasattr(module, "source_text"):
+            raise UsageError(f"-e {request.event} comes from the runtime's own events, and has no BPF program")
+        print(module.source_text(request), end="")
+        return 0
+    settle_subject(options)
+    from dotnet_bpf.cli.profile.sampling import sample
+
+    return sample(request, options)

@@ -1,0 +1,117 @@
+"""dotnet-trace-probe: who calls this method, how long does it take, and with what?"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dotnet_bpf.cli import common
+from dotnet_bpf.cli.output import add_output_options
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE
+
+if TYPE_CHECKING:
+    from dotnet_bpf.probe.request import ProbeRequest
+
+_USAGE = "%(prog)s [options] PID METHOD..."
+_EXAMPLES = """\
+  dotnet-trace-probe 181 Cart::Add                # who calls it, until Ctrl-C
+  dotnet-trace-probe --latency 181 Cart::Add      # how long it takes
+  dotnet-trace-probe --slower-than 50 181 Cart::Add   # each call over 50 ms, with its stack
+  dotnet-trace-probe --arg sku 181 Cart::Add      # what it is called with
+  dotnet-trace-probe --where 'count > 100' 181 Cart::Add
+  dotnet-trace-probe -i 5 --json Shop 'Cart::*'   # a line of JSON every 5 seconds
+  dotnet-trace-probe --list 181 'Cart::*'         # the matching methods and their code"""
+_MAX_MILLISECONDS = 10**9
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Count, time and inspect the calls of methods in a running .NET process, through every JIT tier."
+    parser = common.new_parser("dotnet-trace-probe", description, _EXAMPLES, _USAGE)
+    add = parser.add_argument
+    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
+    add("methods", nargs="*", metavar="METHOD", help="[Assembly!][Namespace.]Type::Method[(Parameters)]; * is any text")
+    common.add_pid_option(parser)
+    common.add_regex_option(parser)
+    add("--list", action="store_true", help="show the methods, their bodies and how each would be probed")
+    add("--latency", action="store_true", help="time the calls")
+    add("--slower-than", type=common.positive_number, metavar="MS", help="time the calls, and print each slower one")
+    add(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="count an argument's values; 1 is the first (repeatable)",
+    )
+    add("--where", action="append", default=[], metavar="EXPR", help='keep only such calls: n > 100 && path == "/cart"')
+    add(
+        "--max-rate",
+        type=common.whole_number(0, 10**9),
+        default=DEFAULT_MAX_RATE,
+        metavar="HITS",
+        help="above this many hits a second, estimate from bursts (default: %(default)s; 0: never)",
+    )
+    add("--json", action="store_true", help="print each report as one line of JSON")
+    common.add_run_options(parser)
+    common.add_map_dir_option(parser)
+    add_output_options(parser, raw=False, push=False)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return common.run_command(build_parser(), _run, argv, intermixed=True)
+
+
+def _run(options: argparse.Namespace) -> None:
+    _settle_subject(options)
+    request = _read_request(options)
+    from dotnet_bpf.cli.trace_probe import tracing
+
+    if options.ebpf:
+        tracing.print_program(request)
+    elif options.list:
+        tracing.print_listing(request, options)
+    else:
+        tracing.trace(request, options)
+
+
+def _settle_subject(options: argparse.Namespace) -> None:
+    """Leaves the process in `options.pid` and the seconds in `options.duration`, however they were given."""
+    words = [word for word in (options.process, *options.methods) if word is not None]
+    if options.pid is None and words:
+        options.pid = words.pop(0)
+    if words[1:] and not options.regexp and words[-1].replace(".", "", 1).isdecimal():
+        if options.duration:
+            raise UsageError("the duration is given twice")
+        options.duration = float(words.pop())
+        if not options.duration:
+            raise UsageError("the duration must be above zero")
+    options.methods = words
+    if not (words or options.ebpf):
+        raise UsageError("give a PID and at least one METHOD, such as Cart::Add")
+
+
+def _read_request(options: argparse.Namespace) -> ProbeRequest:
+    from dotnet_bpf.probe.request import ProbeRequest
+    from dotnet_bpf.probe.values.plans import MAX_SHOWN
+    from dotnet_bpf.probe.values.where import parse_filter
+    from dotnet_bpf.symbols.pattern.matching import MethodPattern
+
+    arguments = list(dict.fromkeys(options.arg))
+    if len(arguments) > MAX_SHOWN:
+        raise UsageError(f"--arg can be given at most {MAX_SHOWN} times")
+    if options.where[1:]:
+        raise UsageError("give --where once, and join its comparisons with && or ||")
+    if (options.slower_than or 0) > _MAX_MILLISECONDS:
+        raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
+    return ProbeRequest(
+        [MethodPattern(text, options.regexp) for text in options.methods],
+        latency=options.latency or bool(options.slower_than),
+        slower_than_ns=max(1, int(options.slower_than * 10**6)) if options.slower_than else 0,
+        arguments=arguments,
+        where=parse_filter(options.where[0]) if options.where else (),
+        signatures=options.signatures,
+        max_rate=options.max_rate,
+        storage_size=options.stack_storage_size,
+    )

@@ -1,0 +1,102 @@
+"""Where a probe's results go: text, JSON or a profile's format, and the live view."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+from dotnet_bpf.cli.common import StandingWarnings, say
+from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.output import ProfileOutput
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.probe.prober import Prober
+from dotnet_bpf.probe.results import ProbeReport, SlowCall
+from dotnet_bpf.report.probe.json import report_json
+from dotnet_bpf.report.probe.live import LiveView
+from dotnet_bpf.report.probe.text import closing_line, report_text, slow_call_text
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.targets.pace import Pace
+
+MAX_SLOW_CALLS = 10_000  # in one report of JSON
+
+_VIEW_SECONDS = 1.0
+_NAMED = 3
+
+
+class ProbeOutput:
+    """Made before the run, so that a mistake in the options or an unwritable file costs nothing."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._style = Style(options.annotations, options.plumbing, options.top)
+        path = None if options.output == "-" else options.output
+        if options.json and (options.folded or options.format):
+            raise UsageError("--json cannot go with -f or --format")
+        if options.json and path and options.interval:
+            raise UsageError("each interval would replace the file. With --json and -i, redirect the standard output")
+        as_profile = not options.json and (path or options.folded or options.format)
+        if not as_profile and (options.focus or options.ignore or options.hide):
+            raise UsageError("--focus, --ignore and --hide apply to a profile, so give -f, --format or -o too")
+        self._profile = ProfileOutput(options) if as_profile else None
+        self._json_file = OutputFile(path) if options.json and path else None
+        # Times and values fit no profile, so they are still printed if the profile goes to a file.
+        self._prints_text = not options.json and (not as_profile or (path and (options.latency or options.arg)))
+        interactive = sys.stdout.isatty() and not (options.json or options.interval or options.slower_than)
+        self._view = LiveView(self._style) if interactive else None
+        self._view_pace = Pace(_VIEW_SECONDS)
+        self._slow_calls: list[SlowCall] = []
+        self._slow_count = 0
+        self._warnings = StandingWarnings()
+
+    def armed(self, prober: Prober) -> None:
+        names, target, duration = prober.method_names, prober.target, self._options.duration
+        subject = ", ".join(names) if len(names) <= _NAMED else f"{len(names):,} methods"
+        self._warnings.update(prober.warnings)
+        until = f"for {duration:g} s" if duration else "until Ctrl-C"
+        say(f"Tracing {subject} in {target.name} (pid {target.pid}, {target.runtime}) {until}.")
+
+    def tick(self, prober: Prober) -> None:
+        self._pass_on_slow_calls(prober)
+        if view := self._view:
+            self._view_pace.run(lambda: view.show(prober.glimpse()))
+
+    def report(self, prober: Prober, report: ProbeReport) -> None:
+        self.close()
+        self._pass_on_slow_calls(prober)
+        if self._options.timestamp:
+            (print if self._prints_text else say)(time.strftime("[%H:%M:%S]"))
+        if self._profile:
+            self._profile.write(report.as_profile())
+        if self._options.json:
+            self._write_json(report)
+        elif self._prints_text:
+            print(report_text(report, self._style), flush=True)
+        self._warnings.update(report.recording.warnings)
+        say(closing_line(report))
+
+    def close(self) -> None:
+        if self._view:
+            self._view.close()
+
+    def _pass_on_slow_calls(self, prober: Prober) -> None:
+        calls = prober.take_slow_calls() if self._options.slower_than else []
+        if self._options.json:
+            self._slow_count += len(calls)
+            self._slow_calls += calls[: MAX_SLOW_CALLS - len(self._slow_calls)]
+            return
+        for text in (slow_call_text(call, self._style) for call in calls):
+            if self._prints_text:
+                print(text, flush=True)
+            else:
+                say(text)
+
+    def _write_json(self, report: ProbeReport) -> None:
+        if self._slow_count > MAX_SLOW_CALLS:
+            report.recording.warnings.append(f"only {MAX_SLOW_CALLS:,} of {self._slow_count:,} slow calls are listed")
+        line = report_json(report, self._slow_calls if self._options.slower_than else None)
+        self._slow_calls, self._slow_count = [], 0
+        if self._json_file:
+            self._json_file.write(line.encode())
+        else:
+            print(line, end="", flush=True)

@@ -1,0 +1,1 @@
+"""The time that threads spend off the CPU."""

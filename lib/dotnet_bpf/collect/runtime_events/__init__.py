@@ -1,0 +1,1 @@
+"""The events that CoreCLR itself reports, through EventPipe."""

@@ -1,0 +1,43 @@
+"""Managed allocations by stack and type. The runtime reports about one for each 100 KB, so these are estimates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from dotnet_bpf.collect.base import Request
+from dotnet_bpf.collect.runtime_events.aggregator import VERBOSE, Tally
+from dotnet_bpf.collect.runtime_events.collector import RuntimeEvents
+from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_allocation_sample, read_allocation_tick
+from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.model import Unit
+from dotnet_bpf.symbols.managed.type_names import TypeNames
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.targets.tracker import Targets
+
+_FIRST_WITH_SAMPLING = 10
+_MEAN_SAMPLE_DISTANCE = 100 * 1024  # bytes
+
+
+def create(request: Request, targets: Targets) -> RuntimeEvents:
+    return RuntimeEvents(request, targets, Allocations)
+
+
+class Allocations(Tally):
+    unit = Unit.BYTES
+    events = (Activity.ALLOCATION_TICK, Activity.ALLOCATION_SAMPLED)
+    estimated = True
+    level = VERBOSE
+
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+        super().__init__(add, target)
+        assert target.runtime
+        self._names = TypeNames(target.process, target.runtime)
+        # Random samples cannot fall into step with a loop, as the ticks at even distances can.
+        self.keywords = Keyword.ALLOCATION_SAMPLING if target.runtime.major >= _FIRST_WITH_SAMPLING else Keyword.GC
+
+    def take(self, event: Event) -> None:
+        sampled = event.id == Activity.ALLOCATION_SAMPLED
+        method_table, name, size = (read_allocation_sample if sampled else read_allocation_tick)(event.payload)
+        chance = -math.expm1(-max(size, 1) / _MEAN_SAMPLE_DISTANCE) if sampled else 1  # that a byte of it is picked
+        self.add(event, size / chance, self._names.name(method_table, name))

@@ -1,0 +1,1 @@
+"""Sending profiles to a server."""

@@ -1,0 +1,1 @@
+"""Chrome's JSON traces."""

@@ -1,0 +1,1 @@
+""".NET assemblies: the PE container, metadata, signatures, IL and portable PDBs."""

@@ -1,0 +1,159 @@
+"""ECMA-335 metadata: rows and heaps, each read from the file when it is first needed."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.ecma335.blob import BlobReader
+from dotnet_bpf.formats.ecma335.schema import COLUMNS, Coded, Column, Heap, Table
+from dotnet_bpf.formats.source import Source
+from dotnet_bpf.formats.window import Window, read_exactly
+
+__all__ = ["ROW_MASK", "Metadata", "Table"]
+
+ROW_MASK = 0xFFFFFF  # of a token
+MAX_ROWS = 4_000_000
+MAX_STRING_BYTES = 4096
+
+_ROOT_BYTES = 1024
+_EXTRA_DATA = 0x40
+
+Row = tuple[int, ...]
+
+
+class _Layout(NamedTuple):
+    offset: int
+    row: struct.Struct
+    coded: tuple[tuple[int, Coded], ...]
+
+
+class Metadata:
+    """A row is a tuple in the order of `metadata_schema.COLUMNS`, with its coded indexes turned into tokens."""
+
+    def __init__(self, source: Source) -> None:
+        self._streams = _read_streams(source)
+        self._tables = self._streams.get("#~") or self._streams.get("#-") or b""
+        self._flags, present = struct.unpack("<6xBxQ8x", read_exactly(self._tables, 0, 24, "the metadata tables"))
+        tables = [table for table in range(64) if present >> table & 1]
+        counts = struct.unpack(f"<{len(tables)}I", read_exactly(self._tables, 24, 4 * len(tables), "the row counts"))
+        if max(counts, default=0) > MAX_ROWS:
+            raise FormatError(f"a metadata table has more than {MAX_ROWS:,} rows")
+        self._counts: dict[int, int] = dict(zip(tables, counts, strict=True))
+        self._layouts = self._lay_out(24 + 4 * len(tables) + (4 if self._flags & _EXTRA_DATA else 0))
+        self._loaded: dict[Table, bytes] = {}
+
+    def count(self, table: int) -> int:
+        return self._counts.get(table, 0)
+
+    def row(self, table: Table, number: int) -> Row:
+        """Rows count from 1."""
+        if not 1 <= number <= self.count(table):
+            raise FormatError(f"the metadata table {table.name} has no row {number}")
+        layout = self._layouts[table]
+        return _with_tokens(layout.row.unpack_from(self._bytes(table), (number - 1) * layout.row.size), layout)
+
+    def rows(self, table: Table) -> Iterator[Row]:
+        if not self.count(table):
+            return iter(())
+        layout = self._layouts[table]
+        rows = layout.row.iter_unpack(self._bytes(table))
+        return (_with_tokens(row, layout) for row in rows) if layout.coded else rows
+
+    def members(self, table: Table, number: int, column: int) -> range:
+        """The rows that a list column owns, such as a type's fields or a method's parameters."""
+        owned = COLUMNS[table][column]
+        assert isinstance(owned, Table)
+        end = self.count(owned) + 1
+        if number < self.count(table):
+            end = min(end, self.row(table, number + 1)[column])
+        return range(self.row(table, number)[column], end)
+
+    def string(self, index: int) -> str:
+        end = self.strings.find(b"\0", index, index + MAX_STRING_BYTES)
+        if end < 0:
+            raise FormatError("a name in the metadata has no end")
+        return self.strings[index:end].decode(errors="replace")
+
+    def blob(self, index: int) -> bytes:
+        reader = BlobReader(self._blobs, index)
+        return reader.take(reader.unsigned())
+
+    def stream(self, name: str) -> Source:
+        return self._streams.get(name, b"")
+
+    @cached_property
+    def strings(self) -> bytes:
+        return self.stream("#Strings")[:]
+
+    @cached_property
+    def assembly_name(self) -> str:
+        index = self.row(Table.ASSEMBLY, 1)[7] if self.count(Table.ASSEMBLY) else self.row(Table.MODULE, 1)[1]
+        # Every loaded assembly is asked for its name, which is no reason to keep all of its strings.
+        return self.stream("#Strings")[index : index + MAX_STRING_BYTES].partition(b"\0")[0].decode(errors="replace")
+
+    @cached_property
+    def mvid(self) -> str:
+        """The module's version id, spelled as in a crossgen map's name: lower case, with dashes."""
+        guid = read_exactly(self.stream("#GUID"), 16 * (self.row(Table.MODULE, 1)[2] - 1), 16, "the MVID")
+        return "-".join(part.hex() for part in (guid[3::-1], guid[5:3:-1], guid[7:5:-1], guid[8:10], guid[10:]))
+
+    @cached_property
+    def _blobs(self) -> bytes:
+        return self.stream("#Blob")[:]
+
+    def _bytes(self, table: Table) -> bytes:
+        data = self._loaded.get(table)
+        if data is None:
+            offset, row, _ = self._layouts[table]
+            data = read_exactly(self._tables, offset, row.size * self.count(table), f"the table {table.name}")
+            self._loaded[table] = data
+        return data
+
+    def _lay_out(self, offset: int) -> dict[Table, _Layout]:
+        layouts = {}
+        for table, columns in COLUMNS.items():
+            if self.count(table):
+                row = struct.Struct("<" + "".join(map(self._format, columns)))
+                coded = tuple((at, column) for at, column in enumerate(columns) if isinstance(column, Coded))
+                layouts[table] = _Layout(offset, row, coded)
+                offset += row.size * self.count(table)
+        return layouts
+
+    def _format(self, column: Column) -> str:
+        if isinstance(column, str):
+            return column
+        if isinstance(column, Heap):
+            wide = bool(self._flags & column.value)
+        elif isinstance(column, Coded):
+            wide = max(map(self.count, column.tables)) >= 1 << (16 - column.bits)
+        else:
+            wide = self.count(column) > 0xFFFF
+        return "I" if wide else "H"
+
+
+def _with_tokens(row: Row, layout: _Layout) -> Row:
+    if not layout.coded:
+        return row
+    values = list(row)
+    for at, coded in layout.coded:
+        values[at] = coded.token(values[at])
+    return tuple(values)
+
+
+def _read_streams(source: Source) -> dict[str, Source]:
+    root = BlobReader(source[:_ROOT_BYTES])
+    magic, version_size = struct.unpack("<4s8xI", root.take(16))
+    if magic != b"BSJB":
+        raise FormatError("its metadata has no signature")
+    root.take(version_size)
+    streams: dict[str, Source] = {}
+    for _ in range(struct.unpack("<2xH", root.take(4))[0]):
+        offset, size = struct.unpack("<II", root.take(8))
+        name = root.data[root.position :].partition(b"\0")[0]
+        root.take(len(name) // 4 * 4 + 4)
+        streams[name.decode(errors="replace")] = Window(source, offset, size)
+    return streams

@@ -1,0 +1,1 @@
+"""ELF files, and the symbols, lines and unwind data in them."""

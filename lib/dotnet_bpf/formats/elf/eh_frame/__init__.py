@@ -1,0 +1,1 @@
+"""The call frame information in .eh_frame."""

@@ -1,0 +1,81 @@
+"""A library's .eh_frame as a compact table that the kernel's walker searches."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import itemgetter
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.elf.eh_frame.records import Cie, read_fdes
+from dotnet_bpf.formats.elf.eh_frame.rules import Interpreter, RuleKind
+from dotnet_bpf.formats.elf.file import Elf
+
+__all__ = ["RuleKind", "unwind_rows"]
+
+MAX_INSTRUCTION_BYTES = 4 << 20  # of distinct programs; libcoreclr.so has a twentieth of it
+MAX_ROWS = 4_000_000
+
+_CIE_COST = 256
+_X86_64 = 62
+_ADDRESS_MASK = 0xFFFFFFFF
+_PLT_ENTRY_BYTES = 16
+
+# A function's start, end and rows. A row is `offset | rule << 32`, so adding the start makes it a row of the table.
+_Function = tuple[int, int, list[int]]
+
+
+def unwind_rows(elf: Elf) -> bytes:
+    """Sorted little-endian (u32 ELF address, u32 rule) pairs, each of which holds until the next.
+
+    Neighbours differ, and the gaps and the end are UNKNOWN. eh_frame_rules.py describes a rule.
+    """
+    if elf.machine != _X86_64:
+        raise FormatError("not an x86-64 ELF file")
+    table = array("Q")
+    covered = last_rule = 0  # the end of the last function, and its last rule; 0 is UNKNOWN
+    for start, end, rows in sorted([*_functions(elf), *_plain_plt(elf)], key=itemgetter(0)):
+        if not covered <= start < end <= _ADDRESS_MASK:
+            continue
+        if rows[-1] & _ADDRESS_MASK >= end - start:
+            rows = rows[: bisect_left(rows, end - start, key=_ADDRESS_MASK.__and__)]
+        if start > covered and last_rule:
+            table.append(covered)
+            last_rule = 0
+        table.fromlist([start + row for row in (rows[1:] if rows[0] >> 32 == last_rule else rows)])
+        if len(table) > MAX_ROWS:
+            raise FormatError(f".eh_frame has more than {MAX_ROWS} rows")
+        covered, last_rule = end, rows[-1] >> 32
+    if last_rule:
+        table.append(covered)
+    return table.tobytes()
+
+
+def _functions(elf: Elf) -> Iterator[_Function]:
+    # Compilers emit the same few prologs again and again.
+    known: dict[Cie, tuple[Interpreter, dict[bytes, list[int]]]] = {}
+    budget = MAX_INSTRUCTION_BYTES
+    last_cie = None
+    for start, size, cie, code in read_fdes(elf):
+        if cie is not last_cie:
+            if cie not in known:
+                known[cie] = Interpreter(cie), {}
+                budget -= _CIE_COST
+            last_cie, (interpreter, programs) = cie, known[cie]
+        rows = programs.get(code)
+        if rows is None:
+            budget -= len(code)
+            if budget < 0:
+                raise FormatError(f".eh_frame has more than {MAX_INSTRUCTION_BYTES} bytes of distinct instructions")
+            rows = programs[code] = interpreter.rows(code)
+        yield start, start + size, rows
+
+
+def _plain_plt(elf: Elf) -> Iterator[_Function]:
+    """lld, which links the runtime, describes no PLT. Its entries are the usual `jmp *slot; push index; jmp first`."""
+    plt = elf.section(".plt")
+    if plt is not None and plt.size > _PLT_ENTRY_BYTES:
+        entry = elf.source[plt.offset + _PLT_ENTRY_BYTES : plt.offset + 2 * _PLT_ENTRY_BYTES]
+        if (entry[:2], entry[6:7], entry[11:12]) == (b"\xff\x25", b"\x68", b"\xe9") and plt.address % 16 == 0:
+            yield plt.address + _PLT_ENTRY_BYTES, plt.address + plt.size, [RuleKind.PLT << 32]

@@ -1,0 +1,180 @@
+"""Runs x86-64 call frame instructions, keeping only what finds a caller: the CFA, rbp and the return address.
+
+A rule is `kind | saved_bp << 4 | cfa_words << 12`. The return address is at CFA - 8. The caller's rbp is at
+CFA - 8 * saved_bp, or still in rbp if saved_bp is 0.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from dotnet_bpf.formats.elf.eh_frame.records import Cie, read_signed, read_unsigned
+
+
+class RuleKind(IntEnum):
+    UNKNOWN = 0
+    SP = 1  # CFA = rsp + 8 * cfa_words
+    BP = 2  # CFA = rbp + 8 * cfa_words
+    END = 3  # a thread's start
+    PLT = 4  # CFA = rsp + 8, or rsp + 16 from byte 11 of each 16
+    SIGNAL = 5  # the interrupted registers are in a ucontext at rsp
+
+
+_RBP, _RSP = 6, 7
+_MAX_SAVED_STATES = 64
+_MAX_OFFSET = 0xFFFFFFFF
+_CFA_KINDS = {_RSP: int(RuleKind.SP), _RBP: int(RuleKind.BP)}
+_PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
+_SIGNAL_CFA = bytes.fromhex("77a00106")
+
+# Where a register's value is: an offset from the CFA, or one of these, which no aligned offset equals.
+_UNCHANGED, _UNDEFINED, _ELSEWHERE = 1, 2, 3
+# In place of the CFA's register.
+_BY_PLT_EXPRESSION, _BY_SIGNAL_EXPRESSION, _BY_OTHER_EXPRESSION = -1, -2, -3
+
+_NOP, _ADVANCE_1, _ADVANCE_2, _ADVANCE_4, _OFFSET_EXTENDED, _RESTORE_EXTENDED = 0x00, 0x02, 0x03, 0x04, 0x05, 0x06
+_SET_UNDEFINED, _SAME_VALUE, _REGISTER, _REMEMBER_STATE, _RESTORE_STATE = 0x07, 0x08, 0x09, 0x0A, 0x0B
+_DEF_CFA, _DEF_CFA_REGISTER, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION, _EXPRESSION = 0x0C, 0x0D, 0x0E, 0x0F, 0x10
+_OFFSET_SIGNED, _DEF_CFA_SIGNED, _DEF_CFA_OFFSET_SIGNED = 0x11, 0x12, 0x13
+_VAL_OFFSET, _VAL_OFFSET_SIGNED, _VAL_EXPRESSION, _ARGS_SIZE = 0x14, 0x15, 0x16, 0x2E
+_ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # these hold an operand in their low six bits
+_ADVANCE_WIDTHS = {_ADVANCE: 0, _ADVANCE_1: 1, _ADVANCE_2: 2, _ADVANCE_4: 4}
+
+_State = tuple[int, int, int, int]  # the CFA's register and offset, and the places of rbp and the return address
+
+
+class Interpreter:
+    """Turns the instructions of one CIE's functions into rules."""
+
+    def __init__(self, cie: Cie) -> None:
+        self._cie = cie
+        self._saved: list[_State] = []
+        self._known_rules: dict[_State, int] = {}
+        self._initial = (_BY_OTHER_EXPRESSION, 0, _UNCHANGED, _ELSEWHERE)
+        self.rows(cie.instructions)
+        self._initial = self._state()
+
+    def rows(self, code: bytes) -> list[int]:
+        """`offset | rule << 32` at offset 0 and at each change. From a bad instruction on, the rule is UNKNOWN.
+
+        This loop is most of a cold start, so it handles the commonest instructions itself.
+        """
+        self._cfa_register, self._cfa_offset, self._bp, self._return = self._initial
+        self._saved.clear()
+        known_rules, factor = self._known_rules, self._cie.code_factor
+        wanted_saves = (_OFFSET + _RBP, _OFFSET + self._cie.return_register)
+        rows: list[int] = []
+        at = offset = 0
+        last_rule = -1
+        end = len(code)
+        while offset <= _MAX_OFFSET:
+            try:
+                while at < end:
+                    opcode = code[at]
+                    at += 1
+                    if _ADVANCE < opcode < _OFFSET:
+                        step = opcode - _ADVANCE
+                        break
+                    if opcode == _DEF_CFA_OFFSET and code[at] < 0x80:
+                        self._cfa_offset = code[at]
+                        at += 1
+                    elif _OFFSET <= opcode < _RESTORE and opcode not in wanted_saves and code[at] < 0x80:
+                        at += 1
+                    elif opcode in _ADVANCE_WIDTHS:
+                        start, at = at, at + _ADVANCE_WIDTHS[opcode]
+                        if step := int.from_bytes(code[start:at], "little"):
+                            break
+                    elif opcode != _NOP:
+                        at = self._execute(opcode, code, at)
+                else:
+                    step = _MAX_OFFSET + 1
+            except IndexError:
+                self._return, self._cfa_register, step = _ELSEWHERE, _BY_OTHER_EXPRESSION, _MAX_OFFSET + 1
+            state = self._cfa_register, self._cfa_offset, self._bp, self._return
+            rule = known_rules.get(state)
+            if rule is None:
+                rule = known_rules[state] = self._rule() << 32
+            if rule != last_rule:
+                rows.append(offset | rule)
+                last_rule = rule
+            offset += step * factor
+        return rows
+
+    def _state(self) -> _State:
+        return self._cfa_register, self._cfa_offset, self._bp, self._return
+
+    def _execute(self, opcode: int, code: bytes, at: int) -> int:
+        """Returns the position of the next instruction. Raises IndexError if this one is unknown or cut short."""
+        if opcode == _DEF_CFA_OFFSET:
+            self._cfa_offset, at = read_unsigned(code, at)
+        elif opcode >= _RESTORE:
+            self._restore(opcode - _RESTORE)
+        elif opcode >= _OFFSET:
+            slot, at = read_unsigned(code, at)
+            self._save(opcode - _OFFSET, slot)
+        elif opcode == _REMEMBER_STATE and len(self._saved) < _MAX_SAVED_STATES:
+            self._saved.append(self._state())
+        elif opcode == _RESTORE_STATE:
+            self._cfa_register, self._cfa_offset, self._bp, self._return = self._saved.pop()
+        elif opcode == _DEF_CFA_OFFSET_SIGNED:
+            slot, at = read_signed(code, at)
+            self._cfa_offset = slot * self._cie.data_factor
+        else:
+            at = self._execute_with_operand(opcode, code, *read_unsigned(code, at))
+        return at
+
+    def _execute_with_operand(self, opcode: int, code: bytes, operand: int, at: int) -> int:
+        if opcode == _DEF_CFA:
+            self._cfa_register = operand
+            self._cfa_offset, at = read_unsigned(code, at)
+        elif opcode == _DEF_CFA_REGISTER:
+            self._cfa_register = operand
+        elif opcode == _DEF_CFA_SIGNED:
+            slot, at = read_signed(code, at)
+            self._cfa_register, self._cfa_offset = operand, slot * self._cie.data_factor
+        elif opcode == _DEF_CFA_EXPRESSION:
+            known = {_PLT_CFA: _BY_PLT_EXPRESSION, _SIGNAL_CFA: _BY_SIGNAL_EXPRESSION}
+            self._cfa_register = known.get(code[at : at + operand], _BY_OTHER_EXPRESSION)
+            at += operand
+        elif opcode in (_OFFSET_EXTENDED, _OFFSET_SIGNED):
+            slot, at = (read_signed if opcode == _OFFSET_SIGNED else read_unsigned)(code, at)
+            self._save(operand, slot)
+        elif opcode == _RESTORE_EXTENDED:
+            self._restore(operand)
+        elif opcode in (_SET_UNDEFINED, _SAME_VALUE):
+            self._place(operand, _UNDEFINED if opcode == _SET_UNDEFINED else _UNCHANGED)
+        elif opcode in (_REGISTER, _VAL_OFFSET, _VAL_OFFSET_SIGNED, _EXPRESSION, _VAL_EXPRESSION):
+            size, at = read_unsigned(code, at)
+            at += size if opcode in (_EXPRESSION, _VAL_EXPRESSION) else 0
+            self._place(operand, _ELSEWHERE)
+        elif opcode != _ARGS_SIZE:
+            raise IndexError
+        return at
+
+    def _save(self, register: int, slot: int) -> None:
+        offset = slot * self._cie.data_factor
+        self._place(register, _ELSEWHERE if offset % 8 else offset)
+
+    def _restore(self, register: int) -> None:
+        self._place(register, self._initial[2 if register == _RBP else 3])
+
+    def _place(self, register: int, place: int) -> None:
+        if register == _RBP:
+            self._bp = place
+        elif register == self._cie.return_register:
+            self._return = place
+
+    def _rule(self) -> int:
+        if self._return == _UNDEFINED:
+            return RuleKind.END
+        if self._cfa_register == _BY_SIGNAL_EXPRESSION and self._cie.is_signal_frame:
+            return RuleKind.SIGNAL
+        if self._return != -8 or not (self._bp == _UNCHANGED or -(8 << 8) < self._bp < 0):
+            return RuleKind.UNKNOWN
+        saved_bp = 0 if self._bp == _UNCHANGED else -self._bp // 8
+        if self._cfa_register == _BY_PLT_EXPRESSION:
+            return RuleKind.PLT | saved_bp << 4
+        kind = _CFA_KINDS.get(self._cfa_register)
+        if kind is None or self._cfa_offset % 8 or not 0 < self._cfa_offset < 8 << 20:
+            return RuleKind.UNKNOWN
+        return kind | saved_bp << 4 | self._cfa_offset // 8 << 12

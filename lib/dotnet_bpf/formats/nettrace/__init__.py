@@ -1,0 +1,1 @@
+"""The NetTrace stream, and the payloads of CoreCLR's events."""

@@ -1,0 +1,1 @@
+"""Precompiled ReadyToRun code, and crossgen's maps of it."""

@@ -1,0 +1,1 @@
+"""Taking a heap snapshot from a runtime."""

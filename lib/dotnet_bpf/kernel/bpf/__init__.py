@@ -1,0 +1,1 @@
+"""Compiling and loading BPF programs. It is the only importer of bcc."""

@@ -1,0 +1,1 @@
+"""Keeping uprobes and breakpoints on a method's bodies."""

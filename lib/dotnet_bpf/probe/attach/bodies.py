@@ -1,0 +1,129 @@
+"""The bodies of the probed methods, and which of their addresses deserve a debug register."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, IntFlag, auto
+from typing import NamedTuple, TypeVar
+
+from dotnet_bpf.arch.x86_64.instructions import Exits
+from dotnet_bpf.model import Tier
+from dotnet_bpf.probe.selection.methods import ProbedMethod
+from dotnet_bpf.probe.values.arguments import Instantiation
+from dotnet_bpf.probe.values.plans import Plan
+
+# The runtime switches to a new body just after it is compiled, and calls that are under way end in the old one.
+FADING_SECONDS = 0.25
+
+_Item = TypeVar("_Item")
+_RANKS = {Tier.TIER0: 1, Tier.TIER0_INSTRUMENTED: 2, Tier.TIER1_INSTRUMENTED: 3, Tier.TIER1: 4}
+
+
+class Role(IntFlag):
+    """bpf/programs/probe.c has the same numbers."""
+
+    ENTRY = 1
+    EXIT = 2
+    RETURN_SITE = 4
+
+
+class Standing(Enum):
+    CURRENT = auto()
+    FADING = auto()
+    REPLACED = auto()
+
+
+class InFile(NamedTuple):
+    """Where a uprobe goes."""
+
+    descriptor: int
+    offset: int
+
+
+@dataclass(eq=False)
+class TrackedBody:
+    number: int
+    method: ProbedMethod
+    address: int
+    size: int
+    tier: Tier
+    method_desc: int = 0  # the same for all tiers of one instantiation; 0 if it is not known
+    appeared: float = 0  # on the monotonic clock; 0 if it was there from the start
+    in_file: InFile | None = None
+    instantiation: Instantiation = Instantiation()  # noqa: RUF009
+    confirmed: bool = True  # the runtime has named it, so its tier is settled and its code is in place
+    foreign: bool = False  # it turned out to be another method's
+    exits: Exits | None = None
+    plan: Plan | None = None
+
+    def replaces(self, other: TrackedBody) -> bool:
+        ranks = _RANKS.get(self.tier), _RANKS.get(other.tier)
+        if ranks[0] and ranks[1] and ranks[0] != ranks[1]:
+            return ranks[0] > ranks[1]
+        return self.appeared > other.appeared
+
+
+class Site(NamedTuple):
+    address: int
+    roles: Role
+    body: TrackedBody
+
+
+def standings(bodies: Iterable[TrackedBody], now: float) -> dict[TrackedBody, Standing]:
+    """A body that takes over in mid-loop stands as the one that it takes over from."""
+    groups: dict[object, list[TrackedBody]] = defaultdict(list)
+    for body in bodies:
+        groups[body.method_desc or body].append(body)
+    found = {}
+    for group in groups.values():
+        callable_ones = [body for body in group if body.tier is not Tier.OSR]
+        for body in group:
+            if body.tier is Tier.OSR:
+                later = [b for b in callable_ones if b.tier is Tier.TIER1 or b.appeared > body.appeared]
+            else:
+                later = [other for other in callable_ones if other.replaces(body)]
+            fading = len(later) == 1 and later[0].appeared > 0 and now - later[0].appeared < FADING_SECONDS
+            found[body] = Standing.FADING if fading else Standing.REPLACED if later else Standing.CURRENT
+    return found
+
+
+def wanted_sites(
+    standing: Mapping[TrackedBody, Standing], armed: Collection[int], return_sites: Iterable[Site] = ()
+) -> list[Site]:
+    """The sites that need a register, most important first: all entries come before any exit."""
+    holders = {body.method_desc or body for body in standing if body.address in armed}
+
+    def precedence(body: TrackedBody) -> tuple[bool, int, int]:
+        # Taking a register away spoils a count that was exact. Of the others, a higher tier shows more calls.
+        return (body.method_desc or body) not in holders, -_RANKS.get(body.tier, 0), body.number
+
+    def by_turns(wanted: Standing) -> list[TrackedBody]:
+        by_method: dict[ProbedMethod, list[TrackedBody]] = defaultdict(list)
+        for body in sorted((b for b in standing if standing[b] is wanted and not b.in_file), key=precedence):
+            by_method[body.method].append(body)
+        return list(_interleaved(by_method.values()))
+
+    bodies = by_turns(Standing.CURRENT) + by_turns(Standing.FADING)
+    entries = [Site(body.address, Role.ENTRY, body) for body in bodies if body.tier is not Tier.OSR]
+    return merged([*entries, *return_sites, *_interleaved(map(exit_sites, bodies))])
+
+
+def exit_sites(body: TrackedBody) -> list[Site]:
+    return [Site(address, Role.EXIT, body) for address in (body.exits.returns if body.exits else ())]
+
+
+def merged(sites: Iterable[Site]) -> list[Site]:
+    """One site for each address: an empty method's entry is also its exit."""
+    by_address: dict[int, Site] = {}
+    for site in sites:
+        first = by_address.setdefault(site.address, site)
+        if first.body is site.body:
+            by_address[site.address] = first._replace(roles=first.roles | site.roles)
+    return list(by_address.values())
+
+
+def _interleaved(lists: Iterable[list[_Item]]) -> Iterator[_Item]:
+    return (item for turn in itertools.zip_longest(*lists) for item in turn if item is not None)

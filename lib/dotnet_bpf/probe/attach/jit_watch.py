@@ -1,0 +1,179 @@
+"""Hearing of a method's new code before it first runs. bpf/programs/probe/jit.h is the other half."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from dotnet_bpf.arch import instructions
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.ecma335 import il
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.formats.source import FileSource
+from dotnet_bpf.kernel.bpf.program import Program, ProgramType
+from dotnet_bpf.kernel.uprobes import Uprobes, best_attach_type
+from dotnet_bpf.model import Mapping
+from dotnet_bpf.probe.selection.code import ROW_BITS
+from dotnet_bpf.probe.selection.methods import ProbedMethod
+from dotnet_bpf.runtime.coreclr.layout import Memory
+from dotnet_bpf.targets.target import Target
+
+_AT_FIRST_INSTRUCTION = 0xFFFF
+_MAX_FUNCTION_BYTES = 2048
+_GET_JIT_BYTES = 128
+_COMPILER_WORDS = 96
+_SWITCH_SECONDS = 0.0005  # how long another thread of ours may keep the interpreter while the target waits
+
+
+class NewCode(NamedTuple):
+    method: int  # its number
+    method_desc: int
+    compiler: int
+    address: int
+    size: int
+
+
+class CompileMethod(NamedTuple):
+    """The uprobes that the JIT's entry point needs."""
+
+    descriptor: int
+    cookies: dict[int, int]
+
+
+class JitWatch:
+    """`on_code` runs on a thread of the watch, while the thread that compiled the code waits for it."""
+
+    def __init__(self, program: Program, target: Target, on_code: Callable[[NewCode], None]) -> None:
+        self._program = program
+        self._target = target
+        self._on_code = on_code
+        self._held = program.table("held_code", "Q", "B")
+        self._ring = program.ring("new_code_ring")
+        self._cleanup = contextlib.ExitStack()
+        self._failure: Exception | None = None
+        self.uprobes: list[Uprobes] = []  # the caller detaches them
+
+    def start(self, methods: Iterable[ProbedMethod]) -> None:
+        """Does nothing if this runtime's JIT cannot be watched."""
+        found = find_compile_method(self._target)
+        if found is None:
+            return
+        wanted = self._program.table("wanted_methods", "QQ")
+        for method in methods:
+            for address in _il_addresses(self._target, method):
+                wanted.set((address, method.code.token & ROW_BITS), (method.number,))
+        attach_type = best_attach_type()
+        wait, function = (
+            self._program.function(name, ProgramType.KPROBE, attach_type) for name in ("wait_for_arming", "on_compile")
+        )
+        self._program.table("wait_steps", value="I").set((0,), (wait,))
+        self._start_thread()
+        uprobes = Uprobes(function, attach_type, self._target.pid, found.descriptor, found.cookies)
+        with contextlib.suppress(OSError):
+            uprobes.attach()
+            self.uprobes.append(uprobes)
+
+    def is_held(self, code: NewCode) -> bool:
+        """Whether the code is still unpublished, so that nothing can have called it."""
+        return self._held.get((code.address,)) is not None
+
+    def read(self, code: NewCode) -> bytes | None:
+        """The bytes of held code. With W^X they are still in a buffer, whose address follows the header's."""
+        process, word = self._target.process, instructions.WORD
+        words = struct.unpack(
+            f"<{_COMPILER_WORDS}Q", process.read(code.compiler, word * _COMPILER_WORDS).ljust(word * _COMPILER_WORDS)
+        )
+        header = code.address - word
+        buffer = words[words.index(header) + 1] if header in words[:-1] else 0
+        for source in (code.address, buffer + word):
+            data = process.read(source, min(code.size, instructions.MAX_CODE_BYTES))
+            if len(data) == code.size and data[0]:
+                return data if self.is_held(code) else None
+        return None
+
+    def check(self) -> None:
+        """Raises what has ended the thread, if anything has."""
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        """The target's threads wait no more after this."""
+        wanted = self._program.table("wanted_methods", "QQ")
+        wanted.delete_all(key for key, _ in wanted.items())
+        self._cleanup.close()
+
+    def _start_thread(self) -> None:
+        stop = os.eventfd(0, os.EFD_CLOEXEC)
+        thread = threading.Thread(target=self._listen, args=(stop,), name="jit-watch", daemon=True)
+        self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+        self._cleanup.callback(os.close, stop)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        thread.start()
+        self._cleanup.callback(thread.join)
+        self._cleanup.callback(os.eventfd_write, stop, 1)
+
+    def _listen(self, stop: int) -> None:
+        with contextlib.suppress(OSError):  # on a busy machine an ordinary thread would come too late
+            os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+        waiter = select.poll()
+        for descriptor in (stop, self._ring.fileno()):
+            waiter.register(descriptor, select.POLLIN)
+        try:
+            stopping = False
+            while not stopping:
+                stopping = stop in dict(waiter.poll())
+                for record in self._ring.read():
+                    code = NewCode._make(struct.unpack("<5Q", record))
+                    self._on_code(code)
+                    self._held.delete((code.address,))
+        except Exception as error:
+            self._failure = error
+
+
+def find_compile_method(target: Target) -> CompileMethod | None:
+    """`getJit` returns an object whose first virtual method it is. A single-file host exports no `getJit`."""
+    library = next((row for row in target.space.mappings() if row.executable and _is_jit(row)), None)
+    descriptor = target.space.open(library) if library else None
+    if library is None or descriptor is None:
+        return None
+    try:
+        elf = Elf(FileSource(descriptor))
+        get_jit = elf.offset_of(elf.symbol("getJit") or 0) or 0
+        bias = library.start - library.offset
+        address = instructions.first_loaded_address(elf.source[get_jit : get_jit + _GET_JIT_BYTES], bias + get_jit) or 0
+        for _object_then_table in range(2):
+            address = Memory(target.process).pointer(address)
+            if library.start <= address < library.end:
+                offset = address - bias
+                epilog = instructions.native_epilog(elf.source[offset : offset + _MAX_FUNCTION_BYTES], offset)
+                return CompileMethod(descriptor, {**epilog, offset: _AT_FIRST_INSTRUCTION}) if epilog else None
+    except FormatError:
+        pass
+    return None
+
+
+def _is_jit(row: Mapping) -> bool:
+    return os.path.basename(row.path) == "libclrjit.so"
+
+
+def _il_addresses(target: Target, method: ProbedMethod) -> Iterator[int]:
+    """An assembly may be mapped twice, and the JIT may be given either copy."""
+    assembly = method.assembly
+    if assembly is None:
+        return
+    try:
+        rva = assembly.metadata.row(Table.METHOD_DEF, method.code.token & ROW_MASK)[0]
+        offset = assembly.file_offset(il.read_header(assembly.pe, rva).code_rva)
+    except FormatError:
+        return
+    paths = assembly.path, target.process.executable()
+    for row in target.space.mappings():
+        if row.path in paths and row.offset <= offset < row.file_offset(row.end):
+            yield row.start + offset - row.offset

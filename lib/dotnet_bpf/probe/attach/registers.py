@@ -1,0 +1,73 @@
+"""The debug registers that one probe holds. It takes no more than it needs, so that another tool can have the rest."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Sequence
+
+from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, DebugRegister
+from dotnet_bpf.process.live import Process
+
+_RETRY_SECONDS = 2.0
+
+
+class Registers:
+    def __init__(self, process: Process, function: int) -> None:
+        self._process = process
+        self._function = function
+        self._addresses: dict[DebugRegister, int] = {}  # the one that was wanted least lately comes first
+        self._paused = False
+        self._refusal: OSError | None = None
+        self._retry_at = 0.0
+
+    @property
+    def armed(self) -> set[int]:
+        return set(self._addresses.values()) - {0}
+
+    @property
+    def shortage(self) -> str:
+        """Why there are no more, and the cure."""
+        count, refusal = len(self._addresses), self._refusal
+        if refusal is None:
+            return f"all {count} debug registers are in use. Probe fewer methods, or name one overload"
+        if refusal.errno == errno.ENOSPC:
+            held = f"{DEBUG_REGISTERS - count} of the {DEBUG_REGISTERS} debug registers"
+            return f"a debugger or another probe holds {held}. Stop that one first"
+        if refusal.errno == errno.EMFILE:
+            return "a debug register takes an open file for each thread. Raise the hard limit (ulimit -Hn)"
+        return f"the kernel gives no debug register ({refusal.strerror})"
+
+    def reserve(self, count: int) -> int:
+        """Tries to hold this many, and tells how many of them it does."""
+        while len(self._addresses) < min(count, DEBUG_REGISTERS) and time.monotonic() >= self._retry_at:
+            try:
+                self._addresses = {DebugRegister(self._process, self._function): 0, **self._addresses}
+                self._refusal = None
+            except OSError as error:
+                self._refusal, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
+        return min(count, len(self._addresses))
+
+    def assign(self, addresses: Sequence[int]) -> None:
+        """There must be room for all. Any other address stays armed until its register is needed."""
+        holders = {address: register for register, address in self._addresses.items()}
+        free = (register for register, address in list(self._addresses.items()) if address not in addresses)
+        for address in addresses:
+            register = holders.get(address) or next(free)
+            del self._addresses[register]
+            self._addresses[register] = address
+            if not self._paused:
+                register.point_at(address)
+
+    def set_paused(self, paused: bool) -> None:
+        self._paused = paused
+        for register, address in self._addresses.items():
+            register.point_at(0 if paused else address)
+
+    def hits(self) -> int:
+        return sum(register.hits() for register in self._addresses)
+
+    def close(self) -> None:
+        for register in self._addresses:
+            register.close()
+        self._addresses.clear()

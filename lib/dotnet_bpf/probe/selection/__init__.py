@@ -1,0 +1,1 @@
+"""From METHOD to the methods and bodies to probe."""

@@ -1,0 +1,106 @@
+"""What the target's files and memory tell about a body: its bytes, its instantiation, and whether a uprobe fits."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import os
+
+from dotnet_bpf.arch import instructions
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.model import Body, Method, Tier
+from dotnet_bpf.probe.attach.bodies import InFile, TrackedBody
+from dotnet_bpf.probe.selection.methods import ProbedMethod
+from dotnet_bpf.probe.values.arguments import Instantiation
+from dotnet_bpf.runtime.coreclr.layout import Memory
+from dotnet_bpf.runtime.coreclr.type_system import open_type_system
+from dotnet_bpf.runtime.detect import Family
+from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.symbols.pattern.types import split_list
+from dotnet_bpf.targets.target import Target
+
+ROW_BITS = 0xFFF  # of a method's row number, those that every CoreCLR keeps at the start of a MethodDesc
+
+_METHOD_DESC_IN_HEADER = 24  # the word before JIT code points to that header
+_INSTANTIATION_AT = (16, 24)  # in a generic method's MethodDesc: up to .NET 8, and from 9 on
+_ARITY_AFTER = 10
+_FIRST_BYTES = 8
+
+
+class CodeReader:
+    def __init__(self, target: Target) -> None:
+        assert target.runtime
+        self._target = target
+        self._memory = Memory(target.process)
+        self.is_coreclr = target.runtime.family is Family.CORECLR
+        self._function_starts: dict[Assembly, list[int]] = {}
+        self.types = open_type_system(target.process, target.runtime)
+
+    def track(self, number: int, method: ProbedMethod, body: Body, *, exits: bool) -> TrackedBody:
+        """A body whose code is in place."""
+        tracked = TrackedBody(number, method, body.address, body.size, body.tier)
+        code = self.read(body.address, body.size if exits else _FIRST_BYTES)
+        if body.tier is Tier.READY_TO_RUN:
+            tracked.in_file = self._uprobe_place(body.address) if instructions.takes_uprobe(code) else None
+        elif self.is_coreclr:
+            tracked.method_desc = self._method_desc(body.address, method.code.token)
+            tracked.tier = Tier.OSR if instructions.replaces_on_stack(code) else body.tier
+        tracked.exits = instructions.find_exits(code, body.address) if exits else None
+        tracked.instantiation = self.instantiation(tracked, body.method)
+        return tracked
+
+    def read(self, address: int, size: int) -> bytes:
+        """Precompiled code comes from its file, since in memory it may hold anybody's uprobes."""
+        size = min(size, instructions.MAX_CODE_BYTES)
+        place = self.in_file(address)
+        return os.pread(place.descriptor, size, place.offset) if place else self._target.process.read(address, size)
+
+    def in_file(self, address: int) -> InFile | None:
+        mapping = self._target.space.mapping_at(address)
+        if not (mapping and mapping.file_backed and mapping.permissions == "r-xp"):
+            return None
+        descriptor = self._target.space.open(mapping)
+        return None if descriptor is None else InFile(descriptor, mapping.file_offset(address))
+
+    def instantiation(self, body: TrackedBody, named: Method | None = None) -> Instantiation:
+        if not body.method.generic:
+            return Instantiation()
+        if self.types and body.method_desc:
+            named = self.types.method(body.method_desc) or named
+        of_type = tuple(split_list(named.type_arguments[1:-1])) if named else ()
+        known = body.instantiation
+        return Instantiation(of_type or known.of_type, self._method_arguments(body) or known.of_method)
+
+    def _uprobe_place(self, address: int) -> InFile | None:
+        """A map may name any address, but a uprobe goes only where the image says that a function starts."""
+        assembly = self._target.assemblies.at(address)
+        if assembly is None:
+            return None
+        if assembly not in self._function_starts:
+            self._function_starts[assembly] = list(assembly.function_starts()[0])
+        starts, rva = self._function_starts[assembly], address - assembly.base
+        at = bisect.bisect_left(starts, rva)
+        return self.in_file(address) if starts[at : at + 1] == [rva] else None
+
+    def _method_desc(self, address: int, token: int) -> int:
+        with contextlib.suppress(FormatError):
+            method_desc = self._memory.pointer(
+                self._memory.pointer(address - instructions.WORD) + _METHOD_DESC_IN_HEADER
+            )
+            if token and not (self._memory.number(method_desc, 2) ^ token) & ROW_BITS:
+                return method_desc
+        return 0
+
+    def _method_arguments(self, body: TrackedBody) -> tuple[str, ...]:
+        """No event and no map tells a generic method's own type arguments."""
+        arity, memory = body.method.arity, self._memory
+        if not (arity and self.types and body.method_desc):
+            return ()
+        for slot in (body.method_desc + offset for offset in _INSTANTIATION_AT):
+            with contextlib.suppress(FormatError):
+                if memory.number(slot + _ARITY_AFTER, 2) == arity:
+                    handles = (memory.pointer(memory.pointer(slot) + instructions.WORD * at) for at in range(arity))
+                    names = tuple(filter(None, map(self.types.type_name, handles)))
+                    if len(names) == arity:
+                        return names
+        return ()

@@ -1,0 +1,1 @@
+"""Flame graphs: the page and the picture."""

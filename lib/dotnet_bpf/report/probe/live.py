@@ -1,0 +1,66 @@
+"""The view that a probe keeps current on a terminal: calls a second, and the top callers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from dotnet_bpf.probe.results import MethodReport, ProbeReport
+from dotnet_bpf.report.probe.text import shown_stacks
+from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.text import percent, printable, shorten
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_CALLERS = 5
+_FIGURES_WIDTH = 26
+
+
+class LiveView:
+    """It leaves no trace on the screen. Close it before printing anything else; the next `show` opens it again."""
+
+    def __init__(self, style: Style) -> None:
+        self._style = style
+        self._live: Live | None = None
+        self._calls: dict[str, int] = {}
+        self._duration_ns = 0
+
+    def show(self, report: ProbeReport) -> None:
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+            self._live.start()
+        width, height = self._live.console.size
+        text = Text("\n".join(self._lines(report, width, height - 2)), no_wrap=True, overflow="crop")
+        self._live.update(text, refresh=True)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _lines(self, report: ProbeReport, width: int, height: int) -> list[str]:
+        seconds = max(1, report.recording.duration_ns - self._duration_ns) / 1e9
+        name_width = max(10, width - _FIGURES_WIDTH)
+        lines = [f"{'CALLS/S':>10} {'CALLS':>13}  METHOD, AND ITS TOP CALLERS"]
+        for method in report.methods[:height]:
+            rate = (method.calls - self._calls.get(method.name, 0)) / seconds
+            lines.append(f"{rate:>10,.0f} {method.calls:>13,}  {shorten(printable(method.name), name_width)}")
+            for caller, count in self._callers(method).most_common(_CALLERS):
+                lines.append(f"{'':10} {percent(count, method.calls):>13}    {shorten(caller, name_width - 2)}")
+        self._calls = {method.name: method.calls for method in report.methods}
+        self._duration_ns = report.recording.duration_ns
+        braked = " The brake is on, so these are estimates." * report.recording.estimated
+        return [
+            *lines[: max(1, height - 1)],
+            f"{self._duration_ns / 1e9:,.0f} s. Ctrl-C gives the full report.{braked}",
+        ]
+
+    def _callers(self, method: MethodReport) -> Counter[str]:
+        callers: Counter[str] = Counter()
+        for labels, count in shown_stacks(method.stacks, self._style).items():
+            callers[labels[1] if labels[1:] else "[unknown]"] += count
+        return callers

@@ -1,0 +1,1 @@
+"""Raw recordings, as Chrome traces."""

@@ -1,0 +1,1 @@
+"""The run loop and the throttle. The commands and the API both call them."""

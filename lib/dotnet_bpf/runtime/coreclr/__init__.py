@@ -1,0 +1,1 @@
+"""CoreCLR's structures, read from its memory."""

@@ -1,0 +1,1 @@
+"""EventPipe sessions, over the runtime's diagnostics socket."""

@@ -1,0 +1,1 @@
+"""Mono: its perf map, its switches, and starting a program on it."""

@@ -1,0 +1,57 @@
+"""What a running Mono lacks for names and whole stacks. Only start-up switches cure it."""
+
+from __future__ import annotations
+
+import os
+
+from dotnet_bpf.model import Mapping
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.mono.flusher import SOURCE
+from dotnet_bpf.runtime.mono.perf_map import FRAME_POINTERS, MAP_SWITCH, UnflushedLines, map_path
+
+_STDIO_BLOCK_BYTES = 4096
+_NO_MAP = f"this Mono writes no map, so the methods that it compiles have no names. Restart it with {MAP_SWITCH}."
+
+
+def diagnose(process: Process, *, starting: bool = False) -> list[str]:
+    """A warning for each thing that it lacks. One that is still starting is judged by its switches alone."""
+    environment = process.environment()
+    warnings = _frame_pointer_warnings(environment)
+    if not starting:
+        warnings += _map_warnings(process)
+    elif MAP_SWITCH not in [*process.command_line(), *environment.get("MONO_ENV_OPTIONS", "").split()]:
+        warnings.append(_NO_MAP)
+    return warnings if process.maps() else []  # a process that has gone seems to lack everything
+
+
+def is_aot_code(mapping: Mapping) -> bool:
+    return mapping.executable and mapping.path.endswith((".dll.so", ".exe.so"))
+
+
+def _frame_pointer_warnings(environment: dict[str, str]) -> list[str]:
+    if FRAME_POINTERS in environment.get("MONO_DEBUG", "").split(","):
+        return []
+    return [
+        "this Mono keeps no frame pointers, so callers are missing even from stacks that look whole. "
+        f"Restart it with MONO_DEBUG={FRAME_POINTERS}."
+    ]
+
+
+def _map_warnings(process: Process) -> list[str]:
+    descriptor = process.open_written(os.path.basename(map_path(process.ns_pid)))
+    if descriptor is None:
+        return [_NO_MAP]
+    try:
+        unflushed = UnflushedLines(process, descriptor)
+        if unflushed.readable and unflushed.read():
+            effect = "its newest methods are read from its memory, and perf cannot name them"
+        elif not unflushed.readable and os.fstat(descriptor).st_size % _STDIO_BLOCK_BYTES == 0:
+            effect = "its newest methods have no names"
+        else:
+            return []
+    finally:
+        os.close(descriptor)
+    return [
+        f"this Mono has not flushed its map, so {effect}. Start it after `--`, "
+        f"or build the flusher (mcs -out:Flusher.exe {SOURCE}) and restart it with --agent=Flusher.exe."
+    ]

@@ -1,0 +1,1 @@
+"""Symbols for JIT code."""

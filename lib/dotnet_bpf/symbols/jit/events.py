@@ -1,0 +1,223 @@
+"""JIT names from EventPipe: a rundown of what is there, and a live session that began before it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.method_name import method_from_event
+from dotnet_bpf.formats.nettrace import clr_events
+from dotnet_bpf.formats.nettrace.clr_events import RUNDOWN, RUNTIME, IlMap, MethodEvent
+from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.model import Body
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.eventpipe.session import Provider, Session
+from dotnet_bpf.symbols.jit.code_table import CodeTable
+
+MAX_MODULES = 1 << 16
+
+_LIVE_BUFFER_MB = 16  # the runtime takes these from the target's memory, but only as they fill
+_RUNDOWN_BUFFER_MB = 64
+_RUNDOWN_PATIENCE = 30.0  # seconds; some runtimes send nothing until they have listed everything
+
+
+@dataclass(slots=True)
+class _Module:
+    assembly: str = ""
+    unloaded: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class _Record:
+    module: _Module
+    content: bytes | Body  # the event's payload, until its name is asked for
+    il_map: IlMap | None = None
+
+    def body(self) -> Body | None:
+        if isinstance(self.content, Body):
+            return self.content
+        code = clr_events.parse_method(self.content)
+        try:
+            owner, name, signature = clr_events.parse_method_names(self.content)
+        except FormatError:
+            return None
+        if "pMT: " in signature:  # a dynamic method's types are given as addresses
+            signature = ""
+        body = Body(
+            code.start,
+            code.size,
+            method_from_event(self.module.assembly, owner, name, signature, code.token),
+            code.tier,
+        )
+        if self.module.assembly:
+            self.content = body
+        return body
+
+
+class EventNames:
+    def __init__(self, process: Process, lines: bool) -> None:
+        self._process = process
+        self._keywords = (
+            clr_events.LOADER_KEYWORD | clr_events.JIT_KEYWORD | (clr_events.IL_MAP_KEYWORD if lines else 0)
+        )
+        self.table: CodeTable[_Record] = CodeTable()
+        self._modules: dict[int, _Module] = {}
+        self._by_assembly: dict[int, _Module] = {}
+        self._last_load: dict[int, tuple[int, _Record]] = {}  # by thread
+        self._next_il_map: IlMap | None = None
+        self._lines = lines
+        self._live: Session | None = None
+        self._rundown: Session | None = None
+        self._running_down = threading.Lock()
+        self._missed_earlier = 0
+        self._handlers: dict[tuple[str, int], Callable[[Event], None]] = {
+            (RUNTIME, 143): self._on_load,
+            (RUNTIME, 144): self._on_unload,
+            (RUNTIME, 152): self._on_module,
+            (RUNTIME, 153): self._on_module_unload,
+            (RUNTIME, 154): self._on_assembly,
+            (RUNDOWN, 144): self._on_listed,
+            (RUNDOWN, 154): self._on_module,
+            (RUNDOWN, 156): self._on_assembly,
+        }
+        if lines:
+            self._handlers |= {(RUNTIME, 190): self._on_live_il_map, (RUNDOWN, 150): self._on_listed_il_map}
+
+    @property
+    def complete(self) -> bool:
+        """Whether the live session still runs, or ran until the runtime shut down."""
+        return self._live is not None and (self._live.running or self._live.complete)
+
+    @property
+    def missed(self) -> int:
+        """How many events were lost. A stream that broke off counts as one."""
+        return self._missed_earlier + (self._live.lost if self._live else 0) + self.table.refused
+
+    def follow(self, *, rundown_at_exit: bool, wait_for_start_up: Callable[[], object]) -> None:
+        """Returns once all code is known. Raises `Unreachable`.
+
+        The rundown's session opens first, because a runtime that exits before we ask then still sends it.
+        """
+        if self._live:
+            self._missed_earlier += self._live.lost + 1
+        with self._listing():
+            self._live = self._open(self._keywords, _LIVE_BUFFER_MB, rundown=rundown_at_exit)
+            wait_for_start_up()
+
+    def list_again(self) -> None:
+        """Precompiled methods raise no load event, so those first used since the last rundown need another."""
+        with self._listing():
+            pass
+
+    def find(self, address: int, time_ns: int) -> Body | None:
+        record = self.table.find(address, time_ns)
+        return record.body() if record else None
+
+    def bodies(self) -> Iterator[Body]:
+        return filter(None, (record.body() for record in self.table if not record.module.unloaded))
+
+    def il_offset(self, address: int) -> int | None:
+        record = self.table.find(address)
+        body = record.body() if record else None
+        return record.il_map.il_offset(address - body.address) if record and body and record.il_map else None
+
+    def catch_up(self, seconds: float) -> None:
+        if self._live:
+            self._live.catch_up(seconds)
+
+    def close(self) -> None:
+        if self._rundown:
+            self._rundown.abort()
+        if self._live:
+            self._live.stop(patience=1.0)
+
+    @contextlib.contextmanager
+    def _listing(self) -> Iterator[None]:
+        with self._running_down:
+            session = self._rundown = self._open(0, _RUNDOWN_BUFFER_MB, rundown=True)
+            try:
+                yield
+            finally:
+                session.stop(_RUNDOWN_PATIENCE)
+                self._missed_earlier += session.lost + (not session.complete)
+
+    def _open(self, keywords: int, buffer_mb: int, rundown: bool) -> Session:
+        session = Session(
+            self._process,
+            [Provider(RUNTIME, keywords)],
+            self._on_event,
+            wanted=self._handlers,
+            buffer_mb=buffer_mb,
+            rundown=self._keywords | clr_events.END_RUNDOWN_KEYWORD if rundown else 0,
+            stacks=False,
+        )
+        session.start()
+        return session
+
+    def _on_event(self, event: Event) -> None:
+        try:
+            self._handlers[event.provider, event.id](event)
+        except FormatError:
+            self._missed_earlier += 1
+
+    def _on_load(self, event: Event) -> None:
+        code, record = self._record(event)
+        self.table.add(code.start, code.size, record, event.time_ns)
+        if self._lines:
+            self._last_load[event.thread] = code.method_id, record
+
+    def _on_unload(self, event: Event) -> None:
+        code, record = self._record(event)
+        if not self.table.remove(code.start, event.time_ns):
+            # It came before the session and went before the rundown, or its load is still on its way.
+            self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
+            self.table.remove(code.start, event.time_ns)
+
+    def _on_listed(self, event: Event) -> None:
+        code, record = self._record(event)
+        il_map, self._next_il_map = self._next_il_map, None
+        if il_map and il_map.method_id == code.method_id:
+            record.il_map = il_map
+        # Rundowns give every lasting body again, and only a dynamic method's place changes hands unseen.
+        known = self.table.current(code.start)
+        if known is None or known.module is not record.module or not code.token & 0xFFFFFF:
+            self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
+
+    def _on_live_il_map(self, event: Event) -> None:
+        """It follows its method's load, on the same thread."""
+        il_map, loaded = clr_events.parse_il_map(event.payload), self._last_load.pop(event.thread, None)
+        if loaded and loaded[0] == il_map.method_id:
+            loaded[1].il_map = il_map
+
+    def _on_listed_il_map(self, event: Event) -> None:
+        """It comes before its method."""
+        self._next_il_map = clr_events.parse_il_map(event.payload)
+
+    def _on_module(self, event: Event) -> None:
+        module_id, assembly_id, path = clr_events.parse_module(event.payload)
+        module = self._module(module_id)
+        module.assembly = module.assembly or os.path.basename(path).removesuffix(".dll")
+        if len(self._by_assembly) < MAX_MODULES:
+            self._by_assembly[assembly_id] = module
+
+    def _on_module_unload(self, event: Event) -> None:
+        if module := self._modules.pop(clr_events.parse_module(event.payload)[0], None):
+            module.unloaded = True
+
+    def _on_assembly(self, event: Event) -> None:
+        assembly_id, name = clr_events.parse_assembly(event.payload)
+        if module := self._by_assembly.pop(assembly_id, None):
+            module.assembly = name
+
+    def _record(self, event: Event) -> tuple[MethodEvent, _Record]:
+        code = clr_events.parse_method(event.payload)
+        return code, _Record(self._module(code.module_id), event.payload)
+
+    def _module(self, module_id: int) -> _Module:
+        if module_id not in self._modules and len(self._modules) >= MAX_MODULES:
+            return _Module()
+        return self._modules.get(module_id) or self._modules.setdefault(module_id, _Module())

@@ -1,0 +1,154 @@
+"""Names for JIT code, from the first source that the process offers: its perf map, EventPipe, or its memory."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from dotnet_bpf.model import Body
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.runtime.eventpipe.session import FLUSH_SECONDS, Unreachable
+from dotnet_bpf.symbols.jit.sources import MAP_SETTING, JitSources
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+
+_IN_FLIGHT_NS = 5 * 10**8  # how long a name may take to arrive before memory is asked
+_BATCH_NS = 5 * 10**7  # stacks this close in time are settled together
+_MAX_UNNAMED = 1 << 16
+
+
+def open_jit_names(
+    process: Process, runtime: Runtime | None, assemblies: Assemblies, *, lines: bool = False
+) -> JitNames:
+    """Returns at once. With no runtime, it waits for one to be loaded."""
+    return JitNames(process, JitSources(process, runtime, lines), assemblies)
+
+
+class JitNames:
+    def __init__(self, process: Process, sources: JitSources, assemblies: Assemblies) -> None:
+        self.warnings = sources.warnings
+        self._process = process
+        self._sources = sources
+        self._assemblies = assemblies
+        self._in_flight: deque[tuple[int, set[int]]] = deque()
+        self._unnamed: set[int] = set()
+        self._listed_for: set[int] = set()
+
+    @property
+    def source(self) -> str:
+        """Where the names come from, for people. Empty if from nowhere."""
+        sources = self._sources
+        if sources.map:
+            return "the perf map"
+        if sources.events and sources.events.complete:
+            return "EventPipe"
+        return "the runtime's memory" if sources.memory else ""
+
+    def find(self, address: int, time_ns: int = 0) -> Body | None:
+        """The body that held this address at that time (CLOCK_MONOTONIC), or that holds it now."""
+        body, memory = self._announced(address, time_ns), self._sources.memory
+        if body is None and memory:
+            body = memory.find(address, time_ns)
+            if (body is None or not time_ns) and not self._sources.closed:
+                memory.look_up([address], time_ns)
+                body = memory.find(address, time_ns)
+        return body
+
+    def bodies(self) -> Iterator[Body]:
+        """The current bodies. With EventPipe, also the ReadyToRun ones that had been used by the last rundown."""
+        seen = set()
+        for source in self._sources.announcing():
+            for body in source.bodies():
+                if body.address not in seen:
+                    seen.add(body.address)
+                    yield body
+        if self._sources.memory and not self._all_is_announced():
+            yield from self._sources.memory.bodies(seen.__contains__)
+
+    def il_offset(self, address: int) -> int | None:
+        return self._sources.events.il_offset(address) if self._sources.events else None
+
+    def remember(self, addresses: Iterable[int], time_ns: int) -> None:
+        """Sees to it that these can still be named after their code, or the process, is gone."""
+        distinct = set(addresses)
+        for source in self._sources.all():
+            source.table.mark_used(distinct, time_ns)
+        if self._in_flight and 0 <= time_ns - self._in_flight[-1][0] < _BATCH_NS:
+            self._in_flight[-1][1].update(distinct)
+        else:
+            self._in_flight.append((time_ns, distinct))
+        patient = self._sources.ready.is_set() and self._all_is_announced()
+        self._settle(time.monotonic_ns() - (_IN_FLIGHT_NS if patient else 0))
+
+    def wait_ready(self) -> None:
+        """Returns once the code that existed at the start is known."""
+        self._sources.ready.wait()
+
+    def sync(self) -> None:
+        """Returns once all that has been compiled up to now is known."""
+        sources = self._sources
+        if sources.closed:
+            return
+        self.wait_ready()
+        if sources.map:
+            sources.map.catch_up()
+        if sources.events:
+            sources.events.catch_up(FLUSH_SECONDS * (1.5 if sources.memory else 3))
+        self._settle(time.monotonic_ns())
+        if sources.memory and not self._all_is_announced():
+            sources.memory.look_up_dynamic()
+        self._list_unreadable_images()
+        self._report_gaps()
+
+    def close(self) -> None:
+        """Lets go of the target. The names stay usable."""
+        self._sources.close()
+        self._settle(time.monotonic_ns())
+        self._report_gaps()
+
+    def _announced(self, address: int, time_ns: int) -> Body | None:
+        for source in self._sources.announcing():
+            if body := source.find(address, time_ns):
+                return body
+        return None
+
+    def _all_is_announced(self) -> bool:
+        return any(source.complete and not source.missed for source in self._sources.announcing())
+
+    def _settle(self, before_ns: int) -> None:
+        while self._in_flight and self._in_flight[0][0] <= before_ns:
+            time_ns, addresses = self._in_flight.popleft()
+            unnamed = [address for address in addresses if not self._announced(address, time_ns)]
+            if self._sources.memory:
+                self._sources.memory.look_up(unnamed, time_ns)
+            if len(self._unnamed) < _MAX_UNNAMED:
+                self._unnamed.update(unnamed)
+
+    def _list_unreadable_images(self) -> None:
+        """Code of a composite image, or of a compressed bundle, is named by a rundown."""
+        unnamed, self._unnamed = self._unnamed, set()
+        rows = self._assemblies.unlisted() if unnamed and self._process.alive else []
+        inside = {address for row in rows for address in unnamed if row.start <= address < row.end} - self._listed_for
+        if any(not self._announced(address, 0) for address in inside):
+            self._listed_for |= inside  # so that a thunk, which no rundown names, costs only one
+            try:
+                self._sources.open_events().list_again()
+            except Unreachable as error:
+                self._sources.warn(f"the code of a composite image or a compressed bundle has no names: {error}")
+
+    def _report_gaps(self) -> None:
+        sources = self._sources
+        if any(source.table.reused for source in sources.all()):
+            sources.warn(
+                "some dynamic code was freed and its address reused. Where the whole stack was the same too, "
+                "the newer method's events went to the older. Shorter reports (-i) limit that."
+            )
+        if sources.memory:
+            return
+        if sources.events and sources.events.missed:
+            sources.warn(
+                f"some of the runtime's events were lost, so JIT code may lack names. {MAP_SETTING} avoids that."
+            )
+        elif sources.map and sources.map.missed and not self._all_is_announced():
+            sources.warn("the perf map has damaged lines, as non-ASCII names cause, so some JIT code has no name.")

@@ -1,0 +1,173 @@
+"""Opening the sources of JIT names that a process offers, on a thread, as its runtime comes to life."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.detect import Family, Runtime, detect
+from dotnet_bpf.runtime.eventpipe import ipc
+from dotnet_bpf.runtime.eventpipe.session import Unreachable, start_keeper
+from dotnet_bpf.symbols.jit.events import EventNames
+from dotnet_bpf.symbols.jit.memory import MemoryNames
+from dotnet_bpf.symbols.jit.perfmap import PerfMapNames
+
+MAP_SETTING = "COMPlus_PerfMapEnabled=3"
+
+_START_UP_SECONDS = 5.0  # the longest that a loaded runtime is given to start
+_EAGER_POLL, _IDLE_POLL = 0.002, 0.1
+_EAGER_SECONDS = _RETRY_SECONDS = 1.0
+_MAX_SESSIONS = 20
+
+
+class JitSources:
+    """EventPipe is used only where the perf map will not do, and memory is there for whatever both miss."""
+
+    def __init__(self, process: Process, runtime: Runtime | None, lines: bool) -> None:
+        self.map: PerfMapNames | None = None
+        self.events: EventNames | None = None
+        self.memory: MemoryNames | None = None
+        self.warnings: list[str] = []
+        self.ready = threading.Event()
+        self._closing = threading.Event()
+        self._process = process
+        self._lines = lines
+        self._opening_events = threading.Lock()
+        if runtime is None:
+            start_keeper()
+        self._worker = threading.Thread(target=self._work, args=(runtime,), name="jit-names", daemon=True)
+        self._worker.start()
+
+    @property
+    def closed(self) -> bool:
+        return self._closing.is_set()
+
+    def announcing(self) -> list[PerfMapNames | EventNames]:
+        """The sources through which the runtime itself tells of its code."""
+        return [source for source in (self.map, self.events) if source]
+
+    def all(self) -> list[PerfMapNames | EventNames | MemoryNames]:
+        return [source for source in (self.map, self.events, self.memory) if source]
+
+    def open_events(self) -> EventNames:
+        with self._opening_events:
+            self.events = self.events or EventNames(self._process, self._lines)
+            return self.events
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def close(self) -> None:
+        """Takes in what is still on its way."""
+        if not self._process.alive:
+            self._worker.join()
+        if self.map and self.ready.is_set():
+            self.map.catch_up()
+        self._closing.set()
+        busy = True
+        while busy:  # the worker may be opening one more source
+            busy = self._worker.is_alive()
+            for source in self.announcing():
+                source.close()
+            self._worker.join(_IDLE_POLL)
+
+    def _work(self, runtime: Runtime | None) -> None:
+        try:
+            runtime = runtime or self._await_runtime()
+            if runtime and runtime.family is not Family.NATIVE_AOT:
+                self._follow(runtime)
+        except Error as error:
+            self.warn(f"JIT code has no names: {error}")
+        finally:
+            self.ready.set()
+
+    def _await_runtime(self) -> Runtime | None:
+        while self._pause(_EAGER_POLL):
+            if self._poll(lambda: detect(self._process, self._process.maps())):
+                return detect(self._process, self._process.maps())
+            self.ready.set()
+        return None
+
+    def _follow(self, runtime: Runtime) -> None:
+        self.memory = MemoryNames.open(self._process, runtime)
+        starting = not self._has_started(runtime) or self._process.age < _START_UP_SECONDS
+        early = self.memory is not None  # the older runtimes refuse a session while they start
+        self._poll(lambda: (early and ipc.has_socket(self._process)) or self._has_started(runtime))
+        if any("PerfMapEnabled" in name for name in self._process.environment()):  # the map may come after the socket
+            self._poll(lambda: self._open_map(runtime) or self._has_started(runtime))
+        self._open_map(runtime)
+        eager_until = time.monotonic() + (_EAGER_SECONDS if starting else 0)
+        sessions = 0 if runtime.family is Family.CORECLR else _MAX_SESSIONS
+        while True:
+            if self.map:
+                self.map.catch_up()
+            if sessions < _MAX_SESSIONS and self._needs_events():
+                if not self._process.stopped:
+                    sessions = sessions + 1 if self._follow_events(runtime) else _MAX_SESSIONS
+                elif not (self.ready.is_set() or self.map or self.memory):
+                    self.warn("JIT code has no names while the process is stopped. Let it continue, with `kill -CONT`.")
+            self.ready.set()
+            self._scan_memory(eager_until)
+            if not self._pause(_IDLE_POLL if self.map else _RETRY_SECONDS):
+                return
+
+    def _scan_memory(self, until: float) -> None:
+        """A brief program is gone before its first stack arrives, so its code is named as it appears."""
+        while self.memory and time.monotonic() < until and not any(source.complete for source in self.announcing()):
+            self.memory.look_up_new()
+            if not self._pause(2 * _EAGER_POLL):
+                return
+
+    def _open_map(self, runtime: Runtime) -> bool:
+        self.map = self.map or PerfMapNames.open(self._process, runtime)
+        return self.map is not None
+
+    def _needs_events(self) -> bool:
+        if self.events and self.events.complete:
+            return False  # it follows, or the runtime ended the session on its way out
+        return self.map is None or self._lines or (self.map.missed > 0 and self.memory is None)
+
+    def _follow_events(self, runtime: Runtime) -> bool:
+        """Whether it is worth trying again if the session ends early."""
+        try:
+            if 0 < runtime.major < 3:
+                raise Unreachable("this runtime has no diagnostics socket, which came with .NET Core 3.")
+            self.open_events().follow(
+                rundown_at_exit=self._has_unusual_images(runtime),
+                wait_for_start_up=lambda: self._poll(lambda: self._has_started(runtime)),
+            )
+        except Unreachable as error:
+            if self.map is None and self.memory is None and not self.closed:
+                self.warn(f"JIT code has no names: {error} A process started with {MAP_SETTING} needs no socket.")
+            elif self._lines and self._process.alive:
+                self.warn(f"JIT code has no exact line numbers: {error}")
+            return self._process.stopped
+        return True
+
+    def _has_unusual_images(self, runtime: Runtime) -> bool:
+        single_file = os.path.basename(runtime.mapping.path) != "libcoreclr.so"
+        return single_file or any(row.path.endswith(".r2r.dll") for row in self._process.maps())
+
+    def _has_started(self, runtime: Runtime) -> bool:
+        """Whether managed code runs, and so whether any socket or map that will come has come."""
+        if self.memory:
+            return self.memory.has_code()
+        markers = ("mscorlib.dll", ".exe") if runtime.family is Family.MONO else "System.Runtime.dll"
+        return any(row.path.endswith(markers) for row in self._process.maps())
+
+    def _poll(self, condition: Callable[[], object]) -> bool:
+        begun = time.monotonic()
+        while not condition():
+            waited = time.monotonic() - begun
+            if waited > _START_UP_SECONDS or self._process.stopped or not self._pause(_EAGER_POLL + waited / 200):
+                return False
+        return True
+
+    def _pause(self, seconds: float) -> bool:
+        """Whether there is reason to go on."""
+        return not self._closing.wait(seconds) and self._process.alive

@@ -1,0 +1,1 @@
+"""Assemblies, their precompiled code and their source lines."""

@@ -1,0 +1,1 @@
+"""The maps that perf and bcc read."""

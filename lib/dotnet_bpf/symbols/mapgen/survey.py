@@ -1,0 +1,56 @@
+"""The code that a CoreCLR process has at this moment, for the commands that look once and do not trace."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Body
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.detect import Family, Runtime, detect
+from dotnet_bpf.symbols.jit.memory import MemoryNames
+from dotnet_bpf.symbols.jit.names import open_jit_names
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.space import LiveSpace
+
+_ALTERNATIVES = {
+    Family.MONO: "Start it with `mono --jitmap` for a perf map, and probe it with dotnet-trace-probe.",
+    Family.NATIVE_AOT: "perf and bcc read its ELF symbols as they are.",
+}
+
+
+def require_coreclr(process: Process) -> Runtime:
+    runtime = detect(process, process.maps())
+    if runtime is None:
+        raise Error(f"process {process.pid} has ended. Its code can be listed only while it runs.")
+    if runtime.family is not Family.CORECLR:
+        raise Error(
+            f"process {process.pid} runs on {runtime}, which has no ReadyToRun code. {_ALTERNATIVES[runtime.family]}"
+        )
+    return runtime
+
+
+def runtime_bodies(space: LiveSpace, runtime: Runtime, assemblies: Assemblies) -> tuple[list[Body], list[str]]:
+    """The bodies that the runtime tells of, and warnings about those that it does not."""
+    unlisted = [row.start for row in assemblies.unlisted()]
+    if not unlisted and (bodies := _from_memory(space.process, runtime)):
+        return bodies, []
+    with contextlib.closing(open_jit_names(space.process, runtime, assemblies)) as names:
+        names.wait_ready()
+        names.remember(unlisted, time.monotonic_ns())  # which asks for a rundown, even beside a perf map
+        names.sync()
+        bodies = list(names.bodies())
+    space.refresh()
+    return bodies, names.warnings
+
+
+def _from_memory(process: Process, runtime: Runtime) -> list[Body]:
+    """Nothing, unless memory names it all. It comes first because each event session makes the target compile more."""
+    if (perf_map := process.open_written(f"perf-{process.ns_pid}.map")) is not None:
+        os.close(perf_map)
+        return []
+    memory = MemoryNames.open(process, runtime)
+    bodies = list(memory.bodies()) if memory else []
+    return bodies if all(body.method.owner for body in bodies) else []

@@ -1,0 +1,1 @@
+"""Symbols for native libraries and the kernel."""

@@ -1,0 +1,1 @@
+"""Symbolizing a recording, after its process is gone."""

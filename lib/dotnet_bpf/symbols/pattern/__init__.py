@@ -1,0 +1,1 @@
+"""METHOD: its syntax, and the methods that it matches."""

@@ -1,0 +1,1 @@
+"""One traced process, the tracker of all of them, and discovery."""

@@ -1,0 +1,101 @@
+"""Finding .NET processes by PID or by name."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.process.live import NoSuchProcess, Process
+from dotnet_bpf.runtime.detect import detect
+
+_START_UP_SECONDS = 2.0  # a process this young may not have loaded its runtime yet
+_MAX_LISTED = 10
+_HOSTS = ("dotnet", "mono", "mono-sgen", "mono-boehm", "corerun", "cli")
+
+
+def find_process(text: str) -> Process:
+    """The .NET process with this PID, process name or entry assembly."""
+    if text.isascii() and text.isdigit():
+        return _by_pid(int(text))
+    candidates = dotnet_processes()
+    matches = [process for process in candidates if text in _names(process)]
+    matches = matches or [process for process in candidates if text.lower() in map(str.lower, _names(process))]
+    try:
+        if len(matches) > 1:
+            raise Error(f"{text!r} is ambiguous: it matches {_listing(matches)}. Give one PID.")
+        if not matches:
+            running = f"These are running: {_listing(candidates)}." if candidates else "None is running."
+            raise Error(f"no such process: no .NET process is named {text!r}. {running}")
+        candidates.remove(matches[0])
+        return matches[0]
+    finally:
+        for process in candidates:
+            process.close()
+
+
+def dotnet_processes() -> list[Process]:
+    """Every .NET process that we may inspect. The caller closes them."""
+    found = []
+    for process in _all_processes():
+        with contextlib.suppress(Error):
+            if detect(process, process.maps()):
+                found.append(process)
+                continue
+        process.close()
+    return found
+
+
+def application_name(process: Process) -> str:
+    """The entry assembly's name where a shared host such as `dotnet` runs it, else the program's name."""
+    program = os.path.basename(process.executable())
+    if program in _HOSTS:
+        for argument in process.command_line()[1:]:
+            stem, suffix = os.path.splitext(os.path.basename(argument))
+            if suffix.lower() in (".dll", ".exe") and not argument.startswith("-"):
+                return stem
+    return program or process.name
+
+
+def _by_pid(pid: int) -> Process:
+    process = Process(pid)
+    try:
+        while not detect(process, process.maps()):
+            if not process.alive:
+                raise NoSuchProcess(pid)
+            if process.age > _START_UP_SECONDS:
+                raise Error(
+                    f"process {pid} ({process.name!r}) is not a .NET process: it has loaded neither CoreCLR nor Mono. "
+                    "If it is a script or a container's init, give the PID of its .NET child, or the app's name."
+                )
+            time.sleep(0.02)
+    except BaseException:
+        process.close()
+        raise
+    return process
+
+
+def _all_processes() -> Iterator[Process]:
+    import psutil
+
+    for pid in psutil.pids():
+        with contextlib.suppress(Error):
+            yield Process(pid)
+
+
+def _names(process: Process) -> set[str]:
+    application = application_name(process)
+    return {
+        process.name,
+        os.path.basename(process.executable()),
+        application,
+        f"{application}.dll",
+        f"{application}.exe",
+    }
+
+
+def _listing(processes: list[Process]) -> str:
+    shown = ", ".join(f"{process.pid} ({application_name(process)!r})" for process in processes[:_MAX_LISTED])
+    return shown + (f" and {len(processes) - _MAX_LISTED} more" if len(processes) > _MAX_LISTED else "")

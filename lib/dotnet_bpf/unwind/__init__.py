@@ -1,0 +1,1 @@
+"""The one unwinder: code regions, unwind tables and the store of stacks."""

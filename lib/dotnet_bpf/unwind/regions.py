@@ -1,0 +1,164 @@
+"""Which kind of code lies where in a target, so that the kernel's walker knows how to unwind each address."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.formats.source import FileSource, file_identity
+from dotnet_bpf.model import RUNTIME_CODE_FILE, Mapping
+from dotnet_bpf.runtime.coreclr.code_heaps import CodeHeap, CodeHeaps
+from dotnet_bpf.symbols.native.vdso import VDSO_PATH
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.unwind.tables import TableKey, UnwindTables, cached_library_rows, image_rows, library_rows
+
+# A larger library gets its table when a stack first passes through it. Most, such as ICU's and OpenSSL's, never do.
+_MAX_EAGER_EH_FRAME_BYTES = 192 << 10
+_ALWAYS_NEEDED = ("libc.so", "libc-", "libclrjit.so", "libclrgc")
+_USER_SPACE_END = 1 << 56
+_MAX_SHARE_OF_TIME = 0.05  # a target that makes code all the time must not keep us busy listing it
+
+
+class RegionKind(IntEnum):
+    """As in bpf/unwind/rule_lookup.h."""
+
+    TABLE = 0
+    WANTED = 1
+    JIT_HEAP = 2
+    STUBS = 3
+    PLAIN = 4
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    kind: RegionKind
+    base: int = 0  # what a table's rows, or a nibble map, are relative to
+    nibble_map: int = 0
+    table: TableKey | None = None
+
+
+class CodeRegions:
+    def __init__(self, target: Target, tables: UnwindTables) -> None:
+        self._target = target
+        self._tables = tables
+        self._files: dict[Mapping, Region] = {}
+        self._anonymous: list[Region] = []
+        self._deferred: dict[Region, partial[bytes]] = {}
+        self._heaps: CodeHeaps | None = None
+        self._listed: list[CodeHeap] = []
+        self._seen_changes = -1
+        self._listings_due = 0
+        self._next_listing = 0.0
+        self.current: list[Region] = []
+
+    def update(self) -> bool:
+        """Takes in what was mapped since the last call, and asks for its tables. True if `current` changed."""
+        space, now = self._target.space, time.monotonic()
+        if space.changes == self._seen_changes and not (self._listings_due and now >= self._next_listing):
+            return False
+        code = [row for row in space.mappings() if row.executable and row.end <= _USER_SPACE_END]
+        if space.changes != self._seen_changes:
+            self._seen_changes = space.changes
+            self._files = {row: self._files.get(row) or self._file_region(row) for row in code if _has_file(row)}
+            self._listings_due = 2  # the runtime maps a heap a moment before it lists it
+        if now >= self._next_listing:
+            started = time.thread_time()
+            self._anonymous = list(self._anonymous_regions(row for row in code if not _has_file(row)))
+            self._next_listing = now + (time.thread_time() - started) / _MAX_SHARE_OF_TIME
+            self._listings_due -= 1
+        before, self.current = self.current, [*self._files.values(), *self._anonymous]
+        return self.current != before
+
+    def want(self, address: int) -> None:
+        """Has the table built for the library at this address."""
+        for region in [region for region in self._deferred if region.start <= address < region.end]:
+            self._tables.request(region.table or "", self._deferred.pop(region))
+
+    def _anonymous_regions(self, rows: Iterable[Mapping]) -> Iterator[Region]:
+        if self._heaps is None and self._target.runtime:
+            self._heaps = CodeHeaps(self._target.process, self._target.runtime)
+        # A listing fails if a heap is freed while it is read.
+        heaps = self._listed = (self._heaps and self._heaps.list()) or self._listed
+        for heap in heaps:
+            yield Region(heap.start, heap.end, RegionKind.JIT_HEAP, heap.map_base, heap.nibble_map)
+        for row in rows:
+            # Where the runtime lists its methods, the rest of its memory is stubs.
+            kind = RegionKind.STUBS if heaps and _may_be_the_runtimes(row) else RegionKind.PLAIN
+            yield from (Region(start, end, kind) for start, end in _outside(row, heaps))
+
+    def _file_region(self, row: Mapping) -> Region:
+        if assembly := self._target.assemblies.at(row.start):
+            key = f"image {assembly.identity}"
+            self._tables.request(key, partial(image_rows, assembly))
+            return Region(row.start, row.end, RegionKind.TABLE, assembly.base, table=key)
+        try:
+            return self._library_region(row)
+        except (FormatError, OSError):  # a composite image, say; naming reports what is damaged
+            return Region(row.start, row.end, RegionKind.PLAIN)
+
+    def _library_region(self, row: Mapping) -> Region:
+        descriptor = self._target.space.open(row)
+        if descriptor is None:
+            raise FormatError("the file cannot be opened")
+        elf = Elf(FileSource(descriptor))
+        last = row.file_offset(row.end)
+        segments = (s for s in elf.segments if s.executable and s.offset < last and row.offset < s.offset + s.file_size)
+        segment = next(segments, None)
+        if segment is None or (base := row.start - row.offset + segment.offset - segment.address) < 0:
+            raise FormatError("no code is at the mapped offset")
+        key = _library_key(elf, descriptor)
+        region = Region(row.start, row.end, RegionKind.TABLE, base, table=key)
+        build = partial(self._build, elf, key, row.path)
+        if key in self._tables or self._is_needed_at_once(row, elf) or cached_library_rows(key) is not None:
+            self._tables.request(key, build)
+        else:
+            self._deferred[region] = build
+        return region
+
+    def _is_needed_at_once(self, row: Mapping, elf: Elf) -> bool:
+        runtime, section = self._target.runtime, elf.section(".eh_frame")
+        if (runtime and runtime.mapping.path == row.path) or os.path.basename(row.path).startswith(_ALWAYS_NEEDED):
+            return True
+        return section is not None and section.size <= _MAX_EAGER_EH_FRAME_BYTES
+
+    def _build(self, elf: Elf, key: TableKey, path: str) -> bytes:
+        try:
+            return library_rows(elf, key)
+        except (FormatError, OSError) as error:
+            self._target.space.warn(f"stacks through {path} may skip callers or end early: {error}")
+            return b""
+
+
+def _has_file(row: Mapping) -> bool:
+    return row.file_backed or row.path == VDSO_PATH
+
+
+def _may_be_the_runtimes(row: Mapping) -> bool:
+    return row.path.startswith(RUNTIME_CODE_FILE) or (not row.path and row.permissions.startswith("rwx"))
+
+
+def _library_key(elf: Elf, descriptor: int) -> TableKey:
+    """The build id alone would let a damaged or forged copy of a library spoil the true one's table."""
+    section = elf.section(".eh_frame")
+    if elf.build_id and section:
+        return f"library {elf.build_id} {section.address:x} {zlib.crc32(elf.content(section)):x}"
+    return f"library {file_identity(descriptor)}"
+
+
+def _outside(row: Mapping, heaps: Iterable[CodeHeap]) -> Iterator[tuple[int, int]]:
+    start = row.start
+    for heap in heaps:
+        if heap.start < row.end and start < heap.end:
+            if start < heap.start:
+                yield start, heap.start
+            start = heap.end
+    if start < row.end:
+        yield start, row.end
