@@ -4,7 +4,7 @@ PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 PREFIX ?= /usr
 DESTDIR ?=
-TESTS ?= tests --ignore=tests/soak
+TESTS ?= tests --ignore=tests/soak --ignore=tests/matrix
 JOBS ?= 2
 BENCHMARKS ?= $(filter-out bench/_%,$(wildcard bench/*.py))
 
@@ -17,7 +17,7 @@ SHELL := scripts/recipe-shell
 # Without bytecode, each start of a command would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint docs bench soak venv test-setup install-bcc uninstall-bcc clean
+.PHONY: help demo test lint generate bench soak matrix venv test-setup install-bcc uninstall-bcc clean
 .NOTPARALLEL:
 
 help:
@@ -32,6 +32,10 @@ test: test-setup ## run the tests (the live ones need root)
 soak: test-setup ## run the long tests (needs root)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
+matrix: test-setup ## check known answers with each kernel and each bcc (needs root)
+	@$(WITH_HARNESS) scripts/install_deps.py --matrix
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP tests/matrix
+
 bench: test-setup ## run each benchmark (needs root)
 	@scripts/install-packages bench
 	@status=0; for script in $(BENCHMARKS); do echo "== $$script"; $(WITH_HARNESS) $$script || status=1; done; exit $$status
@@ -41,14 +45,17 @@ lint: $(VENV)/dev.stamp ## check style, types and the order of the layers
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_abi.py --check
 
-docs: $(VENV)/dev.stamp ## write the man pages' OPTIONS and the shell completions
+generate: $(VENV)/dev.stamp ## write the Python side of bpf/abi, the man pages' OPTIONS and the completions
+	$(BIN)/python scripts/generate_abi.py
 	$(BIN)/python scripts/generate_docs.py
 
 venv: $(VENV)/run.stamp ## install bcc and, in .venv, the commands
 	@scripts/install-packages run
 
 test-setup: venv $(VENV)/dev.stamp ## install all that the tests need
+	@scripts/install-packages kernels
 	@$(WITH_HARNESS) scripts/install_deps.py & scripts/install-packages test; packages=$$?; wait $$! && exit $$packages
 
 install-bcc: $(BIN)/pip ## install into a bcc collection (PREFIX, DESTDIR)

@@ -13,6 +13,7 @@ from tabulate import tabulate
 
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import detect
+from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.symbols.jit.events import EventNames
 from dotnet_bpf.symbols.jit.memory import MemoryNames
 from dotnet_bpf.symbols.jit.perfmap import PerfMapNames
@@ -33,7 +34,7 @@ HEADERS = (
 
 
 def from_events(process, _):
-    names = EventNames(process, lines=False)
+    names = EventNames(process, SharedSession(process), lines=False)
     names.follow(rundown_at_exit=False, wait_for_start_up=lambda: None)
     return names
 

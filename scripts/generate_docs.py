@@ -14,7 +14,7 @@ import shtab
 from project import ROOT, commands
 
 OPTIONS_SECTION = re.compile(r'^\.SH "?OPTIONS"?\n(.*?)(?=^\.SH )', re.MULTILINE | re.DOTALL)
-NOTICE = '.\\" `make docs` writes this section from the parser.'
+NOTICE = '.\\" `make generate` writes this section from the parser.'
 
 LIST_PIDS = {"bash": "_dotnet_bpf_pids() {\n  (cd /proc && compgen -G \"$1*\" -X '*[!0-9]*')\n}"}
 COMPLETERS = {
@@ -100,7 +100,7 @@ def main():
     files = (file for name in options.names for file in generated_files(name, commands()[name]))
     stale = {path: text for path, text in files if not path.exists() or path.read_text() != text}
     if stale and options.check:
-        sys.exit(f"Out of date: {' '.join(str(path.relative_to(ROOT)) for path in stale)}. Run: make docs")
+        sys.exit(f"Out of date: {' '.join(str(path.relative_to(ROOT)) for path in stale)}. Run: make generate")
     for path, text in stale.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

@@ -1,6 +1,6 @@
-"""Installs what the tests download and still lack: the pinned .NET runtimes from conda-forge, and speedscope from npm.
+"""Installs what the tests download and still lack: .NET from conda-forge, speedscope from npm, and Debian's kernels.
 
-Usage: install_deps.py [NAME...]
+Usage: install_deps.py [NAME... | --matrix]
 """
 
 import fcntl
@@ -10,9 +10,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import debian
 from harness.dotnet import DEPS
+from harness.guest import KERNELS, TESTED_IN_CI
+from harness.userlands import CONDA_PYTHON, USERLANDS
 
 RUNTIMES = {
     "sdk": ["dotnet-sdk=10.0.100", "dotnet-aspnetcore=10.0.0", "dotnet-runtime=10.0.0"],
@@ -74,14 +78,31 @@ def ensure_speedscope(name):
     (DOWNLOADS / name).rename(DEPS / name)
 
 
+def ensure_debian(unpack, suite, name):
+    if not (DEPS / name).exists():
+        print(f"Unpacking {name} of Debian {suite} in {DEPS / name}", file=sys.stderr)
+        shutil.rmtree(DOWNLOADS / name, ignore_errors=True)
+        unpack(suite, DOWNLOADS / name, DOWNLOADS / "apt")
+        (DOWNLOADS / name).rename(DEPS / name)
+
+
+def ensure_python(name):
+    if not (DEPS / name / "bin" / "python").exists():
+        create_environment(DEPS / name, [name.replace("-", "=")])
+
+
 def main(names):
     if platform.machine() != "x86_64":
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(RUNTIMES, ensure_runtime), "speedscope": ensure_speedscope}
+    usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
+    steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
+    steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
+    steps[CONDA_PYTHON] = ensure_python
     DEPS.mkdir(parents=True, exist_ok=True)
     with open(DEPS / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # checkouts share the folder
-        for name in names or steps:
+        for name in steps if names == ["--matrix"] else names or usual:
             try:
                 steps[name](name)
             except subprocess.CalledProcessError:

@@ -1,6 +1,7 @@
 """Tests under live/ need root and the runtimes. Without them they skip, and CI turns a skip into a failure."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ from harness import dotnet
 
 LIVE = Path(__file__).parent / "live"
 NO_HARDWARE = "no hardware"  # a skip whose reason starts with this is allowed in CI
+
+# A shell makes its background jobs ignore Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

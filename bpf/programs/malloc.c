@@ -1,33 +1,13 @@
 // Sums native allocations by stack. A call is seen at its first instruction and at its `ret`: a return probe would
 // rewrite a return address on the target's stack, which the runtime and the walker both read.
+#include "abi/malloc.h"
+#include "arch/convention.h"
 #include "programs/malloc/blocks.h"
-
-// A probe's cookie. collect/malloc/sites.py has the same numbers.
-#define SITE_FREE 1
-#define SITE_RETURN 2
-#define SITE_TAIL_CALL 3
-#define SITE_REALLOC 4
-#define SITE_MALLOC 5
-#define SITE_CALLOC 6
-#define SITE_MEMALIGN 7
-#define SITE_POSIX_MEMALIGN 8
-
-#define FIRST_ARGUMENT(regs) ((regs)->di)
-#define SECOND_ARGUMENT(regs) ((regs)->si)
-#define THIRD_ARGUMENT(regs) ((regs)->dx)
-#define RESULT(regs) ((regs)->ax)
 
 #define MAX_CALLS 16384
 #define NOTE_ADDRESS 0
 #define NOTE_BYTES 1
 #define NOTE_TAG 2
-
-// Each setting is a table entry of its own, so that user space can change one at a time.
-#define SETTING_WEIGHT 0     // what an allocation counts for; 0 while the brake ignores them
-#define SETTING_ATTACHMENT 1 // it rises each time that the probes go back on
-#define SETTING_TAG 2
-#define TALLY_HITS 0
-#define TALLY_DROPPED 1
 
 // The outermost call that a thread has made to the allocator.
 struct call {
@@ -39,7 +19,7 @@ struct call {
 
 BPF_TABLE("lru_hash", u64, struct call, calls, MAX_CALLS);
 BPF_ARRAY(settings, u64, 3);
-BPF_ARRAY(tallies, u64, 2);
+BPF_ARRAY(counters, u64, 2);
 BPF_PROG_ARRAY(steps, 1);
 
 static __always_inline u64 setting(u32 which)
@@ -48,9 +28,9 @@ static __always_inline u64 setting(u32 which)
     return value ? *value : 0;
 }
 
-static __always_inline void tally(u32 which)
+static __always_inline void increment(u32 which)
 {
-    u64 *count = tallies.lookup(&which);
+    u64 *count = counters.lookup(&which);
     if (count)
         __sync_fetch_and_add(count, 1);
 }
@@ -58,7 +38,7 @@ static __always_inline void tally(u32 which)
 static __always_inline u64 user_word(u64 address)
 {
     u64 word = 0;
-    bpf_probe_read_user(&word, sizeof(word), (void *)address);
+    read_user_memory(&word, sizeof(word), (void *)address);
     return word;
 }
 
@@ -72,7 +52,7 @@ static __always_inline struct call *call_under_way(void)
 
 static __always_inline bool is_inside(struct call *outer, struct pt_regs *regs)
 {
-    return regs->sp <= outer->sp && regs->ip != outer->ip && user_word(outer->sp) == outer->return_address;
+    return SP(regs) <= outer->sp && IP(regs) != outer->ip && user_word(outer->sp) == outer->return_address;
 }
 
 static __always_inline void enter(struct pt_regs *regs, u64 thread, u64 site)
@@ -81,10 +61,10 @@ static __always_inline void enter(struct pt_regs *regs, u64 thread, u64 site)
     if (outer && is_inside(outer, regs))
         return;
     if (outer && setting(SETTING_WEIGHT)) // it left by a way that has no probe
-        tally(TALLY_DROPPED);
-    tally(TALLY_HITS);
+        increment(COUNTER_DROPPED);
+    increment(COUNTER_HITS);
 
-    struct call call = {site, regs->ip, regs->sp, user_word(regs->sp), setting(SETTING_ATTACHMENT)};
+    struct call call = {site, IP(regs), SP(regs), user_word(SP(regs)), setting(SETTING_ATTACHMENT)};
     u64 first = FIRST_ARGUMENT(regs), second = SECOND_ARGUMENT(regs), third = THIRD_ARGUMENT(regs);
     call.pointer = first;
     if (site == SITE_MALLOC)
@@ -106,8 +86,8 @@ static __always_inline u64 outcome(struct call *call, struct pt_regs *regs, u64 
     if (site == SITE_TAIL_CALL)
         return FIRST_ARGUMENT(regs);
     if (call->site == SITE_POSIX_MEMALIGN)
-        return (u32)RESULT(regs) ? 0 : user_word(call->pointer);
-    return RESULT(regs);
+        return (u32)RESULT_IN(regs) ? 0 : user_word(call->pointer);
+    return RESULT_IN(regs);
 }
 
 // calloc may end by jumping to memset(block, 0, size).
@@ -121,7 +101,7 @@ static __always_inline void count_allocation(u64 thread, u64 stack, u32 tag, u64
     struct block block = {.bytes = bytes};
     make_count_key(&block.key, thread, stack, tag);
     if (!add_block(thread, address, &block))
-        tally(TALLY_DROPPED);
+        increment(COUNTER_DROPPED);
 }
 
 static __always_inline void finish_allocation(struct walk *walk)
@@ -134,9 +114,9 @@ static __always_inline void finish_allocation(struct walk *walk)
 static __always_inline void leave(struct pt_regs *regs, u64 thread, u64 site)
 {
     struct call *found = call_under_way();
-    if (!found) // the brake must also see what other functions pay for sharing the allocator's code
-        tally(TALLY_HITS);
-    if (!found || found->sp != regs->sp || (site == SITE_TAIL_CALL && !clears_block(found, regs)))
+    if (!found) // the throttle must also see what other functions pay for sharing the allocator's code
+        increment(COUNTER_HITS);
+    if (!found || found->sp != SP(regs) || (site == SITE_TAIL_CALL && !clears_block(found, regs)))
         return;
     struct call call = *found;
     u64 id = bpf_get_current_pid_tgid();
@@ -159,14 +139,14 @@ static __always_inline void leave(struct pt_regs *regs, u64 thread, u64 site)
     walk->notes[NOTE_ADDRESS] = address;
     walk->notes[NOTE_BYTES] = bytes;
     walk->notes[NOTE_TAG] = setting(SETTING_TAG);
-    start_at(walk, call.ip, regs->sp, regs->bp, AT_BOUNDARY);
+    start_at(walk, call.ip, SP(regs), BP(regs), AT_BOUNDARY);
     steps.call(regs, 0);
     finish_allocation(walk);
 }
 
 int on_site(struct pt_regs *ctx)
 {
-    u64 thread = traced_thread(), site = bpf_get_attach_cookie(ctx);
+    u64 thread = traced_thread(), site = attach_cookie(ctx);
     struct block freed;
     if (!thread)
         return 0;
@@ -175,7 +155,7 @@ int on_site(struct pt_regs *ctx)
     else if (site != SITE_FREE)
         enter(ctx, thread, site);
     else if (!take_block(thread, FIRST_ARGUMENT(ctx), &freed)) // or else its allocation was the hit
-        tally(TALLY_HITS);
+        increment(COUNTER_HITS);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-// Sums the time between a thread's leaving a processor and its return, by the stack at which it left.
+// Sums the time between a thread's leaving a CPU and its return, by the stack at which it left.
 #define WALKS_COPIES
 #include "programs/offcpu/sleepers.h"
 
@@ -7,7 +7,6 @@
 #define ENTERING_TASK(ctx) ((ctx)->args[2])
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
-#define TASK_STATE_OFFSET 24 // it follows thread_info
 
 #define NOTE_TASK 2
 #define NOTE_TAG 3
@@ -17,10 +16,10 @@ static __always_inline u32 leaving_state(struct bpf_raw_tracepoint_args *ctx)
     u32 state = TASK_RUNNING;
     if (ctx->args[0]) // preempted in the kernel, whatever it was about to do
         return state;
-#if SWITCH_TELLS_STATE
+#if WITH_STATE_ARGUMENT
     state = ctx->args[3];
 #else
-    bpf_probe_read_kernel(&state, sizeof(state), (void *)(LEAVING_TASK(ctx) + TASK_STATE_OFFSET));
+    read_kernel_memory(&state, sizeof(state), (void *)(LEAVING_TASK(ctx) + TASK_STATE_OFFSET));
 #endif
     return state;
 }
@@ -43,7 +42,7 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx)
             waits.delete(&task);
         return 0;
     }
-    if (state == TASK_RUNNING && !COUNT_PREEMPTION)
+    if (state == TASK_RUNNING && !counts_preemption())
         return 0;
     u64 thread = traced_thread();
     if (!thread)
@@ -57,7 +56,7 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx)
     }
     walk->notes[NOTE_TASK] = task;
     walk->notes[NOTE_TAG] = tag;
-    if (KERNEL_FRAMES && tag == TAG_BLOCKED)
+    if (tag == TAG_BLOCKED)
         add_kernel_frames(walk, ctx);
     start_at_kernel_entry(walk);
     wait_steps.call(ctx, 0);

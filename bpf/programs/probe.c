@@ -3,23 +3,13 @@
 #include "programs/probe/jit.h"
 #include "programs/probe/latency.h"
 
-#define ROLE_ENTRY 1
-#define ROLE_EXIT 2        // a `ret`
-#define ROLE_RETURN_SITE 4 // in a caller, the instruction after the call
-
-struct site {
-    u32 roles, method, body, plan;
-};
-
 struct last_hit {
     u64 thread, address, cookie, time_ns;
 };
 
-#define ALL_HITS 0
-#define BREAKPOINT_HITS 1
 #define SAME_TRAP_NS 1000000000
 
-BPF_HASH(sites, u64, struct site, MAX_SITES);
+BPF_HASH(sites, u64, struct site_value, MAX_BODIES * (WITH_LATENCY ? 8 : 1));
 BPF_ARRAY(hits, u64, 2);
 BPF_ARRAY(hit_weight, u64, 1);
 BPF_PERCPU_ARRAY(last_hits, struct last_hit, 1);
@@ -28,7 +18,7 @@ BPF_PROG_ARRAY(breakpoint_steps, 1);
 
 // What an entry carries past the walk.
 struct call {
-    struct site site;
+    struct site_value site;
     u64 sp, weight;
 };
 
@@ -44,7 +34,7 @@ static __always_inline bool is_echo(struct bpf_perf_event_data *ctx)
 {
     u32 first = 0;
     struct last_hit *last = last_hits.lookup(&first);
-    struct last_hit hit = {bpf_get_current_pid_tgid(), ctx->regs.ip, bpf_get_attach_cookie(ctx), bpf_ktime_get_ns()};
+    struct last_hit hit = {bpf_get_current_pid_tgid(), IP(&ctx->regs), attach_cookie(ctx), bpf_ktime_get_ns()};
     if (!last)
         return false;
     if (last->thread == hit.thread && last->address == hit.address && last->cookie != hit.cookie &&
@@ -57,7 +47,7 @@ static __always_inline bool is_echo(struct bpf_perf_event_data *ctx)
 static __always_inline void count_call(u64 thread, struct call *call, u64 stack)
 {
     count_stack(thread, stack, call->site.body, call->weight);
-    if (!TIMED)
+    if (!WITH_LATENCY)
         return;
     start_timing(thread, call->sp, call->site.method, call->site.body, stack, call->weight);
     if (call->site.roles & ROLE_EXIT)
@@ -75,27 +65,27 @@ static __always_inline void finish_call(struct walk *walk)
 static __always_inline struct walk *take_hit(struct pt_regs *regs)
 {
     u32 first = 0;
-    u64 thread = traced_thread(), address = regs->ip;
+    u64 thread = traced_thread(), address = IP(regs);
     u64 *weight = hit_weight.lookup(&first);
-    struct site *site = sites.lookup(&address);
+    struct site_value *site = sites.lookup(&address);
     if (!thread || !weight || !site)
         return NULL;
-    struct call call = {*site, regs->sp, *weight};
-    count_hit(ALL_HITS);
+    struct call call = {*site, SP(regs), *weight};
+    count_hit(HITS_ALL);
     if (!call.weight)
         return NULL;
 
     if (!(call.site.roles & ROLE_ENTRY)) {
         bool returned = call.site.roles & ROLE_RETURN_SITE;
-        if (TIMED)
+        if (WITH_LATENCY)
             stop_timing(thread, call.sp - 8 * returned, call.site.method, returned ? address : 0);
         return NULL;
     }
     struct walk *walk = begin_walk(thread);
     // A value is too large for the program's stack, and the walk's frames are not in use yet.
-    struct value *scratch = walk ? (struct value *)walk->stack.frames : NULL;
+    struct argument_value *scratch = walk ? (struct argument_value *)walk->frames : NULL;
     if (call.site.plan && !inspect_call(regs, call.site.plan, call.site.body, call.weight, scratch)) {
-        if (TIMED)
+        if (WITH_LATENCY)
             forget_timing(thread, call.sp, call.site.method);
         if (walk)
             walk->owner = 0;
@@ -105,12 +95,12 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs)
         count_call(thread, &call, LOST_STACK);
         return NULL;
     }
-    if (HANDS_OVER) {
+    if (get_probe_settings().hands_over) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
     }
     *(struct call *)walk->notes = call;
-    start_at(walk, address, call.sp, regs->bp, AT_BOUNDARY);
+    start_at(walk, address, call.sp, BP(regs), AT_BOUNDARY);
     return walk;
 }
 
@@ -119,7 +109,7 @@ int on_uprobe(struct pt_regs *ctx)
     struct walk *walk = take_hit(ctx);
     if (walk) {
         uprobe_steps.call(ctx, 0);
-        if (!HANDS_OVER)
+        if (!get_probe_settings().hands_over)
             finish_call(walk);
     }
     return 0;
@@ -138,11 +128,11 @@ int walk_from_uprobe(struct pt_regs *ctx)
 
 int on_breakpoint(struct bpf_perf_event_data *ctx)
 {
-    count_hit(BREAKPOINT_HITS);
+    count_hit(HITS_BREAKPOINT);
     struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs);
     if (walk) {
         breakpoint_steps.call(ctx, 0);
-        if (!HANDS_OVER)
+        if (!get_probe_settings().hands_over)
             finish_call(walk);
     }
     return 0;

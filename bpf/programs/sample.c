@@ -13,11 +13,10 @@ int on_sample(struct bpf_perf_event_data *ctx)
         count_stack(thread, LOST_STACK, 0, 1);
         return 0;
     }
-    if (IN_USER_MODE(ctx->regs.cs)) {
-        start_at(walk, ctx->regs.ip, ctx->regs.sp, ctx->regs.bp, AT_ANY);
+    if (IN_USER_MODE(&ctx->regs)) {
+        start_at(walk, IP(&ctx->regs), SP(&ctx->regs), BP(&ctx->regs), AT_ANY);
     } else {
-        if (KERNEL_FRAMES)
-            add_kernel_frames(walk, ctx);
+        add_kernel_frames(walk, ctx);
         start_at_kernel_entry(walk);
     }
     steps.call(ctx, 0);

@@ -1,52 +1,23 @@
-// From an address to its unwind rule. unwind/maps.py fills these tables.
-#include "arch/x86_64/managed_rules.h"
+// From an address to its unwind rule. unwind/maps.py fills these maps.
+#include "arch/managed_rules.h"
 
-#define MAX_REGION_PREFIXES (1 << 20)
 #define MAX_SEARCH_STEPS 21 // tables of up to two million rows
-#define RULE_CACHE_SLOTS 8192
 // A cached rule lasts about a quarter of a second, since the runtime reuses the addresses of freed code.
 #define RULE_LIFETIME_SHIFT 28
 
-// unwind/regions.py has the same numbers.
-#define REGION_TABLE 0    // rows of `unwind_rows`, relative to `base`
-#define REGION_WANTED 1   // a library whose table is built when a stack first passes through it
-#define REGION_JIT_HEAP 2 // managed code, with the runtime's nibble map
-#define REGION_STUBS 3
-#define REGION_PLAIN 4 // code that only its frame pointers can unwind
-
-struct region_key {
-    u32 prefix_bits;
-    u32 pid;
-    u64 address; // big-endian
-};
-
-struct region {
-    u64 base;
-    u64 nibble_map;
-    u32 kind;
-    u32 first_row;
-    u32 row_count;
-    u32 unused;
-};
-
-struct unwind_row {
-    u32 offset;
-    u32 rule;
-};
-
-BPF_LPM_TRIE(regions, struct region_key, struct region, MAX_REGION_PREFIXES);
-BPF_F_TABLE("array", u32, struct unwind_row, unwind_rows, UNWIND_ROWS, BPF_F_MMAPABLE);
+BPF_LPM_TRIE(regions, struct region_key, struct region_value, MAX_REGION_PREFIXES);
+BPF_F_TABLE("array", u32, struct unwind_row, unwind_rows, SIZED_AT_LOAD, BPF_F_MMAPABLE);
 // One word holds a rule and its tag, so that no reader sees half of an update.
 BPF_ARRAY(rule_cache, u64, RULE_CACHE_SLOTS);
 
-static __always_inline struct region *find_region(struct walk *walk, u64 address)
+static __always_inline struct region_value *find_region(struct walk *walk, u64 address)
 {
     struct region_key key = {96, walk->stack.pid, __builtin_bswap64(address)};
     return regions.lookup(&key);
 }
 
 // The last row at or before `offset`. Every table has a row for offset 0.
-static __always_inline struct unwind_row *find_row(struct region *region, u32 offset)
+static __always_inline struct unwind_row *find_row(struct region_value *region, u32 offset)
 {
     u32 first = region->first_row, count = region->row_count;
 #pragma nounroll
@@ -64,7 +35,7 @@ static __always_inline struct unwind_row *find_row(struct region *region, u32 of
 
 static __always_inline u32 compute_rule(struct walk *walk, u64 address)
 {
-    struct region *region = find_region(walk, address);
+    struct region_value *region = find_region(walk, address);
     if (!region || region->kind == REGION_WANTED) {
         walk->stack.wanted = address;
         return RULE_UNKNOWN;

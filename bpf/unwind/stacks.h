@@ -1,6 +1,6 @@
 // The stack walker that every program shares. A walk is too long for one program, so it takes two:
 //
-//     BPF_PROG_ARRAY(steps, 1);            // Walker.link("steps", "walk_on", ...) fills it
+//     BPF_PROG_ARRAY(steps, 1);            // Program.link_tail_call("steps", "walk_on") fills it
 //
 //     int on_event(ctx) {
 //         struct walk *walk = begin_walk(thread);
@@ -18,17 +18,16 @@
 #include "unwind/targets.h"
 #include "unwind/step.h"
 
-#define LOST_STACK 0
-// A uprobe's program can be preempted or interrupted, so several walks may be under way on one processor.
+// A uprobe's program can be preempted or interrupted, so several walks may be under way on one CPU.
 #define WALKS_PER_CPU 4
 #define STACKS_PER_WAKEUP 64
 
 struct walk_bytes {
-    char bytes[sizeof(struct walk)]; // bcc is slow to compile a table of large structures
+    char bytes[sizeof(struct walk)]; // bcc is slow to compile a map of large structures
 };
 BPF_PERCPU_ARRAY(walks, struct walk_bytes, WALKS_PER_CPU);
-BPF_HASH(known_stacks, u64, u8, STACK_STORAGE_SIZE);
-BPF_RINGBUF_OUTPUT(new_stacks, STACK_RING_PAGES);
+BPF_HASH(known_stacks, u64, u8, SIZED_AT_LOAD);
+BPF_RINGBUF_OUTPUT(new_stacks, SIZED_AT_LOAD);
 
 static __always_inline struct walk *walk_owned_by(u64 owner)
 {
@@ -37,8 +36,12 @@ static __always_inline struct walk *walk_owned_by(u64 owner)
     for (u32 i = 0; i < WALKS_PER_CPU; i++) {
         u32 index = i;
         struct walk *walk = (struct walk *)walks.lookup(&index);
-        if (walk && walk->owner == owner && (owner || !found))
-            found = walk;
+        if (!walk || walk->owner != owner)
+            continue;
+        // Joined into one condition, these tests compile to an OR with a pointer, which the verifier refuses.
+        if (!owner)
+            return walk;
+        found = walk;
     }
     return found;
 }
@@ -80,11 +83,11 @@ static __always_inline void start_at(struct walk *walk, u64 ip, u64 sp, u64 bp, 
 static __always_inline void start_at_kernel_entry(struct walk *walk)
 {
     struct pt_regs saved = {};
-    bpf_probe_read_kernel(&saved, sizeof(saved), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
-    start_at(walk, saved.ip, saved.sp, saved.bp, AT_ANY);
+    read_kernel_memory(&saved, sizeof(saved), (void *)task_pt_regs(bpf_get_current_task_btf()));
+    start_at(walk, IP(&saved), SP(&saved), BP(&saved), AT_ANY);
 }
 
-// Takes in the `bytes` of kernel frames that a helper has put at walk->stack.frames.
+// Takes in the `bytes` of kernel frames that a helper has put at walk->frames.
 static __always_inline void keep_kernel_frames(struct walk *walk, long bytes)
 {
     if (bytes <= 0)
@@ -92,12 +95,13 @@ static __always_inline void keep_kernel_frames(struct walk *walk, long bytes)
     walk->stack.kernel_depth = bytes / 8UL;
 #pragma nounroll
     for (u32 i = 0; i < MAX_KERNEL_FRAMES && i < *(volatile u8 *)&walk->stack.kernel_depth; i++)
-        walk->stack.id = mix(walk->stack.id, walk->stack.frames[i]);
+        walk->stack.id = mix(walk->stack.id, walk->frames[i]);
 }
 
 static __always_inline void add_kernel_frames(struct walk *walk, void *ctx)
 {
-    keep_kernel_frames(walk, bpf_get_stack(ctx, walk->stack.frames, 8 * MAX_KERNEL_FRAMES, 0));
+    if (get_run_settings().kernel_frames)
+        keep_kernel_frames(walk, bpf_get_stack(ctx, walk->frames, 8 * MAX_KERNEL_FRAMES, 0));
 }
 
 static __always_inline bool add_user_frame(struct walk *walk)
@@ -108,7 +112,7 @@ static __always_inline bool add_user_frame(struct walk *walk)
         return false;
     // User space takes every frame but the first for a return address, and looks one byte back.
     u64 frame = walk->ip + (depth && walk->place == AT_ANY);
-    walk->stack.frames[index] = frame;
+    walk->frames[index] = frame;
     walk->stack.user_depth = depth + 1;
     walk->stack.id = mix(walk->stack.id, frame);
     return true;
@@ -141,12 +145,12 @@ static __always_inline u64 announce_stack(struct walk *walk)
         return LOST_STACK;
 
     walk->stack.id = id;
-    u64 size = __builtin_offsetof(struct stack, frames) + 8 * (u64)(walk->stack.kernel_depth + walk->stack.user_depth);
+    u64 size = sizeof(walk->stack) + 8 * (u64)(walk->stack.kernel_depth + walk->stack.user_depth);
     asm volatile("" : "+r"(size));
     // User space looks ten times a second anyway. Waking it for each stack would cost more than the walk.
     bool urgent = walk->stack.wanted || (id >> 32) % STACKS_PER_WAKEUP == 0;
     u64 wakeup = urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
-    if (size > sizeof(struct stack) || new_stacks.ringbuf_output(&walk->stack, size, wakeup))
+    if (size > sizeof(walk->stack) + sizeof(walk->frames) || new_stacks.ringbuf_output(&walk->stack, size, wakeup))
         known_stacks.delete(&id); // the next event with this stack tries again
     return id;
 }

@@ -33,7 +33,7 @@ static __always_inline u64 find_cfa(struct walk *walk, u32 rule)
         return walk->sp + (PLT_HAS_PUSHED(walk->ip) ? 16 : 8);
     if (kind == RULE_STUB && walk->place == AT_ANY)
         return stub_cfa(walk);
-    // The frame pointer of a replaced body is gone, but the size of its frame is known.
+    // The frame pointer of a replaced tier 0 version is gone, but the size of its frame is known.
     if (kind == RULE_FRAMELESS || (kind == RULE_FRAMED && walk->place == AT_REPLACED))
         return is_return_address(walk, read_word(walk, walk->sp + bytes)) ? walk->sp + bytes + 8 : 0;
     return 0;

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import threading
 import time
 from collections.abc import Iterable
 from typing import Any
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.events import find_event
+from dotnet_bpf.collect.events import CPU_CLOCK, find_event
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
-from dotnet_bpf.kernel.bpf.compiler import program_text, stand_in_headers
-from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile, RawProfile
+from dotnet_bpf.kernel.bpf.compiler import stand_in_headers
+from dotnet_bpf.kernel.bpf.sources import source_text
+from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile
 from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY
-from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.methods import Catalog
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.run import loop
-from dotnet_bpf.run.profiler import Profiler
+from dotnet_bpf.run.event_run import EventReport
+from dotnet_bpf.run.probing import open_probe
+from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.symbols.pattern.matching import MethodPattern
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.targets.tracker import Follow
 
 _REFRESH_SECONDS = 1.0  # an address with no name makes us look for new code, at most this often
 _POLL_SECONDS = 0.1
@@ -42,11 +42,11 @@ def open_process(process: int | str, *, signatures: bool = False, map_dir: str |
 def compile_bpf(text: str) -> Any:
     """`bcc.BPF(text=text)`, with no need for kernel headers. `struct pt_regs` is declared for you."""
     with stand_in_headers():
-        return load_bcc().BPF(text=f"{program_text('arch/x86_64/cpu.h', {})}#line 1\n{text}".encode())
+        return load_bcc().BPF(text=f"{source_text('arch/cpu.h')}#line 1\n{text}".encode())
 
 
 class DotnetProcess:
-    """Use it from one thread, and close it. Names stay usable after the process has exited."""
+    """A running .NET process. Use it from one thread, and close it. Names stay usable after the process has exited."""
 
     def __init__(self, process: Process, options: NameOptions) -> None:
         self.pid = process.pid
@@ -60,7 +60,7 @@ class DotnetProcess:
     @property
     def warnings(self) -> list[str]:
         """Why some code may have no name."""
-        return self._target.warnings
+        return [diagnostic.text for diagnostic in self._target.diagnostics]
 
     def name(self, address: int) -> Frame:
         """The managed method or native function that holds this address."""
@@ -88,17 +88,19 @@ class DotnetProcess:
             raise Error(f"the BPF program has no function {function}.")
         code = ctypes.string_at(start, lib.bpf_function_size(bpf.module, symbol))
         request = ProbeRequest([MethodPattern(method, regex)], max_rate=0, handler=code)
-        return self._cleanup.enter_context(Attachment(request, self._trace()))
+        return self._cleanup.enter_context(Attachment(request, self._open_again(), self._options))
 
-    def profile(self, seconds: float, *, event: str = "cpu-clock", frequency: int = DEFAULT_FREQUENCY) -> Profile:
+    def profile(self, seconds: float, *, event: str = CPU_CLOCK, frequency: int = DEFAULT_FREQUENCY) -> Profile:
         """As dotnet-profile does. It returns early if the process exits, or on Ctrl-C."""
         if not (seconds > 0 and frequency > 0):
             raise Error("a profile needs a duration and a frequency above zero.")
-        request = Request(find_event(event).name, frequency)
-        reports: list[RawProfile] = []
-        with contextlib.closing(self._trace()) as targets, contextlib.closing(Profiler(request, targets)) as profiler:
-            loop.run(profiler, targets, on_report=reports.append, duration=seconds, restore_handlers=True)
-            return targets.name(reports[0])
+        kind = find_event(event)
+        options = {"frequency": frequency} if "frequency" in kind.type.options() else {}
+        request = ProfileRequest([kind.type(kind.name, **options)], self._options)
+        reports: list[EventReport] = []
+        with open_profiler(request, Subject(Follow.NONE, self._open_again())) as profiler:
+            loop.run(profiler, loop.Schedule(seconds, embedded=True), on_report=reports.extend)
+        return reports[0].profile
 
     def close(self) -> None:
         """It also ends the attachments."""
@@ -114,34 +116,29 @@ class DotnetProcess:
         self._target.sync()
         self._refreshed = time.monotonic()
 
-    def _trace(self) -> Targets:
-        if os.geteuid() != 0:
-            raise Error("tracing needs root.")
+    def _open_again(self) -> Process:
+        """A run owns its process."""
         if not self._target.process.alive:
             raise Error(f"process {self.pid} has exited.")
-        targets = Targets(self._options)
-        targets.add(Process(self.pid))
-        return targets
+        return Process(self.pid)
 
 
 class Attachment:
-    """A thread keeps the function on the method's new code. `exact` and `warnings` are final once it is closed."""
+    """A function on a method. A thread keeps it on new code. `exact` and `warnings` are final once it is closed."""
 
-    def __init__(self, request: ProbeRequest, targets: Targets) -> None:
-        self._targets = targets
+    def __init__(self, request: ProbeRequest, process: Process, options: NameOptions) -> None:
         self._stopping = threading.Event()
         self._failure: Exception | None = None
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(targets.close)
-            self._prober = cleanup.enter_context(contextlib.closing(Prober(request, targets)))
+            self._run = cleanup.enter_context(open_probe(request, process, options))
             try:
-                self._prober.arm()
+                self._run.arm()
             except BaseException:
-                self._prober.disarm()
+                self._run.disarm()
                 raise
             self._cleanup = cleanup.pop_all()
         self.exact = False  # whether the function saw every call
-        self.warnings = self._prober.warnings
+        self.warnings = [diagnostic.text for diagnostic in self._run.prober.diagnostics]
         self._thread = threading.Thread(target=self._follow, name="attachment", daemon=True)
         self._thread.start()
 
@@ -151,10 +148,10 @@ class Attachment:
         self._stopping.set()
         self._thread.join()
         with self._cleanup:
-            self._prober.disarm()
+            self._run.disarm()
             if self._failure:
                 raise self._failure
-            report = self._prober.drain()
+            report = self._run.drain()
         self.exact = all(method.exact for method in report.methods)
         self.warnings = report.recording.warnings
 
@@ -167,7 +164,6 @@ class Attachment:
     def _follow(self) -> None:
         try:
             while not self._stopping.wait(_POLL_SECONDS):
-                self._targets.poll()
-                self._prober.poll()
+                self._run.poll()
         except Exception as error:
             self._failure = error

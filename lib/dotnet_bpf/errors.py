@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A failure whose message names the cause and the cure."""
+    """A failure whose message names the cause and the fix."""
 
 
 class UsageError(Error):

@@ -3,7 +3,6 @@ import pytest
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.analysis.source_names import source_name
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
-from dotnet_bpf.report.style import Style
 from harness.profiles import profile_of, weights_of
 
 BUILDER = "System.Runtime.CompilerServices.AsyncTaskMethodBuilder`1"
@@ -58,8 +57,8 @@ def test_source_names(compiled, source):
 )
 def test_plumbing_folds_but_keeps_its_own_time(stack, shown):
     profile = profile_of({stack: 7})
-    assert weights_of(readable(profile, Style())) == {shown: 7}
-    assert weights_of(readable(profile, Style(plumbing=True))) == {stack: 7}
+    assert weights_of(readable(profile)) == {shown: 7}
+    assert weights_of(readable(profile, as_is=True)) == {stack: 7}
 
 
 def test_the_name_of_a_type_is_never_plumbing():
@@ -68,4 +67,4 @@ def test_the_name_of_a_type_is_never_plumbing():
         for name in ("A.Order", f"{BUILDER}+Box", "System.Threading.Tasks.TaskContinuation")
     )
     profile = Profile(Recording("heap", Unit.BYTES), {path: 7})
-    assert readable(profile, Style()).stacks == {path: 7}
+    assert readable(profile).stacks == {path: 7}

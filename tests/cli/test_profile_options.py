@@ -1,14 +1,13 @@
 import pytest
 
 from dotnet_bpf.cli.profile.command import build_parser
-from dotnet_bpf.cli.profile.options import read_request, settle_subject
+from dotnet_bpf.cli.profile.options import read_event, read_scope
+from dotnet_bpf.collect.events import SampledEvent
 from harness.programs import run
 
 
-def parse(line, command=None):
-    options = build_parser().parse_intermixed_args(line.split())
-    options.command = command
-    return options
+def parse(line):
+    return build_parser().parse_intermixed_args(line.split())
 
 
 @pytest.mark.parametrize(
@@ -22,8 +21,7 @@ def parse(line, command=None):
     ],
 )
 def test_the_process_and_the_duration(line, pid, duration):
-    settle_subject(options := parse(line))
-    assert (options.pid, options.duration) == (pid, duration)
+    assert read_scope(parse(line), None) == (pid, None, duration)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +35,7 @@ def test_the_process_and_the_duration(line, pid, duration):
     ],
 )
 def test_the_event_and_its_rate(line, expected):
-    assert read_request(parse(line))[:3] == expected
+    assert read_event(parse(line)) == SampledEvent(*expected)
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,11 @@ def test_a_background_collection_has_two_pauses_and_other_suspensions_none():
     ]
     random.Random(1).shuffle(events)
     added = []
-    tally = Pauses(lambda cause, weight, leaf: added.append((cause.stack, weight, leaf)), None)
+    pauses = Pauses(lambda cause, weight, leaf: added.append((cause.stack, weight, leaf)), None)
     for each in events:
-        tally.take(each)
-    histogram, _ = tally.settle(2_000_000, complete=True)
+        pauses.take(each)
+    pauses.flush(2_000_000, complete=True)
+    histogram, _ = pauses.take_histograms()
     label = "[gen 2 background, large allocation]"
     assert added == [((7,), 100, label), ((7,), 5, label), ((), 3, "[other work]")]
     assert histogram.buckets == ((4, 7, 1), (64, 127, 1))

@@ -18,17 +18,17 @@ def stop(time_us, waited_us):
 
 
 def test_a_long_wait_is_shared_among_reports():
-    tally, added = waits()
-    tally.take(start(100, (7,)))
-    tally.settle(400_000, complete=True)
-    tally.take(stop(1100, 1000))
-    tally.settle(9_000_000, complete=True)
+    locks, added = waits()
+    locks.take(start(100, (7,)))
+    locks.flush(400_000, complete=True)
+    locks.take(stop(1100, 1000))
+    locks.flush(9_000_000, complete=True)
     assert added == [((7,), 300), ((7,), 700)]
 
 
 def test_lost_events_invent_no_waiting():
-    tally, added = waits()
+    locks, added = waits()
     for event in start(100, (7,)), stop(5000, 20), stop(5500, 30), start(6000, (8,)):
-        tally.take(event)
-    tally.settle(9_000_000, complete=False)
+        locks.take(event)
+    locks.flush(9_000_000, complete=False)
     assert added == [((7,), 20)]

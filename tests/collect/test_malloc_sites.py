@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.collect.malloc.sites import Site, find_sites
+from dotnet_bpf.abi.malloc import AllocatorSite
+from dotnet_bpf.collect.malloc.sites import find_sites
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.file import Elf
 from harness import dotnet
@@ -25,15 +26,15 @@ def test_each_exit_is_a_ret_or_a_jump_to_objdump_too(libc):
     span = f"--start-address={min(sites)}", f"--stop-address={max(sites) + 16}"
     listing = subprocess.check_output(["objdump", "-d", "--no-show-raw-insn", *span, libc], text=True)
     instructions = {int(at, 16): text for at, text in re.findall(r"^ +(\w+):\t(.*)$", listing, re.MULTILINE)}
-    expected = {Site.RETURN: "ret", Site.TAIL_CALL: "jmp"}
+    expected = {AllocatorSite.RETURN: "ret", AllocatorSite.TAIL_CALL: "jmp"}
     assert [hex(at) for at, site in sites.items() if expected.get(site, "") not in instructions[at]] == []
-    assert set(sites.values()) >= set(Site) - {Site.TAIL_CALL}
+    assert set(sites.values()) >= set(AllocatorSite) - {AllocatorSite.TAIL_CALL}
 
 
 def test_frees_go_on_first_and_only_if_asked_for(libc):
     elf = Elf(libc.read_bytes())
-    assert next(iter(find_sites(elf, frees=True).values())) is Site.FREE
-    assert Site.FREE not in find_sites(elf, frees=False).values()
+    assert next(iter(find_sites(elf, frees=True).values())) is AllocatorSite.FREE
+    assert AllocatorSite.FREE not in find_sites(elf, frees=False).values()
 
 
 def test_a_library_without_malloc_has_no_sites():

@@ -93,7 +93,8 @@ def test_rows_and_function_starts_are_those_of_readelf(library):
 
 
 def test_libc_has_a_thread_start_a_plt_and_a_signal_trampoline():
-    assert {rule & 15 for _, rule in rows_of(elves.own_library("libc.so").read_bytes())} == set(RuleKind)
+    # The kinds from METHOD on are those of managed code.
+    assert {rule & 15 for _, rule in rows_of(elves.own_library("libc.so").read_bytes())} == set(range(RuleKind.METHOD))
 
 
 def test_the_plt_that_lld_leaves_undescribed_has_a_rule():

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +17,12 @@ BUILD = ROOT / "build" / "targets"
 CURRENT = ["8.0", "10.0"]
 CORE, WEB = "Microsoft.NETCore.App", "Microsoft.AspNetCore.App"
 OFFLINE = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off", "DOTNET_CLI_TELEMETRY_OPTOUT": "1"}
+
+
+def copy_checkout(folder):
+    """A copy of the tree, without what was built in it."""
+    built = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    return shutil.copytree(ROOT, folder, ignore=built)
 
 
 def dotnet_root(version):

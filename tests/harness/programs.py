@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,15 @@ from harness import dotnet
 # It may still read files, so that the checkout can be anywhere.
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+
+
+def as_nobody_with(*capabilities):
+    """A prefix for a command. Its cache stays between runs, as that of root does."""
+    cache = dotnet.BUILD / "cache-of-nobody"
+    cache.mkdir(parents=True, exist_ok=True)
+    os.chown(cache, 65534, 65534)
+    held = ",".join(f"+{name}" for name in ("dac_read_search", *capabilities))
+    return [*AS_NOBODY[:4], f"--inh-caps={held}", f"--ambient-caps={held}", "env", f"XDG_CACHE_HOME={cache}"]
 
 
 def installed(command):
@@ -103,6 +113,7 @@ def run(command, *arguments, status=0, prefix=(), **options):
 
 
 def _checked(result, status):
+    result.stderr = re.sub(r"(?m)^Waiting for .*\n", "", result.stderr)  # which any start says on a slow machine
     assert "Traceback" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stderr
     return result

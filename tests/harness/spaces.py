@@ -42,8 +42,8 @@ class FileSpace:
     def open_file(self, path):
         return os.open(path, os.O_RDONLY) if os.path.isfile(path) else None
 
-    def warn(self, text):
-        self.warnings.append(text)
+    def warn(self, diagnostic):
+        self.warnings.append(diagnostic.text)
 
     def __enter__(self):
         return self

@@ -27,7 +27,7 @@ from harness.workloads import read_jitdump
 def live_assemblies(target):
     with Process(target.pid) as process, contextlib.closing(LiveSpace(process)) as space:
         yield Assemblies(space)
-        assert space.warnings == []
+        assert list(space.diagnostics) == []
 
 
 def assert_agrees_with_the_rundown(target, at_least):

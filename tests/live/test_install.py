@@ -39,9 +39,7 @@ def scratch(tmp_path):
 
 @pytest.fixture
 def source(scratch):
-    """A copy of the tree, without what was built in it."""
-    built = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
-    return shutil.copytree(dotnet.ROOT, scratch / "source", ignore=built)
+    return dotnet.copy_checkout(scratch / "source")
 
 
 @pytest.fixture(scope="module")

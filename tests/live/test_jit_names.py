@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from dotnet_bpf.model import Tier
+from dotnet_bpf.model import Tier, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.coreclr.code_heaps import CodeHeaps
 from dotnet_bpf.runtime.coreclr.layout import _described_layout, layout_of
@@ -16,7 +16,7 @@ from dotnet_bpf.runtime.coreclr.type_system import open_type_system
 from dotnet_bpf.runtime.detect import detect, exported_address
 from dotnet_bpf.runtime.eventpipe.ipc import connect
 from dotnet_bpf.symbols.jit.memory import MemoryNames
-from dotnet_bpf.symbols.jit.names import open_jit_names
+from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 from harness.programs import start_target
@@ -32,7 +32,7 @@ SOURCES = {
 def attached(target, **options):
     with Process(target.pid) as process, contextlib.closing(LiveSpace(process)) as space:
         runtime = detect(process, process.maps())
-        with contextlib.closing(open_jit_names(process, runtime, Assemblies(space), **options)) as names:
+        with contextlib.closing(JitNames(process, runtime, Assemblies(space), **options)) as names:
             names.wait_ready()
             yield names
 
@@ -106,7 +106,7 @@ def test_old_and_new_code_is_named_and_stays_so_after_the_exit(version, source):
             target.send("exit 0")
             target.popen.wait()
     assert all(names.find(body.address + 1) == body for body in made.values())
-    assert names.warnings == []
+    assert list(names.diagnostics) == []
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -123,7 +123,7 @@ def test_the_owners_of_a_reused_address_are_kept_apart(source):
             target.ask("free")
         assert len({body.address for body, _ in owners}) < 4
         assert [names.find(body.address, moment) for body, moment in owners] == [body for body, _ in owners]
-        assert "address reused" in names.warnings[0]
+        assert [each.code for each in names.diagnostics] == [WarningCode.ADDRESS_REUSED]
 
 
 def test_unloaded_code_is_no_longer_listed():

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from dotnet_bpf.collect.base import Request
+from dotnet_bpf.collect.events import SampledEvent
 from dotnet_bpf.collect.sampled import event_attributes
 from harness import dotnet
 from harness.leftovers import eventually, traces
@@ -84,7 +84,7 @@ def test_a_hardware_event_is_the_one_that_perf_means(event):
     perf = subprocess.run(["perf", "stat", "-vv", "-e", event, "true"], capture_output=True, text=True).stderr
     first = re.search(r"perf_event_attr:(.*?)-----", perf, re.DOTALL)[1]
     fields = dict(re.findall(r"^ +(type|config) +(\w+)", first, re.MULTILINE))  # perf leaves out what is 0
-    ours = event_attributes(Request(event))
+    ours = event_attributes(SampledEvent(event))
     assert (ours.type, ours.config) == (int(fields.get("type", "0"), 0), int(fields.get("config", "0"), 0) & 0xFFFFFFFF)
 
 

@@ -81,8 +81,8 @@ def test_check_names_the_setting_that_is_in_the_way():
 def test_the_printed_program_is_whole():
     """Stock bcc compiles what --ebpf prints."""
     compile_it = (
-        "import os, sys; from dotnet_bpf.kernel.bpf import bcc_loader, compiler;"
-        "os.environ['BCC_KERNEL_SOURCE'] = compiler.source_folder() + '/kernel_headers';"
+        "import os, sys; from dotnet_bpf.kernel.bpf import bcc_loader, sources;"
+        "os.environ['BCC_KERNEL_SOURCE'] = str(sources.source_folder() / 'kernel_headers');"
         "print(len(bcc_loader.load_bcc().BPF(text=sys.stdin.read()).dump_func('walk_sample')))"
     )
     text = run("dotnet-profile", "--ebpf").stdout

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.model import FrameKind, RawProfile, RawStack, Recording, Tier, Unit
+from dotnet_bpf.model import FrameKind, RawStack, Recording, Sample, Tier, Unit
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.report.trace.reader import read_trace
-from dotnet_bpf.report.trace.writer import write_trace
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.native.kallsyms import KernelNames
 from dotnet_bpf.symbols.space import LiveSpace
-from dotnet_bpf.symbols.stacks import name_profile
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.target import Target
 from harness import bundles, dotnet, programs, traces
 from harness.programs import Tool, run, start_target
+from harness.recordings import profile_and_trace
 
 
 def stacks_all_over(target):
@@ -53,9 +52,9 @@ def test_named_after_the_exit_it_equals_the_live_profile(tmp_path, version):
         with contextlib.closing(Target(process, options)) as target:
             target.wait_ready()
             target.sync()
-            raw = RawProfile(Recording("cpu-clock", Unit.SAMPLES), stacks_all_over(target))
-            live = name_profile(raw, lambda *_: target.symbolizer, kernel_name)
-            (tmp_path / "x.json").write_bytes(write_trace(raw, lambda *_: target, kernel_name, options))
+            samples = [Sample("cpu-clock", *weighted) for weighted in stacks_all_over(target).items()]
+            live, trace = profile_and_trace(samples, Recording("cpu-clock", Unit.SAMPLES), target, kernel_name, options)
+            (tmp_path / "x.json").write_bytes(trace)
     kinds = {frame.kind for stack in live.stacks for frame in stack}
     assert kinds >= {FrameKind.JIT, FrameKind.READY_TO_RUN, FrameKind.NATIVE, FrameKind.KERNEL}
     run("dotnet-symbolize", tmp_path / "x.json")

@@ -87,7 +87,7 @@ def test_intervals_lose_nothing_and_what_does_not_fit_is_marked():
 
 def test_events_that_the_runtime_drops_are_counted():
     shrink_buffer = (
-        "import runpy, sys, dotnet_bpf.collect.runtime_events_stream as stream; stream.BUFFER_MB = 1;"
+        "import runpy, sys, dotnet_bpf.collect.runtime_events.stream as stream; stream.BUFFER_MB = 1;"
         "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     with (

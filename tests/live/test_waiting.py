@@ -1,6 +1,5 @@
 """-e offcpu and -e wall, against waits that the target times itself."""
 
-import contextlib
 import os
 import re
 import time
@@ -9,11 +8,11 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.offcpu import collector as offcpu
+from dotnet_bpf.collect.events import OffCpuEvent
+from dotnet_bpf.kernel.bpf import features
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.symbols.symbolizer import NameOptions
-from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
+from dotnet_bpf.targets.tracker import Follow
 from harness import dotnet
 from harness.programs import Result, Tool, run, start_target
 
@@ -136,20 +135,21 @@ def test_a_command_is_followed_and_its_work_is_no_wait():
     assert result.weight(WORK) < 0.2 * work
 
 
-@pytest.mark.parametrize("kernel", [(5, 15), (5, 18)], ids=["state from the task", "state from the tracepoint"])
-def test_threads_that_exit_leave_no_entry(monkeypatch, kernel):
-    monkeypatch.setattr(offcpu, "kernel_version", lambda: kernel)
-    with start_target("Waits.cs") as target, contextlib.closing(Targets(NameOptions())) as targets:
-        process = targets.add(Process(target.pid)).process
-        with contextlib.closing(offcpu.create(Request("offcpu"), targets)) as collector:
-            collector.arm()
-            target.ask("churn 211")
-            time.sleep(0.2)
-            entries = len(collector._waits.items())
-            collector.disarm()
-            raw = collector.drain()
-            profile = targets.name(raw)
-        assert entries < len(process.threads()) + 10
+@pytest.mark.parametrize("passed", [False, True], ids=["state from the task", "state from the tracepoint"])
+def test_threads_that_exit_leave_no_entry(monkeypatch, passed):
+    monkeypatch.setattr(features, "sched_switch_passes_state", lambda: passed)
+    request = ProfileRequest([OffCpuEvent("offcpu")])
+    with (
+        start_target("Waits.cs") as target,
+        open_profiler(request, Subject(Follow.NONE, Process(target.pid))) as profiler,
+    ):
+        profiler.arm()
+        target.ask("churn 211")
+        time.sleep(0.2)
+        entries = len(profiler._runs[0].collector._waits.items())
+        profiler.disarm()
+        ((profile, _),) = profiler.drain()
+        assert entries < len(profiler.tracker.processes[0].threads()) + 10
     assert sum(weight for stack, weight in profile.stacks.items() if NAP in (frame.name for frame in stack)) > 211_000
 
 

@@ -3,7 +3,7 @@
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from dotnet_bpf.model import Unit
+from dotnet_bpf.model import Diagnostic, Unit, WarningCode
 from dotnet_bpf.report import speedscope
 from dotnet_bpf.report.flamegraph import page
 from dotnet_bpf.report.style import Style
@@ -129,7 +129,7 @@ def test_each_kind_of_code_has_its_colour(tab):
 def test_markup_in_a_name_stays_text(tab):
     profile = shop()
     profile.recording.process = HOSTILE
-    profile.recording.warnings.append(HOSTILE)
+    profile.recording.diagnostics.append(Diagnostic(WarningCode.RECORDED, HOSTILE))
     tab.open(page.write(profile, Style()))
     assert tab.point(0.04, 2) == f"{HOSTILE}: 80 samples (8.0%)"
     assert all(HOSTILE in tab.find(place).text for place in ("#tip", "h1", "#caveats", "tbody"))

@@ -6,7 +6,7 @@ import pytest
 
 from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import Unit
+from dotnet_bpf.model import Diagnostic, Unit, WarningCode
 from dotnet_bpf.report.pprof import reader as pprof_reader
 from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.pprof.schema import profile_class
@@ -34,7 +34,7 @@ def read(path):
 def test_pprof_sees_our_stacks_and_we_read_back_all(path, unit):
     profile = shop(unit, "cpu-clock" if unit is Unit.SAMPLES else "some event")
     profile.recording.estimated = True
-    profile.recording.warnings += ["one: two", "three"]
+    profile.recording.diagnostics += [Diagnostic(WarningCode.RECORDED, text) for text in ("one: two", "three")]
     path.write_bytes(pprof.write(profile, Style()))
     assert seen_by_pprof(path) == weights_of(profile)
     assert read(path) == profile

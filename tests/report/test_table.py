@@ -1,5 +1,6 @@
 import pytest
 
+from dotnet_bpf.analysis.comparison import comparable
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Histogram, Unit
 from dotnet_bpf.report.style import Style
@@ -63,20 +64,20 @@ def test_what_grew_and_shrank():
 
 def test_another_sampling_rate_is_scaled_without_losing_small_stacks():
     before = profile_of({f"f{n}": 1 for n in range(1000)}, period_ns=10**6)
-    scaled = difference.comparable(before, profile_of({"f": 1}, period_ns=10**7), normalize=False)
+    scaled = comparable(before, profile_of({"f": 1}, period_ns=10**7), normalize=False)
     assert scaled.total == 100
     assert "scaled by 0.1" in scaled.recording.warnings[0]
 
 
 def test_another_duration_is_marked_or_normalized():
     before, after = profile_of({"a": 30}, duration_ns=3), profile_of({"a": 10}, duration_ns=1)
-    assert "--normalize" in difference.comparable(before, after, normalize=False).recording.warnings[0]
-    assert difference.comparable(before, after, normalize=True).stacks == after.stacks
+    assert "--normalize" in comparable(before, after, normalize=False).recording.warnings[0]
+    assert comparable(before, after, normalize=True).stacks == after.stacks
 
 
 def test_another_unit_is_refused():
     with pytest.raises(Error, match="cannot compare bytes with samples"):
-        difference.comparable(shop(Unit.BYTES), shop(), normalize=False)
+        comparable(shop(Unit.BYTES), shop(), normalize=False)
 
 
 def test_a_leaf_that_is_a_type_is_not_called_a_method():

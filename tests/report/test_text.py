@@ -1,8 +1,8 @@
 import pytest
 
 from dotnet_bpf.model import Histogram, Unit
-from dotnet_bpf.model.units import amount, quantity
-from dotnet_bpf.report.text import log2_histogram, percent, printable
+from dotnet_bpf.model.units import amount, percent, quantity
+from dotnet_bpf.report.text import log2_histogram, printable
 
 
 def test_control_characters_are_spelled_out_and_letters_stay():

@@ -13,16 +13,27 @@ import pytest
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.chrome_trace.container import TraceText
-from dotnet_bpf.model import Ending, Frame, FrameKind, Histogram, RawProfile, RawStack, Recording, Unit
+from dotnet_bpf.model import (
+    Diagnostic,
+    Ending,
+    Frame,
+    FrameKind,
+    Histogram,
+    Labels,
+    RawStack,
+    Recording,
+    Sample,
+    Unit,
+    WarningCode,
+)
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.report.trace.reader import read_trace
 from dotnet_bpf.report.trace.symbolize import symbolize
-from dotnet_bpf.report.trace.writer import write_trace
-from dotnet_bpf.symbols.offline.names import TraceNamer
-from dotnet_bpf.symbols.stacks import name_profile
+from dotnet_bpf.symbols.offline.names import TraceSymbolizer
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.target import Target
 from harness import dotnet, traces
+from harness.recordings import profile_and_trace
 
 KERNEL = 0xFFFFFFFF81000000
 
@@ -46,7 +57,7 @@ def read(content, **options):
 
 
 def named(content, **options):
-    return symbolize(TraceText(io.BytesIO(content)), TraceNamer(NameOptions(**options), "/nonexistent"))
+    return symbolize(TraceText(io.BytesIO(content)), TraceSymbolizer(NameOptions(**options), "/nonexistent"))
 
 
 def record(folder, *link_options, unit=Unit.SAMPLES, **options):
@@ -59,16 +70,17 @@ def record(folder, *link_options, unit=Unit.SAMPLES, **options):
         vdso = next(row.start for row in target.space.mappings() if row.path == "[vdso]")
         stacks = {
             RawStack(pid, (other, other, main + 1), (KERNEL, KERNEL), time_ns=5): 1009,
-            RawStack(pid, (vdso + 2500, main + 1), thread="worker 1", process="App", leaf="App.Order"): 101,
+            RawStack(pid, (vdso + 2500, main + 1), leaf="App.Order"): 101,
             RawStack(pid, (8, main + 1, 8, main + 1), ending=Ending.BROKEN): 11,
             RawStack(pid, (main,), ending=Ending.TRUNCATED, leaf="pc:10"): 7,
             RawStack(pid, ending=Ending.LOST): 5,
             RawStack(0, ending=Ending.LOST): 3,
         }
-        recording = Recording("e", unit, "App", pid, 1, 2, 3, True, 4, ["w"], [Histogram("t", "usecs", ((0, 1, 5),))])
-        raw = RawProfile(recording, stacks)
-        live = name_profile(raw, lambda at, _: target.symbolizer if at else None, kernel_name)
-        return live, write_trace(raw, lambda at, _: target if at else None, kernel_name, names)
+        notes = [Diagnostic(WarningCode.RECORDED, "w")], [Histogram("t", "usecs", ((0, 1, 5),))]
+        recording = Recording("e", unit, "App", pid, 1, 2, 3, True, 4, *notes)
+        worker = Labels(tid=1, thread="worker")
+        samples = [Sample("e", stack, n, labels=worker if n == 101 else Labels()) for stack, n in stacks.items()]
+        return profile_and_trace(samples, recording, target, kernel_name, names)
 
 
 def names_in(profile):
@@ -123,9 +135,10 @@ def test_version_1_still_opens():
     callers = (Frame("App.Box`1[System.Int32]::Add(int32)", FrameKind.JIT, "App"), Frame("worker", FrameKind.LABEL))
     callees = (Frame("schedule", FrameKind.KERNEL), Frame("a.so+0x2020", FrameKind.NATIVE, "/gone/a.so"))
     assert (profile.stacks, profile.complete) == ({callees + callers: 1009, callers: 7}, 1009)
-    assert "/gone/a.so is not found" in profile.recording.warnings.pop()
+    assert "/gone/a.so is not found" in profile.recording.diagnostics.pop().text
     histograms = [Histogram("t", "usecs", ((0, 1, 5),))]
-    assert profile.recording == Recording("wall", Unit.MICROSECONDS, "App", 7, 1, 2, 3, True, 4, ["w"], histograms)
+    warnings = [Diagnostic(WarningCode.RECORDED, "w")]
+    assert profile.recording == Recording("wall", Unit.MICROSECONDS, "App", 7, 1, 2, 3, True, 4, warnings, histograms)
 
 
 def test_unknown_keys_survive_and_a_newer_version_is_refused():

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe import ipc
 from dotnet_bpf.runtime.eventpipe.session import Session, Unreachable
@@ -76,6 +77,6 @@ def test_a_corrupt_stream_ends_the_session_and_keeps_what_came_before(own):
     events = []
     session = Session(process, [], events.append)
     session.start()
-    session.catch_up(30)
+    session.catch_up(Sync.now(), 30)
     assert [event.payload for event in events] == [b"good"]
     assert "damaged" in str(session.error) and not session.complete

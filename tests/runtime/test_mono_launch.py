@@ -22,7 +22,7 @@ def program(folder, name, content):
 @pytest.mark.parametrize("command", [["true", "app.dll"], ["no-such-program"], [""], []])
 def test_other_commands_stay_as_they_are(command):
     launch = MonoLaunch(command)
-    assert (launch.command, launch.environment, launch.warnings) == (command, {}, [])
+    assert (launch.command, launch.environment, launch.diagnostics) == (command, {}, [])
 
 
 def test_a_wrapper_keeps_its_arguments_and_the_users_options_come_last(monkeypatch):
@@ -42,4 +42,4 @@ def test_a_compilers_failure_is_quoted(tmp_path, monkeypatch):
     os.symlink(program(tmp_path, "mono-sgen", ""), tmp_path / "cli")
     launch = MonoLaunch(["cli", "app.exe"])
     assert launch.command == ["cli", "--jitmap", "-O=-aot", "app.exe"]
-    assert f"{tmp_path}/mcs failed: out of order" in launch.warnings[0]
+    assert f"{tmp_path}/mcs failed: out of order" in launch.diagnostics[0].text

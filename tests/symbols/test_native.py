@@ -47,7 +47,7 @@ class Library:
         base = ctypes.cast(ctypes.CDLL(str(self.path)).main, ctypes.c_void_p).value - self.symbols["main"][0]
         with own_space() as space:
             names = NativeNames(space, **options)
-            self.warnings = space.warnings
+            self.diagnostics = space.diagnostics
             return [names.frame(base + address, space.mapping_at(base + address)) for address in addresses]
 
     def name(self, function, **options):
@@ -103,7 +103,7 @@ def test_the_debug_file_of_another_build_is_refused(tmp_path, options):
     library.strip(tmp_path / "x.dbg")
     elves.output_of("objcopy", "--only-keep-debug", build("-DOTHER_BUILD", *options), tmp_path / "x.dbg")
     assert library.name("hidden").startswith("libx.so+0x")
-    assert "x.dbg belongs to another build" in library.warnings[0]
+    assert "x.dbg belongs to another build" in next(iter(library.diagnostics)).text
 
 
 def test_a_pipe_in_the_place_of_a_debug_file_is_not_opened(tmp_path):

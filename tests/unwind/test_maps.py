@@ -11,6 +11,6 @@ def test_prefixes_cover_a_range_exactly():
         position = start
         for bits, pid, address in _prefixes(7, start, end):
             size = 1 << 96 - bits
-            assert (pid, int.from_bytes(address, "big"), position % size) == (7, position, 0)
+            assert (pid, int.from_bytes(address.to_bytes(8, "little"), "big"), position % size) == (7, position, 0)
             position += size
         assert position == end

@@ -1,4 +1,4 @@
-// All that the shared walker knows about the processor: its registers and a few of its instructions.
+// All that the shared walker knows about the CPU: its registers and a few of its instructions.
 
 struct pt_regs {
     u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
@@ -10,7 +10,13 @@ struct bpf_perf_event_data {
     u64 addr;
 };
 
-#define IN_USER_MODE(cs) (((cs) & 3) == 3)
+#define IP(regs) ((regs)->ip)
+#define SP(regs) ((regs)->sp)
+#define BP(regs) ((regs)->bp)
+#define IN_USER_MODE(regs) (((regs)->cs & 3) == 3)
+
+// Where a task's state is, for kernels whose sched_switch does not pass it. It follows thread_info.
+#define TASK_STATE_OFFSET 24
 
 // Where a signal's trampoline finds the interrupted registers, in words from its stack pointer.
 #define SIGNAL_BP_WORD 15
@@ -36,7 +42,7 @@ struct bpf_perf_event_data {
 #define IS_DIRECT_JUMP(code) (((code) & 0xff) == 0xe9)
 // The JIT marks an indirect tail call with REX.W, which a switch's jump never has.
 #define IS_INDIRECT_TAIL_CALL(code) (((code) & 0xffff) == 0x25ff || ((code) & 0x38fff8) == 0x20ff48)
-// mov rax, [rbp]; push rax: a body that replaces another in mid-loop copies that one's link in the chain.
+// mov rax, [rbp]; push rax: an OSR version copies the frame pointer link of the version that it replaces.
 #define OSR_PROLOG_BYTES 5
 #define IS_OSR_PROLOG(code) (((code) & 0xffffffffffULL) == 0x5000458b48ULL)
 

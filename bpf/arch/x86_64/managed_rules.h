@@ -110,9 +110,12 @@ static __always_inline u64 jit_method_start(struct walk *walk, u64 heap_base, u6
             word &= ~(15U << shift);
         word &= ~0U << shift;
     }
+    // If the index were a local, the verifier would check the rest of the step once for each way out of this loop.
+    walk->nibble_index = index;
 #pragma nounroll
-    for (int i = 0; i < MAX_NIBBLE_WORDS && !word && index; i++)
-        read_user(walk, &word, sizeof(word), nibble_map + 4 * --index);
+    for (int i = 0; i < MAX_NIBBLE_WORDS && !word && walk->nibble_index; i++)
+        read_user(walk, &word, sizeof(word), nibble_map + 4 * --walk->nibble_index);
+    index = walk->nibble_index;
     if (!word)
         return 0;
     if ((word & 15) > 8)

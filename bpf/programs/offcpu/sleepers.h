@@ -6,19 +6,8 @@
 #define NOTE_OF_COPY 0
 #define NOTE_MISSING_PAGE 1
 
-struct sleeper {
-    u64 task, ip, sp, bp;
-    s64 kernel_bytes;
-    u64 kernel_frames[MAX_KERNEL_FRAMES];
-};
-
 struct sleeper_bytes {
     char bytes[sizeof(struct sleeper)];
-};
-
-struct sleeper_walk {
-    u64 stack;
-    u64 missing_page; // if it is not 0 there is no stack yet: copy this page, and walk again
 };
 
 BPF_ARRAY(sleeper_scratch, struct sleeper_bytes, 1);
@@ -108,7 +97,7 @@ struct task_iteration {
     struct task_struct *task;
 };
 
-// bcc takes the kind of iterator from the name.
+// The name tells the loader which kind of iterator this is.
 int bpf_iter__task(struct task_iteration *ctx)
 {
     u32 first = 0;
@@ -117,12 +106,12 @@ int bpf_iter__task(struct task_iteration *ctx)
     struct pt_regs saved = {};
     if (!task || !sleeper)
         return 0;
-    bpf_probe_read_kernel(&saved, sizeof(saved), (void *)bpf_task_pt_regs(task));
+    read_kernel_memory(&saved, sizeof(saved), (void *)task_pt_regs(task));
     sleeper->task = (u64)task;
-    sleeper->ip = saved.ip;
-    sleeper->sp = saved.sp;
-    sleeper->bp = saved.bp;
-    if (KERNEL_FRAMES)
+    sleeper->ip = IP(&saved);
+    sleeper->sp = SP(&saved);
+    sleeper->bp = BP(&saved);
+    if (get_run_settings().kernel_frames)
         sleeper->kernel_bytes = bpf_get_task_stack(task, sleeper->kernel_frames, 8 * MAX_KERNEL_FRAMES, 0);
     bpf_seq_write(ctx->meta->output, sleeper, sizeof(*sleeper));
     return 0;

@@ -1,22 +1,6 @@
-// The waits that are under way. collect/offcpu/collector.py has the same tags.
+// The waits that are under way.
+#include "abi/offcpu.h"
 #include "unwind/counts.h"
-
-#define TAG_BLOCKED 1
-#define TAG_PREEMPTED 2
-#define MAX_THREADS 65536
-
-// An entry lasts as long as its thread, so a switch allocates nothing.
-struct wait {
-    struct count_key key;
-    u64 began_ns;
-    u64 counted_to_ns; // 0 while the thread runs. Whoever moves it on counts the difference.
-};
-
-// What is counted. It is empty until user space opens it.
-struct window {
-    u64 start_ns, end_ns;
-    u64 min_block_ns;
-};
 
 BPF_HASH(waits, u64, struct wait, MAX_THREADS); // by task pointer
 BPF_ARRAY(window, struct window, 1);
@@ -50,6 +34,13 @@ static __always_inline void begin_wait(u64 task, u64 thread, u64 stack, u32 tag,
     wait->counted_to_ns = now;
 }
 
+static __always_inline bool counts_preemption(void)
+{
+    u32 first = 0;
+    struct window *open = window.lookup(&first);
+    return open && open->with_preemption;
+}
+
 static __always_inline bool is_long_enough(struct wait *wait, u64 now)
 {
     u32 first = 0;
@@ -74,14 +65,14 @@ static __always_inline void end_wait(u64 task)
     struct wait *wait = waits.lookup(&task);
     if (!wait || !wait->counted_to_ns)
         return;
-    u64 from = __sync_lock_test_and_set(&wait->counted_to_ns, 0), now = bpf_ktime_get_ns();
+    u64 from = exchange(&wait->counted_to_ns, 0), now = bpf_ktime_get_ns();
     struct count_key key = wait->key;
     if (from && is_long_enough(wait, now))
         count_span(&key, from, now);
 }
 
 // Run by user space before a report. It counts a task's wait so far, and leaves the rest for later.
-int settle_wait(struct bpf_raw_tracepoint_args *ctx)
+int flush_wait(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = ctx->args[0];
     struct wait *wait = waits.lookup(&task);
@@ -90,7 +81,7 @@ int settle_wait(struct bpf_raw_tracepoint_args *ctx)
     u64 from = *(volatile u64 *)&wait->counted_to_ns, now = bpf_ktime_get_ns();
     struct count_key key = wait->key;
     // The exchange fails if the thread has woken meanwhile, and then the key may be that of its next wait.
-    if (from && is_long_enough(wait, now) && __sync_val_compare_and_swap(&wait->counted_to_ns, from, now) == from)
+    if (from && is_long_enough(wait, now) && compare_exchange(&wait->counted_to_ns, from, now) == from)
         count_span(&key, from, now);
     return 0;
 }

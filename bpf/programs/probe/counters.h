@@ -1,39 +1,29 @@
-// A probe's small counters, by body. probe/counters.py reads them, and has the same numbers.
+// A probe's settings, and its small counters by body. probe/counters.py reads them.
+#include "abi/probe.h"
 #include "unwind/counts.h"
 
-#define TALLY_LATENCY 0    // by bucket
-#define TALLY_UNLISTED 1   // by argument: values that did not fit their table
-#define TALLY_UNDECIDED 2  // hits of which it could not be read whether they count
-#define TALLY_SLOW_LOST 3  // slow calls that did not fit their ring
+BPF_ARRAY(probe_settings, struct probe_settings, 1);
+BPF_HASH(counters, struct counter_key, struct counter_value, WITH_LATENCY ? 65536 : 2 * MAX_BODIES);
 
-struct tally_key {
-    u32 epoch, body, what, index;
-};
-
-struct tally {
-    u64 count, sum;
-};
-
-BPF_HASH(tallies, struct tally_key, struct tally, MAX_TALLIES);
-
-static __always_inline u32 current_epoch(void)
+static __always_inline struct probe_settings get_probe_settings(void)
 {
     u32 first = 0;
-    u32 *epoch = count_epoch.lookup(&first);
-    return epoch ? *epoch : 0;
+    struct probe_settings none = {}, *settings = probe_settings.lookup(&first);
+    return settings ? *settings : none;
 }
 
-static __always_inline void add_to_tally(u32 body, u32 what, u32 index, u64 weight, u64 amount)
+static __always_inline void add_to_counter(u32 body, u32 kind, u32 which, u64 weight, u64 amount)
 {
-    struct tally_key key = {current_epoch(), body, what, index};
-    struct tally zero = {};
-    struct tally *tally = tallies.lookup(&key);
-    if (!tally) {
-        tallies.insert(&key, &zero);
-        tally = tallies.lookup(&key);
+    struct counter_key key = {current_epoch(), body, kind, which};
+    struct counter_value zero = {};
+    struct counter_value *counter = counters.lookup(&key);
+    if (!counter) {
+        counters.insert(&key, &zero);
+        counter = counters.lookup(&key);
     }
-    if (tally) {
-        __sync_fetch_and_add(&tally->count, weight);
-        __sync_fetch_and_add(&tally->sum, weight * amount);
-    }
+    if (!counter)
+        return;
+    __sync_fetch_and_add(&counter->times, weight);
+    if (amount) // adding a constant 0 compiles to an atomic OR, which LLVM 11 lacks
+        __sync_fetch_and_add(&counter->total, weight * amount);
 }

@@ -2,26 +2,16 @@
 //
 // The runtime publishes the code as soon as compileMethod returns. So the compiling thread waits in its epilog,
 // until user space has armed the code or a few milliseconds have passed. It waits a little at each instruction
-// there, because a kernel without preemption can run nothing else on this processor during one wait.
-#include "arch/x86_64/convention.h"
+// there, because a kernel without preemption can run nothing else on this CPU during one wait.
+#include "abi/probe.h"
+#include "arch/convention.h"
 #include "unwind/targets.h"
 
-#define AT_FIRST_INSTRUCTION 0xffff // any other cookie is the number of bytes that are yet to be popped
 #define WAIT_NS 3000000
 #define LOOKS_PER_CALL 1500
-#define ROW_BITS 0xfff // of a method's row number, those that every runtime keeps at the start of a MethodDesc
-
-// The compiler shares IL between methods that are alike, so its address alone names none.
-struct wanted_key {
-    u64 il, row;
-};
 
 struct compilation_key {
     u64 thread, sp;
-};
-
-struct new_code {
-    u64 method, method_desc, compiler, address, size;
 };
 
 struct compilation {
@@ -30,7 +20,7 @@ struct compilation {
     u64 wait_until_ns;
 };
 
-BPF_HASH(wanted_methods, struct wanted_key, u64, MAX_WANTED);
+BPF_HASH(wanted_methods, struct wanted_key, u64, 4 * MAX_METHODS);
 BPF_TABLE("lru_hash", struct compilation_key, struct compilation, compilations, 2048);
 BPF_HASH(held_code, u64, u8, 256); // user space deletes an address to let its thread go
 BPF_RINGBUF_OUTPUT(new_code_ring, 64);
@@ -39,11 +29,11 @@ BPF_PROG_ARRAY(wait_steps, 1);
 // compileMethod(this, compiler, info, flags, &address, &size); info starts with the MethodDesc, a scope and the IL.
 static __always_inline void begin_compilation(struct pt_regs *ctx)
 {
-    struct compilation_key key = {bpf_get_current_pid_tgid(), ctx->sp};
+    struct compilation_key key = {bpf_get_current_pid_tgid(), SP(ctx)};
     u64 arguments[] = ARGUMENTS_IN(ctx), info[3] = {};
     u16 row = 0;
-    bpf_probe_read_user(info, sizeof(info), (void *)arguments[2]);
-    bpf_probe_read_user(&row, sizeof(row), (void *)info[0]);
+    read_user_memory(info, sizeof(info), (void *)arguments[2]);
+    read_user_memory(&row, sizeof(row), (void *)info[0]);
     struct wanted_key wanted = {info[2], row & ROW_BITS};
     u64 *method = wanted_methods.lookup(&wanted);
     if (!method) {
@@ -56,7 +46,7 @@ static __always_inline void begin_compilation(struct pt_regs *ctx)
 
 static __always_inline struct compilation *ending_compilation(struct pt_regs *ctx)
 {
-    struct compilation_key key = {bpf_get_current_pid_tgid(), ctx->sp + bpf_get_attach_cookie(ctx)};
+    struct compilation_key key = {bpf_get_current_pid_tgid(), SP(ctx) + attach_cookie(ctx)};
     return compilations.lookup(&key);
 }
 
@@ -64,8 +54,8 @@ static __always_inline void announce_code(struct compilation *compilation)
 {
     u8 yes = 1;
     struct new_code code = compilation->code;
-    bpf_probe_read_user(&code.address, sizeof(u64), (void *)compilation->address_at);
-    bpf_probe_read_user(&code.size, sizeof(u32), (void *)compilation->size_at);
+    read_user_memory(&code.address, sizeof(u64), (void *)compilation->address_at);
+    read_user_memory(&code.size, sizeof(u32), (void *)compilation->size_at);
     compilation->code.address = code.address;
     held_code.update(&code.address, &yes);
     if (new_code_ring.ringbuf_output(&code, sizeof(code), BPF_RB_FORCE_WAKEUP))
@@ -74,8 +64,8 @@ static __always_inline void announce_code(struct compilation *compilation)
 
 static __always_inline void end_wait(struct pt_regs *ctx, u64 address)
 {
-    struct compilation_key key = {bpf_get_current_pid_tgid(), ctx->sp};
-    if (bpf_get_attach_cookie(ctx) == 0) {
+    struct compilation_key key = {bpf_get_current_pid_tgid(), SP(ctx)};
+    if (attach_cookie(ctx) == 0) {
         held_code.delete(&address);
         compilations.delete(&key);
     }
@@ -83,7 +73,7 @@ static __always_inline void end_wait(struct pt_regs *ctx, u64 address)
 
 int on_compile(struct pt_regs *ctx)
 {
-    u64 cookie = bpf_get_attach_cookie(ctx);
+    u64 cookie = attach_cookie(ctx);
     if (!traced_thread())
         return 0;
     if (cookie == AT_FIRST_INSTRUCTION) {
@@ -97,7 +87,7 @@ int on_compile(struct pt_regs *ctx)
     if (!compilation->code.address) {
         announce_code(compilation);
         if (cookie)
-            return 0; // lets the woken thread have this processor, if it wants it
+            return 0; // lets the woken thread have this CPU, if it wants it
     }
     compilation->wait_until_ns = bpf_ktime_get_ns() + WAIT_NS;
     wait_steps.call(ctx, 0);

@@ -5,21 +5,7 @@
 // Each power of two has 32 buckets, so that percentiles are good to 3%.
 #define FINE_BITS 5
 
-struct frame_key {
-    u64 thread, sp, method;
-};
-
-struct running_call {
-    u64 start_ns, stack, return_address;
-    u32 body, weight;
-};
-
-struct slow_call {
-    u64 end_ns, duration_ns, stack;
-    u32 body, thread;
-};
-
-BPF_TABLE("lru_hash", struct frame_key, struct running_call, running_calls, MAX_RUNNING_CALLS);
+BPF_TABLE("lru_hash", struct frame_key, struct running_call, running_calls, WITH_LATENCY ? MAX_RUNNING_CALLS : 1);
 BPF_ARRAY(watched_since_ns, u64, 1); // entries may have been missed until then, so older records match nothing
 BPF_ARRAY(slower_than_ns, u64, 1);   // 0 if no call is to be sent
 BPF_RINGBUF_OUTPUT(slow_calls, 64);
@@ -35,7 +21,7 @@ static __always_inline void start_timing(u64 thread, u64 sp, u32 method, u32 bod
 {
     struct frame_key key = {thread, sp, method};
     struct running_call call = {.stack = stack, .body = body, .weight = weight};
-    bpf_probe_read_user(&call.return_address, sizeof(u64), (void *)sp);
+    read_user_memory(&call.return_address, sizeof(u64), (void *)sp);
     call.start_ns = bpf_ktime_get_ns();
     running_calls.update(&key, &call);
 }
@@ -62,11 +48,11 @@ static __always_inline void stop_timing(u64 thread, u64 sp, u32 method, u64 retu
         return;
 
     u64 duration = now - call.start_ns;
-    add_to_tally(call.body, TALLY_LATENCY, latency_bucket(duration), call.weight, duration);
+    add_to_counter(call.body, COUNTER_LATENCY, latency_bucket(duration), call.weight, duration);
     u64 *limit = slower_than_ns.lookup(&first);
     if (limit && *limit && duration > *limit) {
-        struct slow_call slow = {now, duration, call.stack, call.body, thread};
+        struct slow_record slow = {now, duration, call.stack, call.body, thread};
         if (slow_calls.ringbuf_output(&slow, sizeof(slow), BPF_RB_NO_WAKEUP))
-            add_to_tally(call.body, TALLY_SLOW_LOST, 0, 1, 0);
+            add_to_counter(call.body, COUNTER_SLOW_LOST, 0, 1, 0);
     }
 }

@@ -1,6 +1,6 @@
-"""A profile for people to read: source names, and no async or thread-pool plumbing.
+"""A profile for people to read: source names, and no async or thread-pool infrastructure.
 
-A weight never moves to another method's self: where the plumbing itself was at work, its last frame stays.
+A weight never moves to another method's self: where the infrastructure itself was at work, its last frame stays.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from dotnet_bpf.analysis.source_names import is_state_machine, source_name
 from dotnet_bpf.model import Frame, FrameKind, Profile, Stack
-from dotnet_bpf.report.style import Style
 
 THREAD_POOL = Frame("[thread pool]", FrameKind.LABEL)
 CONTINUATION = Frame("[continuation]", FrameKind.LABEL)
@@ -45,26 +44,26 @@ class _Role(NamedTuple):
     shown: Frame
     pool: bool = False
     resumption: bool = False
-    plumbing: bool = False
+    infrastructure: bool = False
     state_machine: bool = False
     managed: bool = False
 
 
-def readable(profile: Profile, style: Style) -> Profile:
+def readable(profile: Profile, as_is: bool = False) -> Profile:
     """The profile as the page, the picture and the table show it."""
-    if style.plumbing:
+    if as_is:
         return profile
     roles = {frame: _role(frame) for frame in set(chain.from_iterable(profile.stacks))}
-    if not any(role.plumbing or role.shown != frame for frame, role in roles.items()):
+    if not any(role.infrastructure or role.shown != frame for frame, role in roles.items()):
         return profile
     stacks: Counter[Stack] = Counter()
     for stack, weight in profile.stacks.items():
         stacks[_fold(map(roles.__getitem__, reversed(stack)))] += weight
-    return replace(profile, stacks=stacks)
+    return replace(profile, stacks=stacks, by_labels={})
 
 
 def _role(frame: Frame) -> _Role:
-    if frame.kind is FrameKind.LABEL:  # it may be the name of one of the plumbing's types
+    if frame.kind is FrameKind.LABEL:  # it may be the name of one of the infrastructure's types
         return _Role(frame)
     pool, resumption, glue = (bool(re.match(rule, frame.name, re.VERBOSE)) for rule in (_POOL, _RESUMPTION, _GLUE))
     shown = frame._replace(name=source_name(frame.name))
@@ -74,10 +73,10 @@ def _role(frame: Frame) -> _Role:
 
 def _fold(root_first: Iterable[_Role]) -> Stack:
     kept: list[Frame] = []
-    run: list[_Role] = []  # the plumbing since the caller
+    run: list[_Role] = []  # the infrastructure since the caller
     caller: _Role | None = None
     for role in root_first:
-        if role.plumbing or (run and role.shown.kind is FrameKind.STUB):
+        if role.infrastructure or (run and role.shown.kind is FrameKind.STUB):
             run.append(role)
             continue
         resumed = bool(run) and _close_run(kept, run, role)
@@ -96,7 +95,7 @@ def _starts(caller: _Role, machine: _Role) -> bool:
 
 
 def _close_run(kept: list[Frame], run: list[_Role], callee: _Role | None) -> bool:
-    """Puts marks in the place of a run of plumbing. Returns whether the callee resumes there."""
+    """Puts marks in the place of a run of infrastructure. Returns whether the callee resumes there."""
     if any(role.pool for role in run):
         while kept and kept[-1].kind in (FrameKind.NATIVE, FrameKind.STUB):  # how the thread was started
             kept.pop()

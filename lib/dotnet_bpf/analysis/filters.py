@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import replace
 from itertools import chain, filterfalse
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.gaps import gaps
 from dotnet_bpf.analysis.source_names import source_name
-from dotnet_bpf.model import Frame, Profile, Stack
-from dotnet_bpf.model.units import quantity
-from dotnet_bpf.report.summary import gaps
-from dotnet_bpf.report.text import percent
+from dotnet_bpf.model import Diagnostic, Frame, Profile, Stack, WarningCode
+from dotnet_bpf.model.units import percent, quantity
 
 
 class Filters(NamedTuple):
@@ -23,7 +21,7 @@ class Filters(NamedTuple):
     hide: re.Pattern[str] | None = None  # drop such frames, and the stacks that have no other
 
     def apply(self, profile: Profile) -> Profile:
-        """What passes. Its last warning says how much that is."""
+        """What passes. A warning says how much that is."""
         if not any(self):
             return profile
         frames = set(chain.from_iterable(profile.stacks))
@@ -33,8 +31,8 @@ class Filters(NamedTuple):
             wanted = (not self.focus or not focused.isdisjoint(stack)) and ignored.isdisjoint(stack)
             if wanted and (shown := tuple(filterfalse(hidden.__contains__, stack))):
                 stacks[shown] += weight
-        warnings = [*profile.recording.warnings, self._describe(profile, sum(stacks.values()))]
-        return Profile(replace(profile.recording, warnings=warnings), stacks)
+        note = Diagnostic(WarningCode.FILTERED, self._describe(profile, sum(stacks.values())))
+        return Profile(profile.recording.noting(note), stacks)
 
     def _describe(self, whole: Profile, kept: int) -> str:
         given = " ".join(f"--{name} '{rule.pattern}'" for name, rule in zip(self._fields, self, strict=True) if rule)

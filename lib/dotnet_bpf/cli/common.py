@@ -10,10 +10,12 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from dotnet_bpf.cli.messages import say, start_logging
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
+from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24
@@ -21,7 +23,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def new_parser(name: str, description: str, examples: str = "", usage: str | None = None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
+    parser = argparse.ArgumentParser(
         prog=name,
         usage=usage,
         description=description,
@@ -29,6 +31,9 @@ def new_parser(name: str, description: str, examples: str = "", usage: str | Non
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # so that a new option breaks no script
     )
+    text = "log what the tool is doing, and the verifier's log if it refuses a program"
+    parser.add_argument("-v", "--verbose", action="store_true", help=text)
+    return parser
 
 
 def add_pid_option(parser: argparse.ArgumentParser) -> None:
@@ -98,34 +103,6 @@ def folder(text: str) -> str:
     return os.path.abspath(text)  # bcc changes the working folder while it compiles
 
 
-def require_root(why: str = "tracing needs root") -> None:
-    if os.geteuid() != 0:
-        # sudo has its own PATH, which holds no virtual environment.
-        raise Error(f"{why}. Run: sudo {shlex.join([os.path.abspath(sys.argv[0]), *sys.argv[1:]])}")
-
-
-def say(text: str) -> None:
-    """Prints anything that is not a result."""
-    with contextlib.suppress(OSError):  # a closed terminal must not cost the report
-        print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}")
-
-
-class StandingWarnings:
-    """A warning that still holds is not repeated for each interval."""
-
-    def __init__(self) -> None:
-        self._said: list[str] = []
-
-    def update(self, warnings: list[str]) -> None:
-        warn(warning for warning in warnings if warning not in self._said)
-        self._said = warnings
-
-
 def run_command(
     parser: argparse.ArgumentParser,
     run: Callable[[argparse.Namespace], int | None],
@@ -140,7 +117,10 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = run(parser.parse_intermixed_args(argv) if intermixed else parser.parse_args(argv))
+        options = parser.parse_intermixed_args(argv) if intermixed else parser.parse_args(argv)
+        if options.verbose:
+            start_logging()
+        status = run(options)
         sys.stdout.flush()
         return status or 0
     except UsageError as error:
@@ -157,6 +137,9 @@ def run_command(
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, NotPrivileged) and os.geteuid() != 0:
+        # sudo has its own PATH, which holds no virtual environment.
+        return f"{error} Run: sudo {shlex.join([os.path.abspath(sys.argv[0]), *sys.argv[1:]])}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)

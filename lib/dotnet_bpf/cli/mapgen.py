@@ -7,8 +7,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dotnet_bpf.cli.common import add_pid_option, folder, new_parser, run_command, say, warn
+from dotnet_bpf.cli.common import add_pid_option, folder, new_parser, run_command
 from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.report.text import printable
 
@@ -105,7 +106,7 @@ def _merge(space: LiveSpace, runtime: Runtime, options: argparse.Namespace) -> N
             file.writelines(line.encode(errors="replace") for line in merged.lines())
     placement = Placement(output.path) if output else place(space.process, merged)
     # A failure is told once, with the counts.
-    warn([*warnings, *(text for text in space.warnings if not any(path in text for path in merged.tally.failed))])
+    warn([*warnings, *(each for each in space.diagnostics if each.path not in merged.tally.failed)])
     say(f"Wrote {placement.path}: {len(merged.precompiled):,} ReadyToRun and {len(merged.jit):,} JIT bodies.")
     if placement.gap:
         say(f"The runtime is writing this file too. It has {placement.gap >> 20} MiB of room; then merge again.")

@@ -8,16 +8,18 @@ import re
 import sys
 import time
 
+from dotnet_bpf.analysis.comparison import comparable
 from dotnet_bpf.analysis.filters import Filters
-from dotnet_bpf.cli.common import say, warn, whole_number
+from dotnet_bpf.cli.common import whole_number
 from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.export.push import Pusher
 from dotnet_bpf.export.pyroscope import Server
-from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.model import Profile, Recording, WarningCode
 from dotnet_bpf.report.folded.writer import folded_text
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.difference import comparable, write_table
+from dotnet_bpf.report.terminal.difference import write_table
 from dotnet_bpf.report.text import log2_histogram
 from dotnet_bpf.report.writers import WRITERS, format_for
 
@@ -71,7 +73,7 @@ def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, pus
 
 
 class ProfileOutput:
-    """Made before the run, so that a mistake in the options or an unwritable file costs nothing."""
+    """A profile's destination. It is made before the run, so that a bad option or path costs nothing."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._path: str | None = None if options.output == "-" else options.output
@@ -108,8 +110,9 @@ class ProfileOutput:
         if not self.shows_table:
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
-            if shown is not profile:
-                say(shown.recording.warnings[-1])
+            for diagnostic in shown.recording.diagnostics:
+                if diagnostic.code is WarningCode.FILTERED:
+                    say(diagnostic.text)
 
     def write_difference(self, before: Profile, after: Profile, normalize: bool) -> None:
         """A difference that goes to a file is printed as a table too."""
@@ -196,7 +199,7 @@ def _pusher(options: argparse.Namespace) -> Pusher | None:
             raise UsageError("--push-label and --push-header need --push")
         return None
     server = Server(options.push, dict(options.push_label), dict(options.push_header))
-    return Pusher(server, lambda text: warn([text]))
+    return Pusher(server, lambda diagnostic: warn([diagnostic]))
 
 
 def _terminal_width() -> int | None:

@@ -9,18 +9,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from dotnet_bpf.cli.common import (
-    add_map_dir_option,
-    add_pid_option,
-    add_regex_option,
-    new_parser,
-    require_root,
-    run_command,
-    say,
-    warn,
-)
+from dotnet_bpf.cli.common import add_map_dir_option, add_pid_option, add_regex_option, new_parser, run_command
+from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, UsageError
-from dotnet_bpf.model import Tier
+from dotnet_bpf.model import Diagnostic, Tier, WarningCode
+from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
 
 if TYPE_CHECKING:
@@ -65,15 +58,16 @@ def _run(options: argparse.Namespace) -> None:
     if bool(options.pid) == bool(options.process):
         raise UsageError("name one process, as PID or with -p, and one METHOD")
     pattern = MethodPattern(options.method, options.regexp)
-    if not options.dry_run:
-        require_root("placing a probe needs root; --dry-run does not")
+    if not options.dry_run and os.geteuid() != 0:
+        raise NotPrivileged("placing a probe needs root; --dry-run does not.")
     with find_process(options.pid or options.process) as process, _matches(process, pattern, options) as matches:
         points = perf_probe.probe_points(matches)
         if not points:
             raise Error(_why_no_points(matches))
         lines = [line for point in points for line in _describe(process, point, options.debug)]
         if options.dry_run:
-            warn(dict.fromkeys(filter(None, map(perf_probe.path_fault, points))))
+            faults = dict.fromkeys(filter(None, map(perf_probe.path_fault, points)))
+            warn(Diagnostic(WarningCode.MISSING_FILE, fault) for fault in faults)
         else:
             perf_probe.place_points(process, points)
         warn(_blind_spots(matches))
@@ -97,7 +91,7 @@ def _matches(process: Process, pattern: MethodPattern, options: argparse.Namespa
         try:
             matches = find_methods([pattern], assemblies, bodies)
         finally:
-            warn([*warnings, *space.warnings])
+            warn([*warnings, *space.diagnostics])
         yield matches
 
 
@@ -128,12 +122,13 @@ def _jit_tiers(match: Match) -> str:
     return "; ".join(dict.fromkeys(body.tier.value for body in match.bodies if body.tier is not Tier.READY_TO_RUN))
 
 
-def _blind_spots(matches: list[Match]) -> Iterator[str]:
+def _blind_spots(matches: list[Match]) -> Iterator[Diagnostic]:
     for match in matches:
         if tiers := _jit_tiers(match):
-            yield (
-                f"{match.method.signature} already runs JIT code ({tiers}), whose calls a perf probe does not see."
-                " dotnet-trace-probe follows it there."
+            yield Diagnostic(
+                WarningCode.PERF_PROBE_BLIND,
+                f"{match.method.signature} already runs JIT code ({tiers}), whose calls a perf probe does not see",
+                "dotnet-trace-probe follows it there.",
             )
 
 

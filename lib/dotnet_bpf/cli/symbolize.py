@@ -12,11 +12,12 @@ from typing import BinaryIO
 
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.chrome_trace.container import TraceText
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.report.trace.symbolize import score_table, symbolize
-from dotnet_bpf.symbols.offline.names import TraceNamer, cure
+from dotnet_bpf.symbols.offline.names import TraceSymbolizer
 from dotnet_bpf.symbols.symbolizer import NameOptions
 
 _BACKUP_SUFFIX = ".BACKUP"
@@ -49,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
         except (Error, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             is_reading = isinstance(error, OSError | FormatError)
-            common.say(f"dotnet-symbolize: {f'cannot read {path}: {reason}' if is_reading else error}")
+            say(f"dotnet-symbolize: {f'cannot read {path}: {reason}' if is_reading else error}")
             status = 1
     return status
 
@@ -58,7 +59,7 @@ def _symbolize_file(path: str, options: argparse.Namespace) -> None:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise FormatError("it is not a regular file, so it cannot be rewritten. Save the trace to one.")
     names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
-    namer = TraceNamer(names, os.path.dirname(path))
+    namer = TraceSymbolizer(names, os.path.dirname(path))
     with open(path, "rb") as original:
         content = symbolize(TraceText(original), namer)
         if content is None:
@@ -68,8 +69,8 @@ def _symbolize_file(path: str, options: argparse.Namespace) -> None:
     if namer.scores:
         with contextlib.suppress(BrokenPipeError):  # the other traces are still to be done
             print(f"{printable(path)}:\n{score_table(namer.scores)}", flush=True)
-    common.warn([*(cure(binary, score) for binary, score in namer.scores.items() if score.problem), *namer.warnings])
-    common.say(outcome)
+    warn(namer.diagnostics)
+    say(outcome)
 
 
 def _replace(path: str, original: BinaryIO, content: bytes, keep_backup: bool) -> str:
@@ -78,18 +79,18 @@ def _replace(path: str, original: BinaryIO, content: bytes, keep_backup: bool) -
     is_first = keep_backup and not os.path.lexists(backup)
     with OutputFile(path).open() as file:
         file.write(content)
-        _settle(file, original)
+        _finish_like(file, original)
         if is_first:
             with OutputFile(backup).open() as copy:
                 original.seek(0)
                 shutil.copyfileobj(original, copy)
-                _settle(copy, original)
+                _finish_like(copy, original)
     if not keep_backup:
         return f"Wrote {path}."
     return f"Wrote {path}; " + (f"the original is {backup}." if is_first else f"the earlier {backup} stays.")
 
 
-def _settle(file: BinaryIO, original: BinaryIO) -> None:
+def _finish_like(file: BinaryIO, original: BinaryIO) -> None:
     """Gives a new file the original's owner and mode, and gets it to the disk before it takes a name."""
     status = os.fstat(original.fileno())
     with contextlib.suppress(OSError):  # only root may give a file away

@@ -1,1 +1,1 @@
-"""The events that a profile can count, one file each. `events.py` lists them, and `base.py` has their interface."""
+"""The events that a profile can count. `events.py` lists them; `collector.py` has their collectors' interface."""

@@ -1,50 +1,169 @@
-"""The table of events."""
+"""The events, each with its own options. A collector is imported only when it is needed, so that --help stays quick."""
 
 from __future__ import annotations
 
-import importlib
-from types import ModuleType
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from dotnet_bpf.errors import UsageError
+from dotnet_bpf.kernel.bpf.sources import Variant
+from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY, DEFAULT_MAX_RATE
+
+if TYPE_CHECKING:
+    from dotnet_bpf.collect.collector import Collector, Context
+
+CPU_CLOCK = "cpu-clock"
 
 
-class Event(NamedTuple):
+@dataclass(frozen=True)
+class Event(ABC):
+    """Something to count. The fields after `name` are its options."""
+
+    uses_bpf: ClassVar[bool] = True
     name: str
-    module: str  # it has `create`, and `source_text(request)` if it runs BPF, and `check(name)` if it may be missing
+
+    @classmethod
+    def options(cls) -> set[str]:
+        return {field.name for field in fields(cls)} - {"name"}
+
+    def check(self) -> None:  # noqa: B027
+        """Raises Error if this machine lacks the event. It is quick, so it comes before the compiler."""
+
+    @abstractmethod
+    def programs(self) -> list[Variant]: ...
+
+    @abstractmethod
+    def create(self, context: Context) -> Collector: ...
+
+
+@dataclass(frozen=True)
+class SampledEvent(Event):
+    frequency: int = DEFAULT_FREQUENCY
+    period: int = 0  # if it is not 0, one sample in this many events, in place of the frequency
+
+    def check(self) -> None:
+        from dotnet_bpf.collect.sampled import check_event
+
+        check_event(self)
+
+    def programs(self) -> list[Variant]:
+        return [Variant("sample")]
+
+    def create(self, context: Context) -> Collector:
+        from dotnet_bpf.collect.sampled import SampledCollector
+
+        return SampledCollector(self, context)
+
+
+@dataclass(frozen=True)
+class OffCpuEvent(Event):
+    min_block_us: int = 1
+    include_idle: bool = False
+
+    def programs(self) -> list[Variant]:
+        from dotnet_bpf.kernel.bpf import features
+
+        return [Variant.of("offcpu", WITH_STATE_ARGUMENT=features.sched_switch_passes_state())]
+
+    def create(self, context: Context) -> Collector:
+        from dotnet_bpf.collect.offcpu.collector import OffCpuCollector
+
+        return OffCpuCollector(self, context)
+
+
+@dataclass(frozen=True)
+class WallEvent(Event):
+    frequency: int = DEFAULT_FREQUENCY
+    min_block_us: int = 1
+    include_idle: bool = False
+
+    @property
+    def on_cpu(self) -> SampledEvent:
+        return SampledEvent(CPU_CLOCK, self.frequency)
+
+    @property
+    def off_cpu(self) -> OffCpuEvent:
+        return OffCpuEvent(self.name, self.min_block_us, self.include_idle)
+
+    def check(self) -> None:
+        self.on_cpu.check()
+
+    def programs(self) -> list[Variant]:
+        return self.off_cpu.programs() + self.on_cpu.programs()
+
+    def create(self, context: Context) -> Collector:
+        from dotnet_bpf.collect.wall import WallCollector
+
+        return WallCollector(self, context)
+
+
+@dataclass(frozen=True)
+class MallocEvent(Event):
+    unfreed: bool = False
+    max_rate: int = DEFAULT_MAX_RATE
+
+    def check(self) -> None:
+        from dotnet_bpf.kernel.checks import check_uprobes
+
+        check_uprobes()
+
+    def programs(self) -> list[Variant]:
+        return [Variant.of("malloc", WITH_UNFREED=self.unfreed)]
+
+    def create(self, context: Context) -> Collector:
+        from dotnet_bpf.collect.malloc.collector import MallocCollector
+
+        return MallocCollector(self, context)
+
+
+@dataclass(frozen=True)
+class RuntimeEvent(Event):
+    uses_bpf: ClassVar[bool] = False
+
+    def programs(self) -> list[Variant]:
+        return []
+
+    def create(self, context: Context) -> Collector:
+        from dotnet_bpf.collect.runtime_events.collector import RuntimeEventCollector
+
+        return RuntimeEventCollector(self, context)
+
+
+class EventKind(NamedTuple):
+    """A row of the table of events."""
+
+    name: str
+    type: type[Event]
     description: str
-    takes: tuple[str, ...] = ()  # the fields of a Request that only some events read
     aliases: tuple[str, ...] = ()
 
-    def load(self) -> ModuleType:
-        return importlib.import_module(f"dotnet_bpf.collect.{self.module}")
+    def with_defaults(self) -> Event:
+        return self.type(self.name)
 
-
-_RATE = ("frequency", "period")
-_BLOCKING = ("min_block_us", "include_idle")
 
 EVENTS = (
-    Event("cpu-clock", "sampled", "time on a processor", _RATE, ("cpu",)),
-    Event("cycles", "sampled", "processor cycles", _RATE, ("cpu-cycles",)),
-    Event("instructions", "sampled", "instructions retired", _RATE, ("instr",)),
-    Event("cache-misses", "sampled", "last-level cache misses", _RATE, ("cachemiss",)),
-    Event("cache-references", "sampled", "last-level cache accesses", _RATE, ("cacherefs",)),
-    Event("branches", "sampled", "branch instructions", _RATE, ("branch-instructions",)),
-    Event("branch-misses", "sampled", "mispredicted branches", _RATE, ("branchmiss",)),
-    Event("page-faults", "sampled", "page faults", _RATE),
-    Event("context-switches", "sampled", "switches away from a thread", _RATE),
-    Event("offcpu", "offcpu.collector", "time blocked, in microseconds", _BLOCKING),
-    Event("wall", "wall", "time running or blocked, in microseconds", ("frequency", *_BLOCKING)),
-    Event("malloc", "malloc.collector", "native allocations, in bytes", ("unfreed", "max_rate")),
-    Event("alloc", "runtime_events.alloc", "managed allocations by type, in bytes"),
-    Event("exception", "runtime_events.exception", "exceptions thrown, by type"),
-    Event("lock", "runtime_events.lock", "time waited for locks, in microseconds"),
-    Event("gc", "runtime_events.gc", "garbage collection pauses, in microseconds"),
+    EventKind(CPU_CLOCK, SampledEvent, "time on a CPU", ("cpu",)),
+    EventKind("cycles", SampledEvent, "CPU cycles", ("cpu-cycles",)),
+    EventKind("instructions", SampledEvent, "instructions retired", ("instr",)),
+    EventKind("cache-misses", SampledEvent, "last-level cache misses", ("cachemiss",)),
+    EventKind("cache-references", SampledEvent, "last-level cache accesses", ("cacherefs",)),
+    EventKind("branches", SampledEvent, "branch instructions", ("branch-instructions",)),
+    EventKind("branch-misses", SampledEvent, "mispredicted branches", ("branchmiss",)),
+    EventKind("page-faults", SampledEvent, "page faults"),
+    EventKind("context-switches", SampledEvent, "switches away from a thread"),
+    EventKind("offcpu", OffCpuEvent, "time blocked, in microseconds"),
+    EventKind("wall", WallEvent, "time running or blocked, in microseconds"),
+    EventKind("malloc", MallocEvent, "native allocations, in bytes"),
+    EventKind("alloc", RuntimeEvent, "managed allocations by type, in bytes"),
+    EventKind("exception", RuntimeEvent, "exceptions thrown, by type"),
+    EventKind("lock", RuntimeEvent, "time waited for locks, in microseconds"),
+    EventKind("gc", RuntimeEvent, "GC pauses, in microseconds"),
 )
 
 
-def find_event(name: str) -> Event:
-    for event in EVENTS:
-        if name in (event.name, *event.aliases):
-            return event
-    raise UsageError(f"there is no event {name!r}. Choose from {', '.join(event.name for event in EVENTS)}.")
+def find_event(name: str) -> EventKind:
+    for kind in EVENTS:
+        if name in (kind.name, *kind.aliases):
+            return kind
+    raise UsageError(f"there is no event {name!r}. Choose from {', '.join(kind.name for kind in EVENTS)}.")

@@ -1,31 +1,42 @@
-"""All of each thread's time: samples while it is on a processor, and measured waits while it is not."""
+"""All of each thread's time: samples while it is on a CPU, and measured waits while it is not."""
 
 from __future__ import annotations
 
-from dotnet_bpf.collect import sampled
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.offcpu.collector import OffCpu, defines
-from dotnet_bpf.kernel.bpf.program import ProgramType
-from dotnet_bpf.targets.tracker import Targets
-from dotnet_bpf.unwind.unwinder import walker_text
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dotnet_bpf.collect.collector import Collector, Context, Cut
+from dotnet_bpf.collect.events import WallEvent
+from dotnet_bpf.collect.offcpu.collector import OffCpuCollector
+from dotnet_bpf.collect.sampled import SampledCollector
+from dotnet_bpf.model import Recording, Sample
 
 
-def create(request: Request, targets: Targets) -> Wall:
-    return Wall(request, targets)
-
-
-def source_text(request: Request) -> str:
-    return walker_text("programs/wall.c", request.storage_size, defines(request, preemption=True))
-
-
-class Wall(OffCpu):
-    def __init__(self, request: Request, targets: Targets) -> None:
-        self._clock = request._replace(event="cpu-clock")
-        sampled.check_request(self._clock)
-        super().__init__(request, targets, "programs/wall.c", sampled.clock_period_ns(self._clock))
+class WallCollector(Collector):
+    def __init__(self, event: WallEvent, context: Context) -> None:
+        self._name = event.name
+        self._off_cpu = OffCpuCollector(event.off_cpu, context, with_preemption=True)
+        self._on_cpu = SampledCollector(event.on_cpu, context)
 
     def arm(self) -> None:
-        self._walker.link("steps", "walk_sample", ProgramType.PERF_EVENT)
-        on_sample = self._walker.program.function("on_sample", ProgramType.PERF_EVENT)
-        super().arm()
-        sampled.start_sampling(self._clock, on_sample, self._attached)
+        self._off_cpu.arm()
+        self._on_cpu.arm()
+
+    def poll(self) -> None:
+        self._off_cpu.poll()
+
+    def disarm(self) -> None:
+        self._on_cpu.disarm()
+        self._off_cpu.disarm()
+
+    def flush(self) -> Iterable[int]:
+        return self._off_cpu.flush()
+
+    def take_samples(self, cut: Cut) -> list[Sample]:
+        period_us = self._on_cpu.period_ns / 1000
+        running = self._on_cpu.take_samples(cut)
+        timed = (sample._replace(event=self._name, weight=round(sample.weight * period_us)) for sample in running)
+        return [*self._off_cpu.take_samples(cut), *timed]
+
+    def take_recording(self) -> Recording:
+        return replace(self._off_cpu.take_recording(), estimated=True)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from dotnet_bpf.export.pyroscope import Server, Upload
-from dotnet_bpf.model import Profile
+from dotnet_bpf.model import Diagnostic, Profile, WarningCode
 
 MAX_QUEUED_PROFILES = 64
 MAX_QUEUED_BYTES = 16 << 20
@@ -18,7 +18,7 @@ CLOSING_SECONDS = 5.0
 class Pusher:
     """Keeps the newest profiles while the server is away. `warn` is told when a failure begins or changes."""
 
-    def __init__(self, server: Server, warn: Callable[[str], None]) -> None:
+    def __init__(self, server: Server, warn: Callable[[Diagnostic], None]) -> None:
         self._server = server
         self._warn = warn
         self._queue: deque[Upload] = deque()
@@ -65,7 +65,9 @@ class Pusher:
                 delay, last_cause = FIRST_RETRY_SECONDS, ""
                 continue
             if failure.cause != last_cause:
-                self._warn(f"cannot push to {self._server.address}: {failure.cause}")
+                self._warn(
+                    Diagnostic(WarningCode.PUSH_FAILED, f"cannot push to {self._server.address}: {failure.cause}")
+                )
                 last_cause = failure.cause
             if failure.retry and not self._closing.is_set():
                 with self._changed:

@@ -1,1 +1,1 @@
-"""The only layer that talks to bcc: programs, perf events, probes and stack tables."""
+"""BPF, perf events, uprobes and breakpoints. Nothing here knows of .NET."""

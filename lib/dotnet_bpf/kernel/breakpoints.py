@@ -8,13 +8,14 @@ import itertools
 import os
 import time
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.kernel.bpf.links import link_event
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, open_event, run_on_event
 from dotnet_bpf.process.live import Process
 
-DEBUG_REGISTERS = 4
+DEBUG_REGISTERS = machine.DEBUG_REGISTERS
 
-_EXECUTE, _LENGTH = 4, 8
+_EXECUTE, _LENGTH = 4, machine.BREAKPOINT_LENGTH
 _IOC_MODIFY_ATTRIBUTES = 0x4008240B
 _FLAGS = (
     EventFlag.INHERIT

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
 import resource
 from enum import IntEnum, IntFlag
+from pathlib import Path
 
-_PERF_EVENT_OPEN = 298  # on x86-64
+from dotnet_bpf.arch import machine
+from dotnet_bpf.process.capabilities import Capability, lacking
+from dotnet_bpf.process.system_calls import system_call
+
 _FD_CLOEXEC = 8
 _IOC_ENABLE = 0x2400
 _IOC_SET_BPF = 0x40042408
-
-_libc = ctypes.CDLL(None, use_errno=True)
+_PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 
 
 class EventType(IntEnum):
@@ -66,12 +70,22 @@ class EventAttributes(ctypes.Structure):
 
 
 def open_event(attributes: EventAttributes, *, pid: int = -1, cpu: int = -1) -> int:
-    """A descriptor, for one thread or one processor. Raises OSError."""
-    numbers = map(ctypes.c_long, (pid, cpu, -1, _FD_CLOEXEC))
-    descriptor: int = _libc.syscall(ctypes.c_long(_PERF_EVENT_OPEN), ctypes.byref(attributes), *numbers)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    """A descriptor, for one thread or one CPU. Raises OSError."""
+    try:
+        return system_call(machine.SystemCall.PERF_EVENT_OPEN, ctypes.byref(attributes), pid, cpu, -1, _FD_CLOEXEC)
+    except PermissionError as error:
+        raise PermissionError(error.errno, f"{error.strerror}{_why_refused()}") from None
+
+
+def _why_refused() -> str:
+    if missing := lacking([Capability.PERFMON]):
+        return f", for lack of {missing}"
+    if not (missing := lacking([Capability.SYS_ADMIN])):
+        return ""
+    with contextlib.suppress(OSError):
+        if (level := int(_PARANOID.read_text("ascii"))) > 2:  # a level of Debian's and Ubuntu's own
+            return f": this kernel asks for {missing} while kernel.perf_event_paranoid is {level}, and not 2"
+    return f": this kernel asks for {missing}"
 
 
 def run_on_event(event: int, function: int) -> None:
@@ -91,6 +105,6 @@ def online_cpus() -> list[int]:
 
 
 def allow_many_descriptors() -> None:
-    """There is one for each thread or processor of an event, and one for each library of a target."""
+    """There is one for each thread or CPU of an event, and one for each library of a target."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,4 +1,7 @@
-"""The kernel's news of forks, execs and new code mappings. Unlike polling /proc, it misses nothing short-lived."""
+"""The kernel's records of forks, execs, exits and new code mappings.
+
+Unlike polling /proc, it misses nothing short-lived.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,8 @@ _DUMMY_EVENT = 9
 _SAMPLE_TIME = 4
 _DATA_BYTES = 256 << 10
 _POSITIONS_AT = 1024  # of the head and the tail, in the ring's first page
-_RECORD_LOST, _RECORD_COMM, _RECORD_FORK, _RECORD_MMAP2 = 2, 3, 7, 10
+_RECORD_LOST, _RECORD_COMM, _RECORD_EXIT, _RECORD_FORK, _RECORD_MMAP2 = 2, 3, 4, 7, 10
+_LONGEST_RECORD = 4096 + 128  # it ends in a path
 _COMM_BY_EXEC = 1 << 13
 _HEADER = struct.Struct("<IHHII")  # type, misc, size, pid, and the tid or the parent's pid
 _MMAP2 = struct.Struct("<QQQIIQQII")
@@ -45,6 +49,11 @@ class Executed(NamedTuple):
     pid: int
 
 
+class Exited(NamedTuple):
+    time_ns: int
+    pid: int
+
+
 class Mapped(NamedTuple):
     time_ns: int
     pid: int
@@ -55,9 +64,10 @@ class Missed(NamedTuple):
     """The ring was full, so anything may have happened."""
 
     time_ns: int
+    records: int = 0  # the kernel tells how many only with the next record that fits
 
 
-ProcessEvent = Forked | Executed | Mapped | Missed
+ProcessEvent = Forked | Executed | Exited | Mapped | Missed
 
 
 class ProcessEvents:
@@ -81,7 +91,7 @@ class ProcessEvents:
             self.close()
             raise Error(
                 f"the kernel does not allow perf events here ({error.strerror}). "
-                "In a container, add CAP_SYS_ADMIN (or CAP_BPF and CAP_PERFMON), or run this on the host."
+                "Run this as root, and on the host if a container's seccomp rules forbid them."
             ) from None
 
     def descriptors(self) -> list[int]:
@@ -123,8 +133,12 @@ def _parse(data: bytes) -> Iterator[ProcessEvent]:
             yield Executed(time_ns, pid)
         elif kind == _RECORD_FORK and pid != parent:  # else it is a new thread
             yield Forked(time_ns, pid, parent)
+        elif kind == _RECORD_EXIT and pid == int.from_bytes(body[:4], "little"):  # else only a thread has ended
+            yield Exited(time_ns, pid)
         elif kind == _RECORD_LOST:
-            yield Missed(time_ns)
+            yield Missed(time_ns, int.from_bytes(body[:8], "little"))
+    if len(data) > _DATA_BYTES - _LONGEST_RECORD:
+        yield Missed(time.monotonic_ns())
 
 
 def _mapping(body: bytes) -> Mapping:

@@ -10,30 +10,25 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from dotnet_bpf.kernel.bpf.links import UPROBE_BATCH, has_uprobe_batches, link_event, link_uprobes
-from dotnet_bpf.kernel.bpf.program import DEFAULT_ATTACH_TYPE
+from dotnet_bpf.kernel.bpf import features
+from dotnet_bpf.kernel.bpf.links import link_event, link_uprobes
 from dotnet_bpf.kernel.perf_event import EventAttributes, open_event
 
 EVENT_TYPE_FILE = "/sys/bus/event_source/devices/uprobe/type"
 _MAX_CLOSING_THREADS = 32
 
 
-def best_attach_type() -> int:
-    """What to load a uprobe's functions with. Removing a batch takes one wait, and single uprobes 0.1 s each."""
-    return UPROBE_BATCH if has_uprobe_batches() else DEFAULT_ATTACH_TYPE
-
-
 class Uprobes:
-    """They see every thread of the process, old and new. `attach` and `detach` may alternate."""
+    """A set of uprobes. They see every thread of the process, old and new. `attach` and `detach` may alternate."""
 
-    def __init__(self, function: int, attach_type: int, pid: int, file: int, cookies: Mapping[int, int]) -> None:
-        """`function` was loaded with `attach_type`. The caller keeps `file` open.
+    def __init__(self, function: int, pid: int, file: int, cookies: Mapping[int, int]) -> None:
+        """The caller keeps `file` open.
 
         The keys of `cookies` are file offsets, and each must be the start of an instruction: the kernel overwrites
         that byte. The values are what bpf_get_attach_cookie gives there.
         """
         self._function = function
-        self._batched = attach_type == UPROBE_BATCH
+        self._batched = features.has_uprobe_batches()  # removing a batch takes one wait, and single uprobes 0.1 s each
         self._pid = pid
         self._path = f"/proc/self/fd/{file}"
         self._cookies = dict(cookies)
@@ -58,15 +53,20 @@ class Uprobes:
             os.close(self._links.pop())
 
     def _attach_one(self, offset: int, cookie: int) -> int:
-        with open(EVENT_TYPE_FILE, encoding="ascii") as file:
-            event_type = int(file.read())
-        path = ctypes.create_string_buffer(self._path.encode())
-        attributes = EventAttributes(type=event_type, sample_period=1, config1=ctypes.addressof(path), config2=offset)
-        event = open_event(attributes, pid=self._pid)
+        event = open_uprobe(self._path, offset, self._pid)
         try:
             return link_event(self._function, event, cookie)  # which holds the event
         finally:
             os.close(event)
+
+
+def open_uprobe(path: str, offset: int, pid: int) -> int:
+    """A perf event. Raises OSError."""
+    with open(EVENT_TYPE_FILE, encoding="ascii") as file:
+        event_type = int(file.read())
+    name = ctypes.create_string_buffer(os.fsencode(path))
+    attributes = EventAttributes(type=event_type, sample_period=1, config1=ctypes.addressof(name), config2=offset)
+    return open_event(attributes, pid=pid)
 
 
 def detach_all(uprobes: Iterable[Uprobes]) -> None:

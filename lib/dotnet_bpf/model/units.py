@@ -38,3 +38,11 @@ def quantity(weight: int, unit: Unit) -> str:
     if measure(unit).steps:
         return amount(weight, unit)
     return f"{weight:,} {unit.value.removesuffix('s') if weight == 1 else unit.value}"
+
+
+def percent(part: int, whole: int) -> str:
+    """A share that reads as 0% or 100% only if it is exactly that."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 0.05:
+        return "<0.1%"
+    return ">99.9%" if 99.95 <= share < 100 else f"{share:.1f}%"

@@ -1,1 +1,1 @@
-"""Following a method: its bodies, their debug registers, latency, arguments and the brake."""
+"""Following a method: its bodies, their debug registers, latency and arguments."""

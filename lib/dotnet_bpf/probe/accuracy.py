@@ -1,25 +1,28 @@
-"""What a probe may have missed, by method, and the warnings that say so."""
+"""Accuracy warnings: why a method's count may be incomplete."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
+from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 
 _NAMED = 3
 
-Reasons = dict[str, set[ProbedMethod]]
+# Each message has {} where the methods' names go.
+Reasons = dict[Diagnostic, set[ProbedMethod]]
 
 
-class Doubts:
-    """Each reason is a sentence with {} for the methods' names."""
+class AccuracyWarnings:
+    """The reasons why counts are not exact, each with the methods that it is about."""
 
     def __init__(self) -> None:
         self._lasting: Reasons = defaultdict(set)
         self._recent: Reasons = defaultdict(set)
 
-    def add(self, reason: str, methods: Iterable[ProbedMethod], *, lasting: bool = False) -> None:
+    def add(self, reason: Diagnostic, methods: Iterable[ProbedMethod], *, lasting: bool = False) -> None:
         (self._lasting if lasting else self._recent)[reason].update(methods)
 
     def current(self) -> Reasons:
@@ -36,10 +39,11 @@ class Doubts:
         return reasons
 
 
-def as_warnings(reasons: Mapping[str, Iterable[ProbedMethod]]) -> list[str]:
-    """Overloads share a name, so one's warning may be just the start of another's."""
-    warnings = [reason.replace("{}", list_names(methods), 1) for reason, methods in reasons.items()]
-    return [warning for warning in warnings if not any(other.startswith(f"{warning}. ") for other in warnings)]
+def as_diagnostics(reasons: Mapping[Diagnostic, Iterable[ProbedMethod]]) -> list[Diagnostic]:
+    """Overloads share a name, so a warning may be there both with a hint and without."""
+    named = [replace(each, message=each.message.replace("{}", list_names(reasons[each]), 1)) for each in reasons]
+    hinted = {replace(each, hint="") for each in named if each.hint}
+    return [each for each in named if each not in hinted]
 
 
 def list_names(methods: Iterable[ProbedMethod]) -> str:

@@ -8,13 +8,14 @@ import os
 import select
 import stat
 import time
-from collections.abc import Iterator
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Mapping
-from dotnet_bpf.process.maps import parse_maps
-from dotnet_bpf.process.memory import read_memory
-from dotnet_bpf.process.paths import reopen_regular, resolve
+from dotnet_bpf.process.capabilities import TO_INSPECT_OTHERS, NotPrivileged, lacking
+from dotnet_bpf.process.maps import inode_when_mapped, parse_maps
+from dotnet_bpf.process.memory import may_read_memory, read_memory
+from dotnet_bpf.process.paths import descriptor_path, reopen_regular, resolve
+from dotnet_bpf.process.system_calls import open_pidfd
 
 _START_TIME_FIELD = 19  # of /proc/PID/stat, counted from the state
 
@@ -44,13 +45,13 @@ class Process:
             status = self._status()
             if int(status["Tgid"][0]) != self.pid:
                 raise Error(f"{self.pid} is a thread of process {status['Tgid'][0]}. Give that PID instead.")
-            self._kept["pidfd"] = os.pidfd_open(self.pid)
+            self._kept["pidfd"] = open_pidfd(self.pid)
             self.start_time = int(self._stat()[_START_TIME_FIELD])  # in clock ticks since boot
         except (FileNotFoundError, ProcessLookupError, LookupError):
             raise NoSuchProcess(self.pid) from None
         except OSError as error:
-            cure = " Linux 5.3 or later is needed." if error.errno == errno.ENOSYS else ""
-            raise Error(f"cannot open process {self.pid}: {error.strerror}.{cure}") from None
+            hint = " Linux 5.3 or later is needed." if error.errno == errno.ENOSYS else ""
+            raise Error(f"cannot open process {self.pid}: {error.strerror}.{hint}") from None
         if not self.alive:
             raise NoSuchProcess(self.pid)
         self.ns_pid = int(status.get("NSpid", status["Tgid"])[-1])  # the PID that it sees itself
@@ -97,6 +98,13 @@ class Process:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def require_access(self) -> None:
+        """Raises Error unless its memory, its files and its socket are open to us."""
+        if self.uid != os.geteuid() and lacking(TO_INSPECT_OTHERS):
+            raise self._refusal()
+        if not may_read_memory(self.pid) and self.alive:
+            raise self._refusal()
+
     def maps(self) -> list[Mapping]:
         self._keep_root()
         return parse_maps(self._read("maps"))
@@ -126,13 +134,18 @@ class Process:
 
     def open_mapped(self, mapping: Mapping) -> int | None:
         """The very file behind a mapping, even if it was deleted or replaced. The caller closes it."""
-        for handle in self._handles_of(mapping):
-            # Devices are not compared: on overlayfs and btrfs, the maps file and stat disagree about them.
-            if handle is not None and os.fstat(handle).st_ino != mapping.inode:
-                os.close(handle)
-            elif (descriptor := reopen_regular(handle)) is not None:
-                return descriptor
-        return None
+        # The kernel's link leads to what is mapped there now. That is this file, if the path is the same too.
+        linked = reopen_regular(self._open(f"map_files/{mapping.start:x}-{mapping.end:x}", os.O_PATH))
+        if linked is not None:
+            path = os.readlink(descriptor_path(linked)).removesuffix(" (deleted)")
+            if _has_inode(linked, mapping.inode) or path == mapping.path:
+                return linked
+            os.close(linked)
+        found = self.open_file(self._inside_root(mapping.path)) if mapping.file_backed else None
+        if found is not None and not _has_inode(found, mapping.inode):
+            os.close(found)
+            return None
+        return found
 
     def open_file(self, path: str) -> int | None:
         """A regular file inside its root, for reading. The caller closes it."""
@@ -185,11 +198,6 @@ class Process:
         except (OSError, KeyError):
             return False
 
-    def _handles_of(self, mapping: Mapping) -> Iterator[int | None]:
-        yield self._open(f"map_files/{mapping.start:x}-{mapping.end:x}", os.O_PATH)
-        if mapping.file_backed:
-            yield self.locate(self._inside_root(mapping.path))
-
     def _inside_root(self, path: str) -> str:
         """The kernel prints the paths of a process in a chroot as we see them, not as it does."""
         root = ""
@@ -232,9 +240,14 @@ class Process:
         except PermissionError:
             if not self.alive:
                 return b""
-            raise Error(f"not allowed to inspect process {self.pid}. Run this as root, with CAP_SYS_PTRACE.") from None
+            raise self._refusal() from None
         except (OSError, KeyError):
             return b""
+
+    def _refusal(self) -> Error:
+        if missing := lacking(TO_INSPECT_OTHERS):
+            return NotPrivileged(f"not allowed to inspect process {self.pid}: that needs root, or else {missing}.")
+        return Error(f"not allowed to inspect process {self.pid}. Check AppArmor, SELinux and the user namespace.")
 
     def _link(self, entry: str) -> str:
         try:
@@ -247,3 +260,8 @@ class Process:
             return os.listdir(f"/proc/self/fd/{self._kept['proc']}/{entry}")
         except (OSError, KeyError):
             return []
+
+
+def _has_inode(descriptor: int, inode: int) -> bool:
+    """Devices are not compared: on overlayfs and btrfs, the maps file and stat disagree about them."""
+    return os.fstat(descriptor).st_ino == inode or inode_when_mapped(descriptor) == inode

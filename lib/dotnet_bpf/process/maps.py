@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import mmap
 import os
+from pathlib import Path
 
 from dotnet_bpf.model import Mapping
+from dotnet_bpf.process.paths import descriptor_path
 
 _DELETED = " (deleted)"
 
 
 def parse_maps(data: bytes) -> list[Mapping]:
     return [_parse_row(row) for row in os.fsdecode(data).split("\n") if row]
+
+
+def inode_when_mapped(descriptor: int) -> int | None:
+    """The inode that a maps file shows for this file. On overlayfs before Linux 6.8, it need not be that of stat."""
+    try:
+        # No access is allowed, so a file that is cut short meanwhile cannot hurt us.
+        with mmap.mmap(descriptor, 1, flags=mmap.MAP_PRIVATE, prot=0):
+            rows = parse_maps(Path("/proc/self/maps").read_bytes())
+    except (OSError, ValueError):
+        return None
+    path = os.readlink(descriptor_path(descriptor)).removesuffix(_DELETED)
+    ours = (row for row in rows if (row.path, row.permissions, row.offset) == (path, "---p", 0))
+    return next((row.inode for row in ours), None)
 
 
 def _parse_row(row: str) -> Mapping:

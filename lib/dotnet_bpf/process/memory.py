@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import functools
 import struct
 import threading
@@ -45,9 +46,16 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
     return bytes(buffer[: max(0, count)])
 
 
+def may_read_memory(pid: int) -> bool:
+    """The kernel checks the permission before the address. Yama may refuse it even for our own user's process."""
+    ctypes.set_errno(0)
+    read_memory(pid, 1, 1)
+    return ctypes.get_errno() != errno.EPERM
+
+
 @functools.cache
 def _process_vm_readv() -> Callable[[int, bytes, int, bytes, int, int], int]:
-    function = ctypes.CDLL(None).process_vm_readv
+    function = ctypes.CDLL(None, use_errno=True).process_vm_readv
     vectors = (ctypes.c_char_p, ctypes.c_ulong)
     function.argtypes = (ctypes.c_int, *vectors, *vectors, ctypes.c_ulong)
     function.restype = ctypes.c_ssize_t

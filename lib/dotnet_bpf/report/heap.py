@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from dotnet_bpf.heap.rows import Change, Holder, TypeRow
 from dotnet_bpf.heap.snapshot import Snapshot
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
-from dotnet_bpf.model.units import amount
+from dotnet_bpf.model.units import amount, percent
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.table import columns
-from dotnet_bpf.report.text import percent, printable
+from dotnet_bpf.report.text import printable
 
 SHOWN_PATHS = 5
 Holders = dict[str, list[Holder]]  # by type name

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.mlpd import container as mlpd
+from dotnet_bpf.formats.text import decode_text
 from dotnet_bpf.model import Profile, Stack, Unit
 from dotnet_bpf.report.folded import reader as folded_reader
 from dotnet_bpf.report.pprof import reader as pprof_reader
@@ -56,7 +57,7 @@ def _read_mono_log(stream: io.BufferedReader, source: Input) -> Profile:
 
 READERS = (
     Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
-    Reader(lambda head: re.match(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\{[\s\0]*"|\[[\s\0]*\{)', head), _read_trace),
+    Reader(lambda head: re.match(r'\s*(\{\s*"|\[\s*\{)', decode_text(head).text), _read_trace),
     Reader(lambda head: head.startswith(mlpd.MAGIC), _read_mono_log),
     Reader(folded_reader.is_text, lambda stream, source: folded_reader.read(stream, source.unit)),
     Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream)),  # it has no mark, so it comes last
@@ -102,7 +103,7 @@ def add_up(profiles: Sequence[Profile]) -> Profile:
         duration_ns=sum(each.duration_ns for each in recordings),
         estimated=any(each.estimated for each in recordings),
         lost_events=sum(each.lost_events for each in recordings),
-        warnings=list(dict.fromkeys(warning for each in recordings for warning in each.warnings)),
+        diagnostics=list(dict.fromkeys(warning for each in recordings for warning in each.diagnostics)),
         histograms=[histogram for each in recordings for histogram in each.histograms],
     )
     known = [profile.complete for profile in profiles if profile.complete is not None]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 
+from dotnet_bpf.analysis.gaps import gaps
 from dotnet_bpf.model import Profile, Recording
-from dotnet_bpf.model.units import quantity
-from dotnet_bpf.report.text import percent, printable
+from dotnet_bpf.model.units import percent, quantity
+from dotnet_bpf.report.text import printable
 
 
 def title(recording: Recording) -> str:
@@ -30,7 +31,7 @@ def facts(profile: Profile) -> str:
 
 
 def caveats(profile: Profile) -> list[str]:
-    """Every reason to doubt the figures, a sentence each."""
+    """Every reason to distrust the figures, a sentence each."""
     recording = profile.recording
     found = []
     if recording.estimated:
@@ -38,13 +39,3 @@ def caveats(profile: Profile) -> list[str]:
     if recording.lost_events:
         found.append(f"Events that were lost, and are in no stack: {recording.lost_events:,}.")
     return [*found, *gaps(profile), *map(printable, recording.warnings)]
-
-
-def gaps(profile: Profile, when: str = "") -> list[str]:
-    """The weight whose stack is missing or cut short."""
-    parts = (("Stacks lost", profile.lost), ("Stacks truncated", profile.truncated))
-    return [
-        f"{what}{when}: {quantity(weight, profile.recording.unit)} ({percent(weight, profile.total)})."
-        for what, weight in parts
-        if weight
-    ]

@@ -19,14 +19,6 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else "..." + text[len(text) - width + 3 :]
 
 
-def percent(part: int, whole: int) -> str:
-    """A share that reads as 0% or 100% only if it is exactly that."""
-    share = 100 * part / whole if whole else 0
-    if 0 < share < 0.05:
-        return "<0.1%"
-    return ">99.9%" if 99.95 <= share < 100 else f"{share:.1f}%"
-
-
 def log2_histogram(histogram: Histogram) -> str:
     """The title and the buckets in bcc's style, with the empty buckets between them. No newline ends it."""
     buckets = _without_gaps(histogram.buckets)

@@ -1,94 +1,148 @@
-"""The one run loop: arm, wait, report at intervals, and end on a signal, the duration or the targets' exit."""
+"""The one run loop: arm, wait, report at intervals, and end on a signal, the duration or the targets' exit.
+
+The loop itself only polls. A report is made on another thread, so the kernel's buffers never wait for one.
+"""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import math
 import os
 import select
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
+
+from dotnet_bpf.run.signals import StopRequests
 
 _Report = TypeVar("_Report")
 _Report_co = TypeVar("_Report_co", covariant=True)
 
 _TICK_SECONDS = 0.1
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# sudo and timeout pass on a signal that we also get from the terminal, and that echo must not cost the report.
-_PATIENCE_SECONDS = 3.0
 
 
-class Pollable(Protocol):
-    def descriptors(self) -> Iterable[int]:
-        """What to wait on. It is asked again before each wait."""
+class Source(Protocol[_Report_co]):
+    """Something that counts while it is armed."""
 
-    def poll(self) -> None:
-        """Does the pending work. It is called when any descriptor is ready, and ten times a second."""
-
-
-class Watched(Pollable, Protocol):
     @property
     def finished(self) -> bool:
         """Whether nothing is left to trace."""
 
-
-class Source(Pollable, Protocol[_Report_co]):
-    """Something that counts while it is armed."""
-
     def arm(self) -> None: ...
+
+    def descriptors(self) -> Iterable[int]:
+        """What to wait on. It is asked again before each wait."""
+
+    def poll(self) -> None:
+        """Does the pending work without waiting. It is called when a descriptor is ready, and ten times a second."""
+
+    def chore(self) -> Callable[[], None] | None:
+        """Slow work that is due, for the report's thread to do between reports."""
 
     def disarm(self) -> None:
         """Stops counting and leaves nothing attached. It is also called after `arm` has failed."""
 
     def drain(self) -> _Report_co:
-        """What was counted since the last call. It is called once more after `disarm`."""
+        """What was counted since the last call. It may wait, and `poll` goes on meanwhile."""
+
+
+class Schedule(NamedTuple):
+    duration: float | None = None
+    interval: float | None = None
+    embedded: bool = False  # in somebody else's program; see StopRequests
 
 
 def run(
     source: Source[_Report],
-    targets: Watched,
+    schedule: Schedule,
     *,
     on_report: Callable[[_Report], None],
     on_armed: Callable[[], None] = lambda: None,
     on_tick: Callable[[], None] = lambda: None,
-    duration: float | None = None,
-    interval: float | None = None,
-    restore_handlers: bool = False,
 ) -> None:
     """Runs `source` to its end. There is one report for each interval, and always a last one.
 
-    A command keeps our signal handlers until it exits, so that a Ctrl-C just after the end changes nothing.
+    `on_tick` never runs at the same time as `on_report`.
     """
-    with contextlib.closing(_StopRequests(restore_handlers)) as stop:
+
+    def report() -> None:
+        on_report(source.drain())
+
+    with contextlib.closing(StopRequests(embedded=schedule.embedded)) as stop, _Worker() as worker:
         try:
             source.arm()
             on_armed()
-            started = time.monotonic()
-            end = started + (duration or math.inf)
-            next_report = started + (interval or math.inf)
-            while (now := time.monotonic()) < end and not targets.finished:
-                if now >= next_report:
-                    on_report(source.drain())
-                    next_report = _next_multiple(started, interval or math.inf)
-                timeout = min(_TICK_SECONDS, min(end, next_report) - time.monotonic())
-                if stop.descriptor in _wait([stop.descriptor, *targets.descriptors(), *source.descriptors()], timeout):
+            started, interval = time.monotonic(), schedule.interval or math.inf
+            end, next_report = started + (schedule.duration or math.inf), started + interval
+            while (now := time.monotonic()) < end and not source.finished:
+                if worker.is_idle():
+                    if now >= next_report:
+                        worker.start(report)
+                        # Reports keep their rhythm, and one that took long is not followed by a burst of others.
+                        next_report = started + ((now - started) // interval + 1) * interval
+                    elif chore := source.chore():
+                        worker.start(chore)
+                    else:
+                        on_tick()
+                due = end if next_report <= now else min(end, next_report)
+                descriptors = [stop.descriptor, worker.descriptor, *source.descriptors()]
+                if stop.descriptor in _wait(descriptors, min(_TICK_SECONDS, due - time.monotonic())):
                     break
-                targets.poll()
                 source.poll()
-                on_tick()
         finally:
             source.disarm()
-        targets.poll()
-        on_report(source.drain())
+        worker.finish()
+        source.poll()
+        report()
 
 
-def _next_multiple(started: float, interval: float) -> float:
-    """Reports keep their rhythm, and one that took long is not followed by a burst of others."""
-    return started + ((time.monotonic() - started) // interval + 1) * interval
+class _Worker:
+    """A thread for one job at a time. Its descriptor is readable when the job is done."""
+
+    def __init__(self) -> None:
+        self.descriptor = os.eventfd(0, os.EFD_CLOEXEC)
+        self._thread: threading.Thread | None = None
+        self._done = threading.Event()
+        self._failure: BaseException | None = None
+
+    def start(self, job: Callable[[], None]) -> None:
+        self._done.clear()
+        self._thread = threading.Thread(target=self._work, args=(job,), name="report", daemon=True)
+        self._thread.start()
+
+    def is_idle(self) -> bool:
+        """Raises what the last job raised."""
+        if self._done.is_set():
+            self.finish()
+        return self._thread is None
+
+    def finish(self) -> None:
+        if self._thread:
+            self._thread.join()
+            self._thread = None
+            os.eventfd_read(self.descriptor)
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def __enter__(self) -> _Worker:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._thread and failure is KeyboardInterrupt:
+            return  # the job may hang on a full pipe, and the user wants out now
+        if self._thread:
+            self._thread.join()
+        os.close(self.descriptor)
+
+    def _work(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except BaseException as error:
+            self._failure = error
+        self._done.set()
+        os.eventfd_write(self.descriptor, 1)
 
 
 def _wait(descriptors: Iterable[int], seconds: float) -> list[int]:
@@ -96,36 +150,3 @@ def _wait(descriptors: Iterable[int], seconds: float) -> list[int]:
     for descriptor in descriptors:
         waiter.register(descriptor, select.POLLIN)
     return [descriptor for descriptor, _ in waiter.poll(max(0, math.ceil(seconds * 1000)))]
-
-
-class _StopRequests:
-    """Its descriptor becomes readable at the first signal to stop. A much later one interrupts."""
-
-    def __init__(self, restore_handlers: bool) -> None:
-        self.descriptor = os.eventfd(0, os.EFD_CLOEXEC)
-        self._first_request = math.inf
-        self._open = True
-        self._to_restore = {}
-        if threading.current_thread() is not threading.main_thread():
-            return
-        for number in _STOP_SIGNALS:
-            if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:  # under nohup
-                continue
-            previous = signal.signal(number, self._request)
-            if restore_handlers:
-                self._to_restore[number] = previous
-            else:
-                atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops its handlers as it ends
-
-    def close(self) -> None:
-        for number, handler in self._to_restore.items():
-            signal.signal(number, handler)
-        self._open = False
-        os.close(self.descriptor)
-
-    def _request(self, *_: object) -> None:
-        self._first_request = min(self._first_request, time.monotonic())
-        if time.monotonic() - self._first_request > _PATIENCE_SECONDS:
-            raise KeyboardInterrupt
-        if self._open:
-            os.eventfd_write(self.descriptor, 1)

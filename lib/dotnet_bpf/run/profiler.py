@@ -1,72 +1,189 @@
-"""A collector with what every event shares: the times, the process, and the choice of user or kernel frames."""
+"""A profile's run. The commands and the API both start it with `open_profiler`."""
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import math
 import time
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from dotnet_bpf.collect.base import Collector, Request
-from dotnet_bpf.collect.events import find_event
-from dotnet_bpf.model import Ending, RawProfile, RawStack
+from dotnet_bpf.collect.collector import Context, Cut
+from dotnet_bpf.collect.events import Event
+from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
+from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.run.event_run import EventReport, EventRun, Selection
+from dotnet_bpf.run.tracking import diagnostics_of, tracking
+from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Follow, Targets
+from dotnet_bpf.targets.tracker import Follow, Tracker
+from dotnet_bpf.unwind.unwinder import StackOptions
+
+_START_PATIENCE = 1.0  # seconds for all of many processes to list their methods; their symbols can come later
+_REPORT_PATIENCE = 0.5  # seconds that a running process may hold up an interval's report
+_ENDED_PATIENCE = 5.0  # one that has ended has sent all it had, so only our own work is waited for
+_RELEASE_SECONDS = 2.0  # how long an ended process's files are held, if no report comes first
+
+_log = logging.getLogger(__name__)
+
+
+class ProfileRequest(NamedTuple):
+    events: Sequence[Event]
+    names: NameOptions = NameOptions()
+    stacks: StackOptions = StackOptions()
+    user_frames: bool = True
+    keep_addresses: bool = False  # make a raw recording too
+
+
+class Subject(NamedTuple):
+    """What is profiled: a process, a process that is about to exec with its children, or every .NET process."""
+
+    follow: Follow
+    process: Process | None = None  # the profiler takes it over
+
+
+@contextlib.contextmanager
+def open_profiler(request: ProfileRequest, subject: Subject) -> Iterator[Profiler]:
+    with contextlib.ExitStack() as stack:
+        if subject.process:
+            stack.enter_context(subject.process)
+        tracker = stack.enter_context(tracking(request.names, subject.follow))
+        context = stack.enter_context(contextlib.closing(Context(tracker, request.stacks)))
+        yield Profiler(request, subject, context)
 
 
 class Profiler:
-    """After each `drain`, the targets can name all of its addresses."""
+    """The run loop's source of profiles. Each report is a list, with an entry for each event."""
 
-    def __init__(self, request: Request, targets: Targets) -> None:
-        self._request = request
-        self._targets = targets
-        self._collector: Collector = find_event(request.event).load().create(request, targets)
-        self._since_ns = 0
+    def __init__(self, request: ProfileRequest, subject: Subject, context: Context) -> None:
+        self.tracker = tracker = context.tracker
+        self._context = context
+        selection = Selection(request.user_frames, request.names if request.keep_addresses else None)
+        for event in request.events:
+            event.check()
+        # The runtime's events must subscribe before a target's session opens. BPF is compiled while it opens.
+        runs = {event: EventRun(event, context, selection) for event in request.events if not event.uses_bpf}
+        _add_subject(tracker, subject)
+        runs |= {event: EventRun(event, context, selection) for event in request.events if event.uses_bpf}
+        self._runs = [runs[event] for event in request.events]
+        self._since_ns = self._last_cut_ns = 0
         self._stopped_ns: int | None = None
+        self._passing = Diagnostics()  # those that hold only for the next report
+        self._main: tuple[tuple[bool, int], str, int] | None = None  # its rank, name and pid
+        self._several = subject.follow is Follow.ALL
+
+    @property
+    def finished(self) -> bool:
+        return self.tracker.finished
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Those of the processes that are traced now."""
+        unwinder = self._context.unwinder
+        return list(Diagnostics([*(unwinder.diagnostics if unwinder else ()), *self._of(self.tracker.all)]))
 
     def arm(self) -> None:
-        self._collector.arm()
-        self._since_ns = time.monotonic_ns()
+        ready = Sync(time.monotonic_ns(), _START_PATIENCE if self.tracker.follow is Follow.ALL else math.inf)
+        for target in self.tracker.running:
+            target.wait_ready(ready.remaining)
+        self.tracker.poll()
+        if self._context.unwinder:
+            self._context.unwinder.wait_ready()
+        for run in self._runs:
+            run.arm()
+        self._since_ns = self._last_cut_ns = time.monotonic_ns()
 
-    def descriptors(self) -> Iterable[int]:
-        return self._collector.descriptors()
+    def descriptors(self) -> list[int]:
+        unwinder = self._context.unwinder
+        return [*self.tracker.descriptors(), *(unwinder.descriptors() if unwinder else ())]
 
     def poll(self) -> None:
-        self._collector.poll()
+        self.tracker.poll()
+        if self._context.unwinder:
+            self._context.unwinder.poll()
+        for run in self._runs if self._stopped_ns is None else ():
+            run.collector.poll()
+
+    def chore(self) -> Callable[[], None] | None:
+        """A long run must not hold the files of every process that has ended since the last report."""
+        if time.monotonic_ns() - self._last_cut_ns < _RELEASE_SECONDS * 1e9:
+            return None
+        return self._release_ended if any(target.finished for target in self.tracker.all) else None
 
     def disarm(self) -> None:
         self._stopped_ns = time.monotonic_ns()
-        self._collector.disarm()
+        with contextlib.ExitStack() as each_even_if_another_fails:
+            for run in self._runs:
+                each_even_if_another_fails.callback(run.disarm)
 
-    def drain(self) -> RawProfile:
+    def drain(self) -> list[EventReport]:
         since_ns, self._since_ns = self._since_ns, self._stopped_ns or time.monotonic_ns()
-        raw = self._collector.drain()
-        self._targets.sync()
-        stacks: Counter[RawStack] = Counter()
-        for stack, weight in raw.stacks.items():
-            if shown := self._shown(stack):
-                stacks[shown] += weight
+        self._cut(self._since_ns, for_report=True)
         start_ns = time.time_ns() - (time.monotonic_ns() - since_ns)
-        recording = replace(raw.recording, start_ns=start_ns, duration_ns=self._since_ns - since_ns)
-        if self._targets.follow is Follow.ALL:
-            recording.process = "all .NET processes"
-        elif main := self._main_target():
-            recording.process, recording.pid = main.name, main.pid
-        return RawProfile(recording, dict(stacks))
+        process, pid = self._main[1:] if self._main else ("", 0)
+        if self.tracker.follow is Follow.ALL:
+            process, pid = "all .NET processes", 0
+        shared = [*self.diagnostics, *self._passing.take(), *self.tracker.diagnostics.take()]
+        reports = []
+        for run in self._runs:
+            recording = run.take_recording().noting(*shared)
+            timed = replace(
+                recording, process=process, pid=pid, start_ns=start_ns, duration_ns=self._since_ns - since_ns
+            )
+            reports.append(run.finish(timed))
+        return reports
 
-    def close(self) -> None:
-        self._collector.close()
+    def _release_ended(self) -> None:
+        self._cut(time.monotonic_ns(), for_report=False)
 
-    def _shown(self, stack: RawStack) -> RawStack | None:
-        target = self._targets.at(stack.pid, stack.time_ns)
-        if target is None and self._targets.follow is Follow.CHILDREN:
-            return None  # our own code, in a child that had yet to exec
-        if self._targets.follow is Follow.ALL:
-            stack = stack._replace(process=f"{target.name if target else '[unknown]'}/{stack.pid}")
-        if not self._request.user_frames and stack.ending is not Ending.LOST:
-            return stack._replace(user=(), ending=Ending.COMPLETE) if stack.kernel else None
-        return stack if self._request.kernel_frames or not stack.kernel else stack._replace(kernel=())
+    def _cut(self, time_ns: int, *, for_report: bool) -> None:
+        """Takes and symbolizes the samples up to that time, and frees the targets that had ended by then."""
+        running, unwinder = self._stopped_ns is None, self._context.unwinder
+        sync = Sync(time_ns, _REPORT_PATIENCE if running and for_report else _ENDED_PATIENCE if running else math.inf)
+        targets = self.tracker.all
+        ended = [target for target in targets if target.finished]
+        self._note_main(targets)
+        stacks_in_use = [stack for run in self._runs for stack in run.collector.flush()]
+        if unwinder:
+            unwinder.advance_epoch(running=running)
+        for target in self.tracker.all:
+            if target.has_new_stacks or target.ended:
+                self._sync(
+                    target, sync._replace(patience=max(sync.patience, _ENDED_PATIENCE)) if target.ended else sync
+                )
+        for run in self._runs:
+            run.take_samples(Cut(sync, ended, for_report))
+        if unwinder and running:
+            unwinder.stacks.forget(stacks_in_use)
+        self._passing.add(*self._of(ended))
+        self.tracker.release(ended)
+        self._last_cut_ns = time.monotonic_ns()
+        _log.info("took the samples in %.0f ms, and freed %d ended programs", 1000 * sync.elapsed, len(ended))
 
-    def _main_target(self) -> Target | None:
-        """The first that runs .NET, since a command may be a script that starts it."""
-        return min(self._targets.all, key=lambda target: (target.runtime is None, target.started_ns), default=None)
+    def _sync(self, target: Target, sync: Sync) -> None:
+        if not target.sync(sync):
+            message = "it did not tell of its new code in time, so some frames may be unknown"
+            self._passing.add(Diagnostic(WarningCode.PROCESS_SLOW, message, pid=target.pid, process=target.name))
+
+    def _note_main(self, targets: Sequence[Target]) -> None:
+        """The report goes under the first program that runs .NET, since a command may be a script that starts it."""
+        ranked = [((target.runtime is None, target.started_ns), target.name, target.pid) for target in targets]
+        ranked += [self._main] if self._main else []
+        self._main = min(ranked, default=None)
+        self._several |= len({pid for _, _, pid in ranked}) > 1
+
+    def _of(self, targets: Sequence[Target]) -> list[Diagnostic]:
+        return diagnostics_of(targets, named=self._several)
+
+
+def _add_subject(tracker: Tracker, subject: Subject) -> None:
+    if subject.process is None:
+        tracker.add_all()
+    elif subject.follow is Follow.CHILDREN:
+        tracker.expect(subject.process)
+    else:
+        subject.process.require_access()
+        tracker.add(subject.process)

@@ -1,61 +1,66 @@
-"""Keeps what can be learnt only while a process lives, so that its addresses can be named later."""
+"""Keeps what can be learnt only while a process lives, so that its addresses can be symbolized later."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import weakref
+from collections.abc import Callable, Iterable
 
 from dotnet_bpf.formats.chrome_trace.additions import Place
 from dotnet_bpf.formats.chrome_trace.maps import Region
-from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Mapping, RawStack
+from dotnet_bpf.formats.chrome_trace.recording import MemoryDump, RawRecording
+from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Mapping, Recording, Sample, Stack
 from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.symbols.offline.binaries import identify
-from dotnet_bpf.symbols.stacks import KernelName, StackNamer
+from dotnet_bpf.symbols.stacks import KernelName, StackSymbolizer, reuse_warnings
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
+from dotnet_bpf.targets.target import Target
 
-if TYPE_CHECKING:
-    from dotnet_bpf.targets.target import Target
-
-TargetAt = Callable[[int, int], "Target | None"]  # by pid and time, since a process may exec
+TargetAt = Callable[[int, int], Target | None]  # by pid and time, since a process may exec
 
 
 class Recorder:
-    """Turns stacks into places. It serves one report; give it the oldest stacks first.
+    """Turns samples into a raw recording. They may come in batches, as for a ProfileBuilder.
 
-    The StackNamer of a live run shapes each stack, with a stand-in frame for each address.
+    A StackSymbolizer shapes each stack as it does in a live run, with a stand-in frame for each address.
     """
 
     def __init__(self, target_at: TargetAt, kernel_name: KernelName, options: NameOptions) -> None:
-        self.dumps: dict[Target, str] = {}  # the id of each program's memory dump
         self._target_at = target_at
         self._kernel_name = kernel_name
         self._options = options
-        self._symbolizers: dict[Target, _Deferring] = {}
-        self._namer = StackNamer(self._symbolizer_at, "{:x}".format)
-        self._places: dict[Frame, Place] = {}
+        self._samples: list[tuple[Sample, list[Place]]] = []
+        self._dumps: dict[str, MemoryDump] = {}
+        self._dump_ids: weakref.WeakKeyDictionary[Target, str] = weakref.WeakKeyDictionary()
+        self._reused = 0
 
-    @property
-    def warnings(self) -> list[str]:
-        return self._namer.warnings
+    def add(self, samples: Iterable[Sample]) -> None:
+        places: dict[Frame, Place] = {}
+        deferring: dict[Target, _Deferring] = {}
 
-    def places(self, stack: RawStack) -> list[Place]:
-        """Leaf first."""
-        return [self._places.get(frame) or self._add(frame) for frame in self._namer.name(stack)]
+        def symbolizer_at(pid: int, time_ns: int) -> Symbolizer | None:
+            target = self._target_at(pid, time_ns)
+            if target and target not in deferring:
+                dump = self._dump_ids.setdefault(target, f"{len(self._dumps) + 1:#x}")
+                self._dumps[dump] = MemoryDump(target.pid, target.name, regions_of(target))
+                deferring[target] = _Deferring(target, self._options, dump, places)
+            return deferring[target] if target else None
 
-    def _add(self, frame: Frame) -> Place:
-        place = Place(frame=frame)
-        if frame.kind is FrameKind.KERNEL:
-            address = int(frame.name, 16)
-            place = Place(address, frame=frame._replace(name=self._kernel_name(address) or UNKNOWN_FRAME.name))
-        self._places[frame] = place
-        return place
+        symbolizer = StackSymbolizer(symbolizer_at, "{:x}".format)
+        for sample in sorted(samples, key=lambda sample: sample.stack.time_ns):
+            frames = symbolizer.symbolize(sample.stack)
+            self._samples.append((sample, [places.get(f) or places.setdefault(f, self._place(f)) for f in frames]))
+        self._reused += len(symbolizer.reused)
 
-    def _symbolizer_at(self, pid: int, time_ns: int) -> Symbolizer | None:
-        target = self._target_at(pid, time_ns)
-        if target and target not in self._symbolizers:
-            self.dumps[target] = f"{len(self.dumps) + 1:#x}"
-            self._symbolizers[target] = _Deferring(target, self._options, self.dumps[target], self._places)
-        return self._symbolizers[target] if target else None
+    def finish(self, recording: Recording) -> RawRecording:
+        recording, options = recording.noting(*reuse_warnings(self._reused)), self._options
+        return RawRecording(recording, self._samples, self._dumps, options.signatures, options.lines)
+
+    def _place(self, frame: Frame) -> Place:
+        """For a frame that is no stand-in: a label, or the kernel's, whose name is its address."""
+        if frame.kind is not FrameKind.KERNEL:
+            return Place(frame=frame)
+        address = int(frame.name, 16)
+        return Place(address, frame=frame._replace(name=self._kernel_name(address) or UNKNOWN_FRAME.name))
 
 
 def regions_of(target: Target) -> list[Region]:
@@ -71,29 +76,31 @@ def regions_of(target: Target) -> list[Region]:
 
 
 class _Deferring(Symbolizer):
+    """A symbolizer whose frames are stand-ins, each for one of `places`."""
+
     def __init__(self, target: Target, options: NameOptions, dump: str, places: dict[Frame, Place]) -> None:
         super().__init__(target.space, target.assemblies, target.jit, options)
         self._dump = dump
         self._places = places
         self._stand_ins: dict[Place, Frame] = {}
 
-    def frame(self, address: int, time_ns: int = 0) -> Frame:
+    def frames(self, address: int, time_ns: int = 0) -> Stack:
         place = self._place(address, time_ns)
         if place not in self._stand_ins:
             self._stand_ins[place] = Frame(self._dump, FrameKind.UNKNOWN, line=len(self._stand_ins))
             self._places[self._stand_ins[place]] = place
-        return self._stand_ins[place]
+        return (self._stand_ins[place],)
 
     def _place(self, address: int, time_ns: int) -> Place:
         mapping = self._space.mapping_at(address, time_ns)
         # The vDSO is in no file, and a library whose place another has taken is not in the maps.
         if mapping and (mapping.path == VDSO_PATH or mapping != self._space.mapping_at(address)):
-            return Place(address, frame=super().frame(address, time_ns))
+            return Place(address, frame=self.frame(address, time_ns))
         if self._jit is None:
             return Place(address, self._dump)
         body = self._jit.find(address, time_ns)
         if body and mapping and mapping.file_backed and self._precompiled_body(address, mapping):
-            body = None  # the image will name it, as it does in a live run
+            body = None  # the image will symbolize it, as it does in a live run
         return Place(address, self._dump, body, self._jit.il_offset(address) if self._options.lines else None)
 
 

@@ -2,47 +2,59 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 import time
 from collections import deque
-from typing import Protocol
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.model.throttling import Throttleable
 
 MAX_WEIGHT = 1000
 
 _WATCH_SECONDS = 0.02
 _BURST_SECONDS = 0.01
 _BUDGET = 0.5  # the share of the highest rate that the bursts may use
-_CALM_BURSTS = 5  # this many in a row within the budget release the brake
+_CALM_BURSTS = 5  # this many in a row within the budget turn the throttle off
 # A trap costs microseconds. Hits that follow each other this closely were paced by the probe, not by the target.
 _SATURATED_RATE = 50_000
 
 
-class Brakeable(Protocol):
-    """Its methods are called from the brake's thread."""
-
-    def hits(self) -> int:
-        """How often the probe has fired so far."""
-
-    def set_weight(self, weight: int) -> None:
-        """What each hit counts for from now on. Hits at weight 0 are ignored."""
-
-    def pause(self) -> None:
-        """Takes the probe out of the target's way."""
-
-    def resume(self) -> None: ...
+_log = logging.getLogger(__name__)
 
 
-class Brake:
-    """A burst at weight N is followed by a pause N - 1 times as long, so the weighted counts estimate the whole."""
+class Clock:
+    """The throttle's time, and its signal to stop."""
 
-    def __init__(self, probe: Brakeable, max_rate: int) -> None:
+    def __init__(self) -> None:
+        self._stopping = threading.Event()
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> bool:
+        """False if it was woken to stop."""
+        return not self._stopping.wait(seconds)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+
+class Throttle:
+    """A thread that watches one probe's rate.
+
+    A burst at weight N is followed by a pause N - 1 times as long, so the weighted counts estimate the whole.
+    """
+
+    def __init__(self, probe: Throttleable, max_rate: int, clock: Clock | None = None) -> None:
         self._probe = probe
         self._max_rate = max_rate
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="brake", daemon=True)
+        self._clock = clock or Clock()
+        self._thread = threading.Thread(target=self.run, name="throttle", daemon=True)
         self._engaged = self._was_engaged = self._saturated = False
-        self._failure: OSError | None = None
+        self._failure = ""
 
     def start(self) -> None:
         if self._max_rate:
@@ -50,7 +62,7 @@ class Brake:
 
     def stop(self) -> None:
         """The probe may be left paused."""
-        self._stopping.set()
+        self._clock.stop()
         if self._thread.is_alive():
             self._thread.join()
 
@@ -58,37 +70,40 @@ class Brake:
     def engaged(self) -> bool:
         return self._engaged
 
-    def take_warning(self) -> str | None:
+    def take_diagnostic(self) -> Diagnostic | None:
         """Why the counts since the last call are estimates; None if they are not."""
         was_engaged, saturated = self._was_engaged, self._saturated
         self._was_engaged, self._saturated = self._engaged, saturated and self._engaged
         if self._failure:
-            return f"the count is an estimate: the brake could not attach the probe again ({self._failure.strerror})"
+            message = f"the count is an estimate: the throttle could not go on ({self._failure})"
+            return Diagnostic(WarningCode.THROTTLED, message)
         if not was_engaged:
             return None
-        warning = (
+        message = (
             f"the count is an estimate: above {self._max_rate:,} hits a second the probe runs in short bursts "
             "(--max-rate 0 counts everything, and slows the target)"
         )
         if saturated:
-            warning += ". The probe itself set the pace during the bursts, so the true count may be many times higher"
-        return warning
+            message += ". The probe itself set the pace during the bursts, so the true count may be many times higher"
+        return Diagnostic(WarningCode.THROTTLED, message)
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        """The thread's work. It returns when the clock is stopped."""
         try:
             while rate := self._wait_for_excess():
+                _log.info("throttling, at %.0f hits a second", rate)
                 self._engaged = self._was_engaged = True
                 self._run_bursts(rate)
                 self._engaged = False
-        except OSError as error:
-            self._failure = error
+        except (Error, OSError) as error:
+            self._failure = str(getattr(error, "strerror", error))
 
     def _wait_for_excess(self) -> float:
         """The latest rate, once a second holds too many hits. 0 when it is time to stop."""
-        readings = deque([(time.monotonic(), self._probe.hits())])
-        while not self._stopping.wait(_WATCH_SECONDS):
+        readings = deque([(self._clock.now(), self._probe.hits())])
+        while self._clock.sleep(_WATCH_SECONDS):
             then, before = readings[-1]
-            now, hits = time.monotonic(), self._probe.hits()
+            now, hits = self._clock.now(), self._probe.hits()
             while len(readings) > 1 and readings[1][0] <= now - 1:
                 readings.popleft()
             if hits - readings[0][1] > self._max_rate * max(1, now - readings[0][0]):
@@ -102,25 +117,25 @@ class Brake:
         while calm < _CALM_BURSTS:
             needed = max(2, rate / (self._max_rate * _BUDGET), 1 - owed / _BURST_SECONDS)
             weight = min(MAX_WEIGHT, math.ceil(needed))
-            started = time.monotonic()
+            started = self._clock.now()
             burst_rate, seconds = self._burst(weight)
             self._saturated |= burst_rate > _SATURATED_RATE
             calm = calm + 1 if burst_rate < self._max_rate * _BUDGET else 0
             rate = max(burst_rate, rate / 2)
             self._probe.pause()
             owed += weight * seconds
-            if self._stopping.wait(owed - (time.monotonic() - started)):
+            if not self._clock.sleep(owed - (self._clock.now() - started)):
                 return
             self._probe.resume()
-            owed -= time.monotonic() - started
+            owed -= self._clock.now() - started
         self._probe.set_weight(1)
 
     def _burst(self, weight: int) -> tuple[float, float]:
         """The rate that it saw, and its length."""
         before = self._probe.hits()
         self._probe.set_weight(weight)
-        started = time.monotonic()
-        time.sleep(_BURST_SECONDS)
+        started = self._clock.now()
+        self._clock.sleep(_BURST_SECONDS)
         self._probe.set_weight(0)
-        seconds = time.monotonic() - started
+        seconds = self._clock.now() - started
         return (self._probe.hits() - before) / seconds, seconds

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from dotnet_bpf.model import Mapping
+from dotnet_bpf.model import Diagnostic, Diagnostics, Mapping
 from dotnet_bpf.symbols.native import vdso
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class AddressSpace(Protocol):
     def open_file(self, path: str) -> int | None:
         """A descriptor of a file as the process sees it. The caller closes it."""
 
-    def warn(self, text: str) -> None: ...
+    def warn(self, diagnostic: Diagnostic) -> None: ...
 
 
 class LiveSpace:
@@ -43,11 +44,14 @@ class LiveSpace:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.pid = process.pid
-        self.warnings: list[str] = []
+        self.diagnostics = Diagnostics()
         self._rows: list[Mapping] = []  # replaced whole on each change, since other threads read it
         self._replaced: list[tuple[int, Mapping]] = []  # when another file took its place, and what was there
         self._files: dict[tuple[int, int, str], int | None] = {}
         self._opening = threading.Lock()
+        self._changing = threading.Lock()
+        self._borrowing = threading.Lock()
+        self._closed = False
         self.changes = 0  # it rises whenever the code's mappings may have changed
         self.refresh()
 
@@ -67,29 +71,31 @@ class LiveSpace:
         rows = self.process.maps()
         if not rows:
             return
-        for old in self._rows:
-            if old.executable and not rows[_overlapping(rows, old)]:
-                bisect.insort(rows, old)
-        self._rows = rows
-        self.changes += 1
+        with self._changing:
+            for old in self._rows:
+                if old.executable and not rows[_overlapping(rows, old)]:
+                    bisect.insort(rows, old)
+            self._rows = rows
+            self.changes += 1
         for mapping in rows:
             self._hold_code(mapping)
 
     def add(self, mapping: Mapping, time_ns: int) -> None:
         """Takes in a mapping that the kernel announced."""
-        rows = list(self._rows)
-        span = _overlapping(rows, mapping)
-        pieces = [mapping]
-        for old in rows[span]:
-            if old.executable and old.file_backed and _file_key(old) != _file_key(mapping):
-                self._replaced = [*self._replaced[-_MAX_REPLACED:], (time_ns, old)]
-            if old.start < mapping.start:
-                pieces.insert(0, old._replace(end=mapping.start))
-            if old.end > mapping.end:
-                pieces.append(old._replace(start=mapping.end, offset=old.file_offset(mapping.end)))
-        rows[span] = pieces
-        self._rows = rows
-        self.changes += 1
+        with self._changing:
+            rows = list(self._rows)
+            span = _overlapping(rows, mapping)
+            pieces = [mapping]
+            for old in rows[span]:
+                if old.executable and old.file_backed and _file_key(old) != _file_key(mapping):
+                    self._replaced = [*self._replaced[-_MAX_REPLACED:], (time_ns, old)]
+                if old.start < mapping.start:
+                    pieces.insert(0, old._replace(end=mapping.start))
+                if old.end > mapping.end:
+                    pieces.append(old._replace(start=mapping.end, offset=old.file_offset(mapping.end)))
+            rows[span] = pieces
+            self._rows = rows
+            self.changes += 1
         self._hold_code(mapping)
 
     def open(self, mapping: Mapping) -> int | None:
@@ -102,12 +108,18 @@ class LiveSpace:
     def open_file(self, path: str) -> int | None:
         return self.process.open_file(path)
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.add(diagnostic)
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[bool]:
+        """For a thread that may outlast the space. It tells whether the descriptors are open, and keeps them so."""
+        with self._borrowing:
+            yield not self._closed
 
     def close(self) -> None:
-        with self._opening:
+        with self._borrowing, self._opening:
+            self._closed = True
             for descriptor in self._files.values():
                 if descriptor is not None:
                     os.close(descriptor)

@@ -1,37 +1,32 @@
-"""From stacks of addresses to stacks of frames."""
+"""From stacks of addresses to stacks of frames, and from samples to a profile."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Callable, Iterable
+from itertools import chain, takewhile
 
 from dotnet_bpf.model import (
     LOST_FRAME,
     TRUNCATED_FRAME,
     UNKNOWN_FRAME,
+    Diagnostic,
     Ending,
     Frame,
     FrameKind,
+    Labels,
     Profile,
-    RawProfile,
     RawStack,
+    Recording,
+    Sample,
     Stack,
+    WarningCode,
 )
 from dotnet_bpf.symbols.symbolizer import Symbolizer
 
 SymbolizerAt = Callable[[int, int], Symbolizer | None]  # by pid and time, since a process may exec
 KernelName = Callable[[int], str | None]
 
-
-def name_profile(raw: RawProfile, symbolizer_at: SymbolizerAt, kernel_name: KernelName) -> Profile:
-    namer = StackNamer(symbolizer_at, kernel_name)
-    stacks: Counter[Stack] = Counter()
-    for stack in sorted(raw.stacks, key=lambda stack: stack.time_ns):
-        stacks[namer.name(stack)] += raw.stacks[stack]
-    complete = sum(weight for stack, weight in raw.stacks.items() if stack.ending is Ending.COMPLETE)
-    return Profile(replace(raw.recording, warnings=raw.recording.warnings + namer.warnings), dict(stacks), complete)
+_ROOTS = {Ending.LOST: (LOST_FRAME,), Ending.TRUNCATED: (TRUNCATED_FRAME,)}
 
 
 def code_addresses(addresses: tuple[int, ...]) -> list[int]:
@@ -39,58 +34,89 @@ def code_addresses(addresses: tuple[int, ...]) -> list[int]:
     return [*addresses[:1], *[address - 1 for address in addresses[1:]]]
 
 
-class StackNamer:
-    """It remembers each address, so it serves one report. Give it the oldest stacks first."""
+class _Callers(dict[int, Stack]):
+    """One program's frames by return address. A hit runs no Python code, which matters with millions of frames."""
+
+    def __init__(self, symbolizer: Symbolizer, reused: set[int]) -> None:
+        self.time_ns = 0  # of the stack that is being symbolized
+        self._symbolizer = symbolizer
+        self._reused = reused
+
+    def __missing__(self, return_address: int) -> Stack:
+        address = return_address - 1
+        then, latest = self._symbolizer.frames(address, self.time_ns), self._symbolizer.frames(address)
+        if then == latest:
+            self[return_address] = then
+        elif UNKNOWN_FRAME not in (*then, *latest):
+            self._reused.add(address)
+        return then
+
+
+class StackSymbolizer:
+    """It remembers each address, so it serves one batch of stacks. Give it the oldest first."""
 
     def __init__(self, symbolizer_at: SymbolizerAt, kernel_name: KernelName) -> None:
         self._symbolizer_at = symbolizer_at
         self._kernel_name = kernel_name
-        self._user: dict[Symbolizer, dict[int, Frame]] = {}
-        self._kernel: dict[int, Frame] = {}
-        self._reused: set[int] = set()
+        self._callers: dict[Symbolizer, _Callers] = {}
+        self._kernel: dict[tuple[int, ...], Stack] = {}
+        self.reused: set[int] = set()  # addresses that have had several owners
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self._reused:
-            return []
-        return [
-            f"{len(self._reused):,} addresses were freed and reused for other code during the run; "
-            "a stack through one is named after the code that was there when the stack was first seen"
-        ]
+    def symbolize(self, stack: RawStack) -> Stack:
+        leaf = (Frame(stack.leaf, FrameKind.LABEL),) if stack.leaf else ()
+        frames = (*leaf, *self._kernel_frames(stack.kernel), *self._user_frames(stack), *_ROOTS.get(stack.ending, ()))
+        return frames or (UNKNOWN_FRAME,)
 
-    def name(self, stack: RawStack) -> Stack:
-        frames = [_label(stack.leaf)] if stack.leaf else []
-        frames += map(self._kernel_frame, code_addresses(stack.kernel))
-        frames += self._user_frames(stack)
-        if stack.ending is Ending.LOST:
-            frames.append(LOST_FRAME)
-        elif stack.ending is Ending.TRUNCATED:
-            frames.append(TRUNCATED_FRAME)
-        return (*(frames or [UNKNOWN_FRAME]), *(_label(root) for root in (stack.thread, stack.process) if root))
-
-    def _user_frames(self, stack: RawStack) -> list[Frame]:
+    def _user_frames(self, stack: RawStack) -> Iterable[Frame]:
         symbolizer = self._symbolizer_at(stack.pid, stack.time_ns)
-        if symbolizer is None:
+        if symbolizer is None or not stack.user:
             return [UNKNOWN_FRAME] * len(stack.user)
-        known = self._user.setdefault(symbolizer, {})
-        addresses = code_addresses(stack.user)
-        if stack.ending is Ending.BROKEN:  # a walk with no unwind table follows rbp, which may hold anything
-            addresses[1:] = takewhile(symbolizer.is_code, addresses[1:])
-        return [known.get(address) or self._look_up(symbolizer, address, stack.time_ns) for address in addresses]
+        if symbolizer not in self._callers:
+            self._callers[symbolizer] = _Callers(symbolizer, self.reused)
+        known = self._callers[symbolizer]
+        known.time_ns = stack.time_ns
+        returns: Iterable[int] = stack.user[1:]
+        if stack.ending is Ending.BROKEN:  # with no unwind table, a walk follows a register that may hold anything
+            returns = takewhile(lambda address: symbolizer.is_code(address - 1), returns)
+        return chain(known[stack.user[0] + 1], chain.from_iterable(map(known.__getitem__, returns)))
 
-    def _look_up(self, symbolizer: Symbolizer, address: int, time_ns: int) -> Frame:
-        then, latest = symbolizer.frame(address, time_ns), symbolizer.frame(address)
-        if then == latest:
-            self._user[symbolizer][address] = then
-        elif UNKNOWN_FRAME not in (then, latest):
-            self._reused.add(address)
-        return then
-
-    def _kernel_frame(self, address: int) -> Frame:
-        if address not in self._kernel:
-            self._kernel[address] = Frame(self._kernel_name(address) or UNKNOWN_FRAME.name, FrameKind.KERNEL)
-        return self._kernel[address]
+    def _kernel_frames(self, addresses: tuple[int, ...]) -> Stack:
+        if addresses not in self._kernel:
+            names = map(self._kernel_name, code_addresses(addresses))
+            self._kernel[addresses] = tuple(Frame(name or UNKNOWN_FRAME.name, FrameKind.KERNEL) for name in names)
+        return self._kernel[addresses]
 
 
-def _label(text: str) -> Frame:
-    return Frame(text, FrameKind.LABEL)
+def reuse_warnings(count: int) -> list[Diagnostic]:
+    message = (
+        f"{count:,} addresses were freed and reused for other code during the run; "
+        "a stack through one is named after the code that was there when the stack was first seen"
+    )
+    return [Diagnostic(WarningCode.ADDRESS_REUSED, message, count=count)] if count else []
+
+
+class ProfileBuilder:
+    """Sums samples into a profile. They may come in batches, and a process's symbols are needed only for its batch."""
+
+    def __init__(self, symbolizer_at: SymbolizerAt, kernel_name: KernelName) -> None:
+        self._sources = symbolizer_at, kernel_name
+        self._by_labels: dict[Labels, dict[Stack, int]] = {}
+        self._complete = self._reused = 0
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        symbolizer = StackSymbolizer(*self._sources)
+        for _, raw, weight, _, labels in sorted(samples, key=lambda sample: sample.stack.time_ns):
+            weights, stack = self._by_labels.setdefault(labels, {}), symbolizer.symbolize(raw)
+            known = len(weights)
+            before = weights.setdefault(stack, weight)  # hashing a deep stack is slow, and most are new
+            if len(weights) == known:
+                weights[stack] = before + weight
+            self._complete += weight if raw.ending is Ending.COMPLETE else 0
+        self._reused += len(symbolizer.reused)
+
+    def finish(self, recording: Recording) -> Profile:
+        first, *others = [*self._by_labels.values()] or [{}]
+        stacks = dict(first) if others else first
+        for stack, weight in chain.from_iterable(weights.items() for weights in others):
+            stacks[stack] = stacks.get(stack, 0) + weight
+        return Profile(recording.noting(*reuse_warnings(self._reused)), stacks, self._complete, self._by_labels)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Tier
+from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Stack, Tier
 from dotnet_bpf.runtime.mono.diagnosis import is_aot_code
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.managed.mono_aot import MonoAot
@@ -47,8 +47,12 @@ class Symbolizer:
         self._native = NativeNames(space, options.symbol_dirs, options.lines)
         self._mono_aot = MonoAot(space, assemblies)
 
+    def frames(self, address: int, time_ns: int = 0) -> Stack:
+        """All that the address stands for, leaf first: any methods that were inlined there, and then its `frame`."""
+        return (self.frame(address, time_ns),)
+
     def frame(self, address: int, time_ns: int = 0) -> Frame:
-        """The owner of the address at that time, or its latest. Move a return address back by one first."""
+        """The function that held the address at that time, or its latest. Move a return address back by one first."""
         mapping = self._space.mapping_at(address, time_ns)
         body = self._precompiled_body(address, mapping) if mapping and mapping.file_backed else None
         body = body or (self._jit.find(address, time_ns) if self._jit else None)

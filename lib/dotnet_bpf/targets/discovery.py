@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.process.live import NoSuchProcess, Process
@@ -45,6 +46,23 @@ def dotnet_processes() -> list[Process]:
                 found.append(process)
                 continue
         process.close()
+    return found
+
+
+def descendants(pids: Collection[int]) -> list[Process]:
+    """The living processes that these have started, directly or not, and these themselves. The caller closes them."""
+    import psutil
+
+    children = defaultdict(list)
+    for row in psutil.process_iter(["ppid"]):
+        children[row.info["ppid"]].append(row.pid)
+    found, pending, seen = [], list(pids), set(pids)
+    while pending:
+        pid = pending.pop()
+        pending += set(children[pid]) - seen
+        seen.update(children[pid])
+        with contextlib.suppress(Error):
+            found.append(Process(pid))
     return found
 
 

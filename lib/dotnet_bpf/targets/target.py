@@ -1,12 +1,20 @@
-"""One program that runs in a live process, with all that names its code. An exec starts another."""
+"""One traced program."""
 
 from __future__ import annotations
 
-from dotnet_bpf.model import Mapping, RawStack
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dotnet_bpf.model import Diagnostic, Mapping, RawStack
+from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
+from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
-from dotnet_bpf.symbols.jit.names import JitNames, open_jit_names
+from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
@@ -14,29 +22,55 @@ from dotnet_bpf.targets.discovery import application_name
 
 _RECENT_NS = 10**8  # an address that was passed on this lately is not passed on again
 
+_log = logging.getLogger(__name__)
+
 
 class Target:
-    """`runtime` and `jit` are None until the program has loaded a runtime. Names outlast the program."""
+    """One program that runs in a live process, with all that symbolizes its code. An exec starts another.
 
-    def __init__(self, process: Process, options: NameOptions, started_ns: int = 0) -> None:
+    `runtime` and `jit` are None until the program has loaded a runtime. Then each of `on_runtime` is called, and may
+    subscribe to `events`. The symbols outlast the program, until `close`.
+    """
+
+    def __init__(
+        self,
+        process: Process,
+        options: NameOptions,
+        started_ns: int = 0,
+        on_runtime: Sequence[Callable[[Target], None]] = (),
+    ) -> None:
         self.process = process
         self.pid = process.pid
         self.name = application_name(process)
-        self.started_ns = started_ns
+        self.started_ns = started_ns  # 0 if it was there before us
         self.ended = False
+        self.has_new_stacks = False  # since the last `sync`
         self.space = LiveSpace(process)
-        self.assemblies = Assemblies(self.space, options.map_dir)
+        self.events = SharedSession(process)
         self.runtime: Runtime | None = None
         self.jit: JitNames | None = None
-        self.symbolizer = Symbolizer(self.space, self.assemblies, None, options)
         self._options = options
+        self._on_runtime = on_runtime
+        self._detecting = threading.Lock()
         self._recent: set[int] = set()
         self._recent_since_ns = 0
-        self._look_for_runtime()
+        try:
+            self.assemblies = Assemblies(self.space, options.map_dir)
+            self.symbolizer = Symbolizer(self.space, self.assemblies, None, options)
+            self._look_for_runtime()
+        except BaseException:
+            self.space.close()
+            raise
 
     @property
-    def warnings(self) -> list[str]:
-        return self.space.warnings + (self.jit.warnings if self.jit else [])
+    def diagnostics(self) -> list[Diagnostic]:
+        found = [*self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
+        return [replace(diagnostic, pid=self.pid) for diagnostic in found]
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has ended, and all that it sent has arrived."""
+        return self.ended and (self.jit is None or self.jit.finished)
 
     def add_mapping(self, mapping: Mapping, time_ns: int) -> None:
         self.space.add(mapping, time_ns)
@@ -50,39 +84,48 @@ class Target:
             self._look_for_runtime()
 
     def remember(self, stack: RawStack) -> None:
-        """Call it with each new stack: some names can be had only while the process lives."""
+        """Call it with each new stack: some symbols can be had only while the process lives."""
+        self.has_new_stacks = True
         if abs(stack.time_ns - self._recent_since_ns) > _RECENT_NS:
             self._recent, self._recent_since_ns = set(), stack.time_ns
-        if self.jit and (new := set(stack.user) - self._recent):
+        if self.jit and not self._recent.issuperset(stack.user):
+            new = set(stack.user) - self._recent
             self._recent |= new
             self.jit.remember(new, stack.time_ns)
 
-    def wait_ready(self) -> None:
-        """Returns once the code that was there at the start can be named."""
-        if self.jit:
-            self.jit.wait_ready()
+    def wait_ready(self, seconds: float | None = None) -> None:
+        """Waits until the code that was there at the start can be symbolized."""
+        if self.jit and not self.jit.wait_ready(0):
+            with waiting_for(f"{self.name} (pid {self.pid}) to list its methods"):
+                self.jit.wait_ready(seconds)
 
-    def sync(self) -> None:
-        """Returns once all code up to now can be named."""
+    def sync(self, sync: Sync | None = None) -> bool:
+        """Waits until all code up to then can be symbolized. False if the target did not answer in time."""
+        self.has_new_stacks = False
         self.refresh()
-        if self.jit and not self.ended:
-            self.jit.sync()
+        return self.jit.sync(sync) if self.jit else True
 
     def end(self) -> None:
-        """Lets go of the process, which has exited, runs another program, or is traced no longer."""
-        if self.jit and not self.ended:
-            self.jit.close()
+        """Lets go of the process, which has exited, runs another program, or is traced no longer. It never waits."""
         self.ended = True
+        if self.jit:
+            self.jit.request_close()
 
     def close(self) -> None:
-        self.end()
+        self.ended = True
+        if self.jit:
+            self.jit.close()
         self.space.close()
 
     def _look_for_runtime(self) -> None:
-        if self.runtime is None:
-            self.runtime = detect(self.process, self.space.mappings())
-            if self.runtime:
-                self.jit = open_jit_names(self.process, self.runtime, self.assemblies, lines=self._options.lines)
-                self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options)
-                if self.runtime.family is Family.MONO:
-                    self.space.warnings += diagnose(self.process, starting=bool(self.started_ns))
+        with self._detecting:
+            if self.runtime or not (runtime := detect(self.process, self.space.mappings())):
+                return
+            _log.info("%s (pid %d) runs %s", self.name, self.pid, runtime)
+            self.runtime = runtime
+            if runtime.family is Family.MONO:
+                self.space.diagnostics.add(*diagnose(self.process, starting=bool(self.started_ns)))
+            for listener in self._on_runtime:
+                listener(self)
+            self.jit = JitNames(self.process, runtime, self.assemblies, self.events, lines=self._options.lines)
+            self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options)

@@ -1,26 +1,29 @@
-"""The processes that are traced, kept current as they load code, exec, fork and exit."""
+"""Which processes are traced, kept current as they load code, exec, fork and exit."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import select
+import threading
 import time
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum, auto
+from typing import Protocol
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.perf_event import allow_many_descriptors
-from dotnet_bpf.kernel.process_events import Executed, Forked, Mapped, ProcessEvent, ProcessEvents
-from dotnet_bpf.model import Profile, RawProfile
-from dotnet_bpf.process.live import Process
+from dotnet_bpf.kernel.process_events import Executed, Exited, Forked, Mapped, Missed, ProcessEvent
+from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
+from dotnet_bpf.process.live import NoSuchProcess, Process
 from dotnet_bpf.runtime.detect import detect
-from dotnet_bpf.symbols.native.kallsyms import KernelNames
-from dotnet_bpf.symbols.stacks import name_profile
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
-from dotnet_bpf.targets.discovery import dotnet_processes
+from dotnet_bpf.targets.discovery import application_name, descendants, dotnet_processes
 from dotnet_bpf.targets.target import Target
 
 _RUNTIME_LIBRARIES = ("libcoreclr.so", "libmono")
+
+_log = logging.getLogger(__name__)
 
 
 class Follow(Enum):
@@ -31,43 +34,64 @@ class Follow(Enum):
     ALL = auto()  # every .NET process
 
 
-class Targets:
-    """It owns the processes that it is given."""
+class ProcessEventSource(Protocol):
+    def descriptors(self) -> list[int]: ...
 
-    def __init__(self, options: NameOptions, follow: Follow = Follow.NONE) -> None:
-        allow_many_descriptors()
+    def read(self) -> list[ProcessEvent]: ...
+
+
+class Tracker:
+    """The traced processes, and the programs that they run or have run. It owns the processes that it is given.
+
+    One thread calls `poll`. Another may read, and `release` the targets that have ended.
+    """
+
+    def __init__(self, events: ProcessEventSource, options: NameOptions, follow: Follow = Follow.NONE) -> None:
         self.follow = follow
-        self.kernel_names = KernelNames()
-        self.options = options
-        # A program that we start may load and unload much within one tick of the run loop.
-        self._events = ProcessEvents(urgent=follow is Follow.CHILDREN)
-        self._first: Process | None = None
+        self.on_runtime: list[Callable[[Target], None]] = []  # see Target
+        self.diagnostics = Diagnostics()
+        self.changes = 0  # it rises whenever `processes` or `running` changes
+        self._events = events
+        self._options = options
+        self._lock = threading.Lock()  # for the two dictionaries
         self._alive: dict[int, Process] = {}
-        self._by_pid: dict[int, list[Target]] = {}  # the oldest first
-        self._descendants: set[int] = set()
-        self._reported_as_ended: set[Target] = set()
-        self._warnings: dict[str, None] = {}
-        if follow is Follow.ALL:
-            self._adopt_all()
+        self._by_pid: dict[int, tuple[Target, ...]] = {}  # the oldest first
+        self._exits = select.epoll()
+        self._first: Process | None = None
+        self._descendants: set[int] = set()  # those that are not traced, having run no program of their own
 
     def add(self, process: Process, started_ns: int = 0) -> Target:
+        """If it fails, the process is still the caller's."""
+        target = Target(process, self._options, started_ns, self.on_runtime)
+        with self._lock:
+            self._by_pid[process.pid] = (*self._by_pid.get(process.pid, ()), target)
         self.expect(process)
-        target = Target(process, self.options, started_ns)
-        self._by_pid.setdefault(process.pid, []).append(target)
+        _log.info("tracing %s (pid %d)", target.name, target.pid)
         return target
 
     def expect(self, process: Process) -> None:
         """Traces a process that is about to exec. What it does before that belongs to no target."""
         self._first = self._first or process
-        self._alive[process.pid] = process
+        if process.pid not in self._alive:
+            self._exits.register(process, select.EPOLLIN)
+        with self._lock:
+            self._alive[process.pid] = process
+        self.changes += 1
+
+    def add_all(self, started_ns: int = 0) -> None:
+        """Every .NET process that is not yet traced."""
+        for process in dotnet_processes():
+            self._adopt(process, started_ns)
 
     @property
     def processes(self) -> list[Process]:
-        return list(self._alive.values())
+        with self._lock:
+            return list(self._alive.values())
 
     @property
     def all(self) -> list[Target]:
-        return [target for history in self._by_pid.values() for target in history]
+        with self._lock:
+            return [target for history in self._by_pid.values() for target in history]
 
     @property
     def running(self) -> list[Target]:
@@ -75,119 +99,157 @@ class Targets:
 
     @property
     def finished(self) -> bool:
-        return self.follow is not Follow.ALL and self._first not in self._alive.values()
-
-    @property
-    def warnings(self) -> list[str]:
-        several = len(self._by_pid) > 1
-        own = (
-            f"{target.name} (pid {target.pid}): {warning}" if several else warning
-            for target in self.all
-            for warning in target.warnings
-        )
-        return list(dict.fromkeys((*self._warnings, *own)))
-
-    def warn(self, text: str) -> None:
-        self._warnings[text] = None
+        """Whether the process that the run is about has exited."""
+        return self.follow is not Follow.ALL and not (self._first and self._alive.get(self._first.pid) is self._first)
 
     def at(self, pid: int, time_ns: int = 0) -> Target | None:
         """The program that the process ran at that time, or its latest."""
-        return next((t for t in reversed(self._by_pid.get(pid, ())) if not time_ns or t.started_ns <= time_ns), None)
+        for target in reversed(self._by_pid.get(pid, ())):
+            if not time_ns or target.started_ns <= time_ns:
+                return target
+        return None
 
     def symbolizer_at(self, pid: int, time_ns: int = 0) -> Symbolizer | None:
         target = self.at(pid, time_ns)
         return target.symbolizer if target else None
 
-    def wait_ready(self) -> None:
-        for target in self.running:
-            target.wait_ready()
-        self.poll()
-
     def descriptors(self) -> list[int]:
-        return [*self._events.descriptors(), *(process.fileno() for process in self._alive.values())]
+        return [*self._events.descriptors(), self._exits.fileno()]
 
     def poll(self) -> None:
-        exited = [process for process in self._alive.values() if not process.alive]  # their last events are in by now
-        strangers = {pid: time_ns for event in self._events.read() for pid, time_ns in self._apply(event)}
+        """It waits for no process."""
+        gone = {descriptor for descriptor, _ in self._exits.poll(0)}  # first, so that their last events are read below
+        exited = [process for process in self.processes if process.fileno() in gone] if gone else []
+        events = self._events.read()
+        newcomers: dict[int, Executed | Mapped] = {}
+        for event in events:
+            if isinstance(event, Executed | Mapped) and event.pid not in self._alive:
+                if self._may_be_new_target(event):
+                    newcomers[event.pid] = event
+            else:
+                self._apply(event)
         for process in exited:
-            self._end(process.pid)
-            del self._alive[process.pid]
-        for pid, time_ns in strangers.items():
-            self._adopt(pid, time_ns)
+            self._remove(process)
+        for newcomer in newcomers.values():
+            self._welcome(newcomer)
+        if missed := [event for event in events if isinstance(event, Missed)]:
+            self._recover(missed)
 
-    def sync(self) -> None:
-        """Returns once all code up to now can be named."""
-        self.poll()
-        for target in self.running:
-            target.sync()
-
-    def name(self, raw: RawProfile) -> Profile:
-        """Call `sync` first."""
-        profile = name_profile(raw, self.symbolizer_at, self.kernel_names.name)
-        profile.recording = replace(profile.recording, warnings=profile.recording.warnings + self.warnings)
-        return profile
-
-    def forget_ended(self) -> None:
-        """Call it after each report. It frees the targets that had already ended at the one before."""
-        for target in self._reported_as_ended:
-            history = self._by_pid[target.pid]
-            history.remove(target)
+    def release(self, targets: Iterable[Target]) -> None:
+        """Frees targets that have ended. Their stacks can be symbolized no longer."""
+        for target in targets:
             target.close()
-            if target.process not in (*self._alive.values(), *(other.process for other in history)):
-                target.process.close()
-            if not history:
-                del self._by_pid[target.pid]
-        self._reported_as_ended = {target for target in self.all if target.ended}
+            with self._lock:
+                history = tuple(other for other in self._by_pid[target.pid] if other is not target)
+                self._by_pid[target.pid] = history
+                if not history:
+                    del self._by_pid[target.pid]
+                self._close_if_unused(target.process)
 
     def close(self) -> None:
         for target in self.all:
-            target.close()
-        for process in (*self._alive.values(), *(target.process for target in self.all)):
+            target.end()  # all at once, so that their waits overlap
+        self.release(self.all)
+        for process in self.processes:
             process.close()
-        self._events.close()
+        self._exits.close()
 
-    def _apply(self, event: ProcessEvent) -> list[tuple[int, int]]:
-        """Gives the pid of a process that may be one to follow, and since when it runs its program."""
+    def _may_be_new_target(self, event: Executed | Mapped) -> bool:
+        followed = self.follow is Follow.ALL or event.pid in self._descendants
+        return followed and (isinstance(event, Executed) or _is_runtime(event))
+
+    def _apply(self, event: ProcessEvent) -> None:
         if isinstance(event, Mapped):
-            if event.pid in self._alive:
-                if (target := self.at(event.pid, event.time_ns)) and not target.ended:
+            if (target := self.at(event.pid, event.time_ns)) and not target.ended:
+                with self._sparing_others(target.process):
                     target.add_mapping(event.mapping, event.time_ns)
-            elif self.follow is Follow.ALL and os.path.basename(event.mapping.path).startswith(_RUNTIME_LIBRARIES):
-                return [(event.pid, event.time_ns)]
         elif isinstance(event, Executed):
-            if event.pid in self._alive:
-                self._end(event.pid)
-                self.add(self._alive[event.pid], event.time_ns)
-            elif self.follow is Follow.ALL or event.pid in self._descendants:
-                return [(event.pid, event.time_ns)]
+            self._restart(self._alive[event.pid], event.time_ns)
         elif isinstance(event, Forked):
             self._descendants.discard(event.pid)  # an earlier process with this pid
             if self.follow is Follow.CHILDREN and (event.parent in self._alive or event.parent in self._descendants):
                 self._descendants.add(event.pid)
+        elif isinstance(event, Exited):
+            self._descendants.discard(event.pid)
+
+    def _restart(self, process: Process, time_ns: int) -> None:
+        self._end_program(process.pid)
+        with self._sparing_others(process):
+            self.add(process, time_ns)
+
+    def _welcome(self, event: Executed | Mapped) -> None:
+        try:
+            process = Process(event.pid)
+        except NoSuchProcess:
+            if isinstance(event, Mapped):
+                message = "it ended before it could be traced"
+                self._warn(WarningCode.PROCESS_MISSED, message, pid=event.pid, name="a .NET process")
+        except Error as error:
+            self._warn(WarningCode.PROCESS_LEFT_OUT, f"it is not traced: {error}", pid=event.pid, name="a process")
         else:
-            self._catch_up()
-        return []
+            self._adopt(process, event.time_ns, if_dotnet=self.follow is Follow.ALL and isinstance(event, Executed))
 
-    def _catch_up(self) -> None:
-        for target in self.running:
-            target.refresh()
+    def _adopt(self, process: Process, started_ns: int, *, if_dotnet: bool = False) -> None:
+        if process.pid not in self._alive:
+            with contextlib.suppress(Error) if if_dotnet else self._sparing_others(process):
+                if not if_dotnet or detect(process, process.maps()):
+                    self.add(process, started_ns)
+        if self._alive.get(process.pid) is not process:
+            process.close()
+
+    @contextlib.contextmanager
+    def _sparing_others(self, process: Process) -> Iterator[None]:
+        """One process's trouble must not end the run."""
+        try:
+            yield
+        except (Error, OSError) as error:
+            if process.alive:
+                message = f"it is not traced, or not in full: {error}"
+                self._warn(WarningCode.PROCESS_LEFT_OUT, message, pid=process.pid, name=process.name)
+
+    def _recover(self, missed: Collection[Missed]) -> None:
+        """The kernel's ring overflowed, so /proc has to tell what happened."""
+        now = time.monotonic_ns()
+        for process in self.processes:
+            target = self.at(process.pid)
+            with self._sparing_others(process):
+                if target is None or target.ended or (process.alive and application_name(process) != target.name):
+                    self._restart(process, now)
+                else:
+                    target.refresh()
         if self.follow is Follow.ALL:
-            self._adopt_all(time.monotonic_ns())
+            self.add_all(now)
+        elif self.follow is Follow.CHILDREN:
+            for process in descendants({*self._alive, *self._descendants}):
+                self._adopt(process, now)
+        if self.follow is not Follow.NONE:
+            message = (
+                "processes started too fast to be followed, so brief ones, and the start of others, may be missing"
+            )
+            self._warn(WarningCode.PROCESS_EVENTS_LOST, message)
+        _log.info("the kernel dropped %d process events", sum(event.records for event in missed))
 
-    def _adopt(self, pid: int, started_ns: int) -> None:
-        with contextlib.suppress(Error), contextlib.ExitStack() as undo:  # it may be gone already
-            process = undo.enter_context(Process(pid))
-            if pid not in self._alive and (self.follow is Follow.CHILDREN or detect(process, process.maps())):
-                self.add(process, started_ns)
-                undo.pop_all()
+    def _remove(self, process: Process) -> None:
+        self._exits.unregister(process)
+        self._end_program(process.pid)
+        with self._lock:
+            del self._alive[process.pid]
+            self._close_if_unused(process)
+        _log.info("process %d has exited", process.pid)
 
-    def _adopt_all(self, started_ns: int = 0) -> None:
-        for process in dotnet_processes():
-            if process.pid in self._alive:
-                process.close()
-            else:
-                self.add(process, started_ns)
-
-    def _end(self, pid: int) -> None:
-        if target := self.at(pid):
+    def _end_program(self, pid: int) -> None:
+        if (target := self.at(pid)) and not target.ended:
             target.end()
+        self.changes += 1
+
+    def _close_if_unused(self, process: Process) -> None:
+        in_use = (target.process is process for target in self._by_pid.get(process.pid, ()))
+        if self._alive.get(process.pid) is not process and not any(in_use):
+            process.close()
+
+    def _warn(self, code: WarningCode, message: str, *, pid: int = 0, name: str = "") -> None:
+        self.diagnostics.add(Diagnostic(code, message, pid=pid, process=name))
+
+
+def _is_runtime(event: Mapped) -> bool:
+    return os.path.basename(event.mapping.path).startswith(_RUNTIME_LIBRARIES)

@@ -2,88 +2,72 @@
 
 from __future__ import annotations
 
-import ctypes
-import time
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from dotnet_bpf.kernel.bpf.maps import Fields
-from dotnet_bpf.model import Ending, RawStack
-from dotnet_bpf.unwind.unwinder import Walker
+from dotnet_bpf.abi.unwind import COUNT_KEY, COUNT_VALUE, CountKey, CountValue
+from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.model import Diagnostic, Ending, Labels, RawStack, WarningCode
+from dotnet_bpf.unwind.unwinder import Unwinder
 
-KEY_FIELDS = "QIIII16s"  # struct count_key
-
-_MEMBARRIER, _MEMBARRIER_GLOBAL = 324, 1
-
-
-class CountKey(NamedTuple):
-    stack: int
-    pid: int
-    epoch: int
-    tag: int
-    tid: int
-    thread_name: bytes
+_NO_LABELS = Labels()
 
 
-class Tagged(NamedTuple):
-    tag: int
+class Counted(NamedTuple):
+    """One entry of the kernel's counts."""
+
+    tag: int  # its meaning is the program's
     stack: RawStack
+    weight: int
+    time_ns: int = 0
+    labels: Labels = _NO_LABELS
 
 
 class StackCounts:
-    def __init__(self, walker: Walker) -> None:
-        self._walker = walker
-        self._tables = [walker.program.table(name, KEY_FIELDS) for name in ("counts", "lost_counts")]
-        self._epoch_table = walker.program.table("count_epoch", value="I")
-        self._epoch = 0
+    """One program's counts."""
 
-    def peek(self) -> Counter[Tagged]:
+    def __init__(self, unwinder: Unwinder, program: Program) -> None:
+        self._unwinder = unwinder
+        self._maps = [program.map(name, COUNT_KEY, COUNT_VALUE) for name in ("counts", "lost_counts")]
+
+    def peek(self) -> list[Counted]:
         """The weights so far. They stay in the kernel."""
-        return self._resolve([item for table in self._tables for item in table.items()])
+        return self._resolve([item for each in self._maps for item in each.items()])
 
-    def drain(self, *, running: bool, stacks_in_use: Iterable[int] = ()) -> Counter[Tagged]:
-        """Takes the weights out. While the programs are `running`, each event lands in this report or the next.
+    def take(self, wanted: Callable[[CountKey], bool] | None = None) -> list[Counted]:
+        """Takes weights out of the kernel: unless told which, those of the epochs that are over."""
+        epoch = self._unwinder.epoch
+        taken = []
+        for each in self._maps:
+            items = [item for item in each.items() if (wanted(item[0]) if wanted else item[0].epoch != epoch)]
+            each.delete_all(key for key, _ in items)
+            taken += items
+        return self._resolve(taken)
 
-        `stacks_in_use` are the ids that the programs still hold, and may count later.
-        """
-        self._epoch += 1
-        self._epoch_table.set((0,), (self._epoch,))
-        if running:
-            wait_for_running_programs()
-        taken: list[tuple[Fields, Fields]] = []
-        for table in self._tables:
-            finished = [(key, weight) for key, weight in table.items() if CountKey._make(key).epoch != self._epoch]
-            table.delete_all(key for key, _ in finished)
-            taken += finished
-        weights = self._resolve(taken)
-        if running:
-            self._walker.forget_stacks(stacks_in_use)
-        return weights
+    def stack_ids(self) -> list[int]:
+        return [key.stack for each in self._maps for key, _ in each.items()]
 
-    def stack_of(self, key: CountKey) -> RawStack:
-        stack = self._walker.stack(key.stack, key.pid)
-        if not key.tid:
-            return stack
-        name = key.thread_name.partition(b"\0")[0].decode(errors="replace")
-        return stack._replace(thread=f"{name}/{key.tid}")
-
-    def _resolve(self, items: list[tuple[Fields, Fields]]) -> Counter[Tagged]:
-        self._walker.catch_up()
-        weights: Counter[Tagged] = Counter()
-        for fields, (weight,) in items:
-            key = CountKey._make(fields)
-            weights[Tagged(key.tag, self.stack_of(key))] += weight
-        return +weights
+    def _resolve(self, items: list[tuple[CountKey, CountValue]]) -> list[Counted]:
+        stacks = self._unwinder.stacks
+        stacks.catch_up()
+        return [
+            Counted(key.tag, stacks.get(key.stack, key.pid), weight, first_ns, labels_of(key))
+            for key, (weight, first_ns) in items
+            if 0 < weight < 1 << 63  # a free whose allocation was counted under [lost] leaves less than nothing
+        ]
 
 
-def wait_for_running_programs() -> None:
-    """Returns once each BPF program that was running has ended: membarrier waits for an RCU grace period."""
-    if ctypes.CDLL(None).syscall(_MEMBARRIER, _MEMBARRIER_GLOBAL, 0, 0) < 0:
-        time.sleep(0.02)  # kernels with nohz_full refuse it
+def labels_of(key: CountKey) -> Labels:
+    if not key.tid:
+        return _NO_LABELS
+    return Labels(tid=key.tid, thread=key.thread_name.partition(b"\0")[0].decode(errors="replace"))
 
 
-def full_table_warnings(stacks: Iterable[RawStack], storage_size: int) -> list[str]:
+def full_storage_warnings(stacks: Iterable[RawStack], storage_size: int) -> list[Diagnostic]:
     if not any(stack.ending is Ending.LOST for stack in stacks):
         return []
-    return [f"the stack table was full, so some stacks are [lost]. Raise --stack-storage-size from {storage_size}."]
+    message, hint = (
+        "the stack table was full, so some stacks are [lost]",
+        f"Raise --stack-storage-size from {storage_size}.",
+    )
+    return [Diagnostic(WarningCode.STACK_STORAGE_FULL, message, hint)]

@@ -5,35 +5,26 @@ from __future__ import annotations
 import os
 import time
 import zlib
-from collections.abc import Iterable, Iterator
-from enum import IntEnum
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from dotnet_bpf.abi.unwind import RegionKind
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource, file_identity
-from dotnet_bpf.model import RUNTIME_CODE_FILE, Mapping
+from dotnet_bpf.model import RUNTIME_CODE_FILE, Diagnostic, Mapping, WarningCode
 from dotnet_bpf.runtime.coreclr.code_heaps import CodeHeap, CodeHeaps
 from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.unwind.tables import TableKey, UnwindTables, cached_library_rows, image_rows, library_rows
+from dotnet_bpf.unwind.rows import TableKey
+from dotnet_bpf.unwind.tables import Builder, TableBuilder, cached_library_rows, image_rows, library_rows
 
 # A larger library gets its table when a stack first passes through it. Most, such as ICU's and OpenSSL's, never do.
 _MAX_EAGER_EH_FRAME_BYTES = 192 << 10
 _ALWAYS_NEEDED = ("libc.so", "libc-", "libclrjit.so", "libclrgc")
 _USER_SPACE_END = 1 << 56
 _MAX_SHARE_OF_TIME = 0.05  # a target that makes code all the time must not keep us busy listing it
-
-
-class RegionKind(IntEnum):
-    """As in bpf/unwind/rule_lookup.h."""
-
-    TABLE = 0
-    WANTED = 1
-    JIT_HEAP = 2
-    STUBS = 3
-    PLAIN = 4
 
 
 class Region(NamedTuple):
@@ -46,12 +37,14 @@ class Region(NamedTuple):
 
 
 class CodeRegions:
-    def __init__(self, target: Target, tables: UnwindTables) -> None:
+    """One target's regions, which follow its mappings and its runtime's code heaps."""
+
+    def __init__(self, target: Target, tables: TableBuilder) -> None:
         self._target = target
         self._tables = tables
         self._files: dict[Mapping, Region] = {}
         self._anonymous: list[Region] = []
-        self._deferred: dict[Region, partial[bytes]] = {}
+        self._deferred: dict[Region, Builder] = {}
         self._heaps: CodeHeaps | None = None
         self._listed: list[CodeHeap] = []
         self._seen_changes = -1
@@ -95,13 +88,13 @@ class CodeRegions:
             yield from (Region(start, end, kind) for start, end in _outside(row, heaps))
 
     def _file_region(self, row: Mapping) -> Region:
-        if assembly := self._target.assemblies.at(row.start):
-            key = f"image {assembly.identity}"
-            self._tables.request(key, partial(image_rows, assembly))
-            return Region(row.start, row.end, RegionKind.TABLE, assembly.base, table=key)
         try:
+            if assembly := self._target.assemblies.at(row.start):
+                key = f"image {assembly.identity}"
+                self._tables.request(key, partial(self._build, row.path, partial(image_rows, assembly)))
+                return Region(row.start, row.end, RegionKind.TABLE, assembly.base, table=key)
             return self._library_region(row)
-        except (FormatError, OSError):  # a composite image, say; naming reports what is damaged
+        except (FormatError, OSError):  # a composite image, say; the symbolizer reports what is damaged
             return Region(row.start, row.end, RegionKind.PLAIN)
 
     def _library_region(self, row: Mapping) -> Region:
@@ -116,7 +109,7 @@ class CodeRegions:
             raise FormatError("no code is at the mapped offset")
         key = _library_key(elf, descriptor)
         region = Region(row.start, row.end, RegionKind.TABLE, base, table=key)
-        build = partial(self._build, elf, key, row.path)
+        build = partial(self._build, row.path, partial(library_rows, elf, key))
         if key in self._tables or self._is_needed_at_once(row, elf) or cached_library_rows(key) is not None:
             self._tables.request(key, build)
         else:
@@ -129,11 +122,14 @@ class CodeRegions:
             return True
         return section is not None and section.size <= _MAX_EAGER_EH_FRAME_BYTES
 
-    def _build(self, elf: Elf, key: TableKey, path: str) -> bytes:
+    def _build(self, path: str, read_rows: Callable[[], bytes]) -> bytes | None:
+        space = self._target.space
         try:
-            return library_rows(elf, key)
+            with space.borrowed() as is_open:
+                return read_rows() if is_open else None
         except (FormatError, OSError) as error:
-            self._target.space.warn(f"stacks through {path} may skip callers or end early: {error}")
+            message = f"stacks through {path} may skip callers or end early: {error}"
+            space.warn(Diagnostic(WarningCode.UNWIND_INCOMPLETE, message, path=path))
             return b""
 
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
-import queue
 import threading
 from array import array
 from collections.abc import Callable
 
 from dotnet_bpf import cache
+from dotnet_bpf.abi.unwind import UNWIND_ROW, RuleKind
 from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.unwind.rows import TableKey
 
-ROW_BYTES = 8
-TableKey = str
+# It gives None if its process has been freed meanwhile, and another process's builder has to serve.
+Builder = Callable[[], bytes | None]
 
 _CACHE_KIND = "unwind-1"
-_RULE_METHOD, _RULE_STUB = 6, 7  # as in bpf/unwind/rule.h
+
+_log = logging.getLogger(__name__)
 
 
 def cached_library_rows(key: TableKey) -> bytes | None:
@@ -34,60 +36,87 @@ def image_rows(assembly: Assembly) -> bytes:
     starts, end = assembly.function_starts()
     if not starts:
         return b""
-    rows = array("I", (0, _RULE_METHOD)) * len(starts)
+    rows = array("I", (0, RuleKind.METHOD)) * len(starts)
     rows[::2] = starts
-    return (array("I", (0, _RULE_STUB)) + rows + array("I", (end, _RULE_STUB))).tobytes()
+    return (array("I", (0, RuleKind.STUB)) + rows + array("I", (end, RuleKind.STUB))).tobytes()
 
 
 def _from_zero(rows: bytes) -> bytes:
-    return bytes(ROW_BYTES) + rows if rows else b""
+    return bytes(UNWIND_ROW.size) + rows if rows else b""
 
 
-class UnwindTables:
-    """Builds each table once, on a thread, so that neither start-up nor the run loop waits for a large library."""
+class TableBuilder:
+    """A thread that builds each table once, so that neither start-up nor the run loop waits for a large library."""
 
     def __init__(self) -> None:
-        self._jobs: queue.Queue[tuple[TableKey, Callable[[], bytes]] | None] = queue.Queue()
-        self._requested: set[TableKey] = set()
+        self._changed = threading.Condition()
+        self._pending: dict[TableKey, list[Builder]] = {}
+        self._done: set[TableKey] = set()
         self._built: dict[TableKey, bytes] = {}
         self._news = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._closing = False
         self._worker = threading.Thread(target=self._work, name="unwind tables", daemon=True)
         self._worker.start()
 
-    def request(self, key: TableKey, build: Callable[[], bytes]) -> None:
-        if key not in self._requested:
-            self._requested.add(key)
-            self._jobs.put((key, build))
+    def request(self, key: TableKey, build: Builder) -> None:
+        with self._changed:
+            if key not in self._done:
+                self._pending.setdefault(key, []).append(build)
+                self._changed.notify_all()
 
     def __contains__(self, key: TableKey) -> bool:
-        return key in self._requested
+        return key in self._done or key in self._pending
 
-    def take(self, key: TableKey) -> bytes | None:
-        """The rows, once; None until they are built. They are empty if the file has no usable ones."""
-        return self._built.pop(key, None)
+    def forget(self, key: TableKey) -> None:
+        """The next request builds it again."""
+        with self._changed:
+            self._done.discard(key)
+
+    def take_built(self) -> dict[TableKey, bytes]:
+        """Those since the last call. A table is empty if its file has no usable rows."""
+        with self._changed:
+            built, self._built = self._built, {}
+            if built:
+                os.eventfd_read(self._news)
+        return built
 
     def fileno(self) -> int:
-        """It is readable when a table has been built."""
+        """It is readable while a built table has not been taken."""
         return self._news
 
-    def take_news(self) -> bool:
-        with contextlib.suppress(BlockingIOError):
-            return bool(os.eventfd_read(self._news))
-        return False
-
     def wait(self) -> None:
-        self._jobs.join()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._pending)
 
     def close(self) -> None:
-        self._closing = True
-        self._jobs.put(None)
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
         self._worker.join()
         os.close(self._news)
 
     def _work(self) -> None:
-        while (job := self._jobs.get()) and not self._closing:
+        while job := self._next_job():
             key, build = job
-            self._built[key] = build()
-            os.eventfd_write(self._news, 1)
-            self._jobs.task_done()
+            try:
+                rows = build()
+            except Exception:  # whatever it was, nobody must be left waiting
+                _log.info("cannot build the unwind table of %s", key, exc_info=True)
+                rows = b""
+            self._finish(key, rows)
+
+    def _next_job(self) -> tuple[TableKey, Builder] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._pending or self._closing)
+            return None if self._closing else next((key, builders[0]) for key, builders in self._pending.items())
+
+    def _finish(self, key: TableKey, rows: bytes | None) -> None:
+        with self._changed:
+            del self._pending[key][0]
+            if rows is not None:
+                self._done.add(key)
+                self._built[key] = rows
+                os.eventfd_write(self._news, 1)
+            if rows is not None or not self._pending[key]:
+                del self._pending[key]
+            self._changed.notify_all()

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.abi import unwind as abi
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.kernel.bpf.maps import MapFull
+from dotnet_bpf.kernel.bpf.program import MapSet
 from dotnet_bpf.process.live import Process
 
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC  # the kernel gives it this fixed inode
@@ -16,29 +19,38 @@ def in_pid_namespace() -> bool:
 
 
 class TargetFilter:
-    def __init__(self, program: Program) -> None:
-        self._targets = program.table("targets", "Q", "I")
-        self._namespace_table = program.table("pid_namespaces", value="QQ") if in_pid_namespace() else None
-        self._namespaces: list[tuple[int, int]] = []
+    """The kernel's set of traced processes. From inside a PID namespace, each goes by its own namespace's slot."""
+
+    def __init__(self, maps: MapSet, by_namespace: bool) -> None:
+        self._targets = maps.map("targets", U64, U32)
+        self._namespaces = maps.map("pid_namespaces", U32, abi.PID_NAMESPACE)
+        self._by_namespace = by_namespace
+        self._slots: dict[tuple[int, int], int] = {}
         self._keys: dict[Process, int] = {}
 
     def trace_only(self, processes: Collection[Process]) -> list[Process]:
         """Gives those for which there is no room."""
         for process in self._keys.keys() - processes:
-            self._targets.delete((self._keys.pop(process),))
-        for process in set(processes) - self._keys.keys():
-            key = self._key(process)
-            if key is not None and self._targets.set((key,), (process.pid,)):
-                self._keys[process] = key
-        return [process for process in processes if process not in self._keys]
+            self._targets.delete(self._keys.pop(process))
+        for namespace in self._slots.keys() - {process.pid_namespace for process in processes}:
+            self._namespaces[self._slots.pop(namespace)] = abi.PidNamespace()
+        left_out = []
+        for process in processes:
+            if process not in self._keys:
+                try:
+                    key = self._key(process)
+                    self._targets[key] = process.pid
+                    self._keys[process] = key
+                except MapFull:
+                    left_out.append(process)
+        return left_out
 
-    def _key(self, process: Process) -> int | None:
-        if self._namespace_table is None:
+    def _key(self, process: Process) -> int:
+        if not self._by_namespace:
             return process.pid
-        if process.pid_namespace not in self._namespaces:
+        if process.pid_namespace not in self._slots:
+            slot = min(set(range(len(self._slots) + 1)) - set(self._slots.values()))
             device, inode = process.pid_namespace
-            kernel_device = os.major(device) << 20 | os.minor(device)
-            if not self._namespace_table.set((len(self._namespaces),), (kernel_device, inode)):
-                return None
-            self._namespaces.append(process.pid_namespace)
-        return self._namespaces.index(process.pid_namespace) << 32 | process.ns_pid
+            self._namespaces[slot] = abi.PidNamespace(os.major(device) << 20 | os.minor(device), inode)
+            self._slots[process.pid_namespace] = slot
+        return self._slots[process.pid_namespace] << 32 | process.ns_pid

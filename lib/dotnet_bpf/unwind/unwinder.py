@@ -1,134 +1,162 @@
-"""A program that includes bpf/unwind/stacks.h: its targets, their unwind tables, and the stacks that it announces."""
+"""The one unwinder of a run."""
 
 from __future__ import annotations
 
+import contextlib
 import mmap
-import struct
-from collections.abc import Iterable, Mapping
+import threading
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from dotnet_bpf.kernel.bpf.compiler import program_text
-from dotnet_bpf.kernel.bpf.program import DEFAULT_ATTACH_TYPE, Program, ProgramType
-from dotnet_bpf.model import Ending, RawStack
+from dotnet_bpf.abi import unwind as abi
+from dotnet_bpf.abi.layout import U8, U32, U64
+from dotnet_bpf.kernel.bpf.features import require_bpf
+from dotnet_bpf.kernel.bpf.maps import MapFlag, MapSpec, MapType
+from dotnet_bpf.kernel.bpf.program import MapSet, Program, Size
+from dotnet_bpf.kernel.bpf.sources import Variant
+from dotnet_bpf.kernel.rcu import wait_for_running_programs
+from dotnet_bpf.model import Diagnostic, Diagnostics, RawStack, WarningCode
 from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
+from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Follow, Targets
+from dotnet_bpf.targets.tracker import Follow, Tracker
 from dotnet_bpf.unwind.maps import UnwindMaps
 from dotnet_bpf.unwind.regions import CodeRegions
-from dotnet_bpf.unwind.tables import UnwindTables
+from dotnet_bpf.unwind.store import StackStore
+from dotnet_bpf.unwind.tables import TableBuilder
 from dotnet_bpf.unwind.target_filter import TargetFilter, in_pid_namespace
 
-_STACK_HEADER = struct.Struct("<QQQIHBB")  # struct stack, before its frames
-_ENDINGS = tuple(Ending)
 _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
 _RING_BYTES_A_STACK = 64  # the ring holds only the stacks of one tick
 _MIN_RING_BYTES, _MAX_RING_BYTES = 1 << 20, 256 << 20
 
 
-def walker_text(file: str, storage_size: int, defines: Mapping[str, int]) -> str:
-    """The program as a Walker compiles it for one process."""
-    return program_text(file, _all_defines(storage_size, _ROWS_FOR_ONE_PROCESS, defines))
+class StackOptions(NamedTuple):
+    """What is kept of the stacks of a run."""
+
+    storage_size: int = DEFAULT_STORAGE_SIZE
+    kernel_frames: bool = True
+    by_thread: bool = False
 
 
-class Walker:
-    """It keeps the kernel's tables in step with `targets`, as long as `poll` is called."""
+class Unwinder:
+    """The maps that all programs of a run share: the traced processes, their unwind tables, and the stacks.
 
-    def __init__(
-        self, targets: Targets, file: str, storage_size: int = DEFAULT_STORAGE_SIZE, defines: Mapping[str, int] = {}
-    ) -> None:
-        self._targets = targets
-        self._tables = UnwindTables()
+    It keeps them in step with the tracker as long as `poll` is called, and it owns the programs that it loads.
+    """
+
+    def __init__(self, tracker: Tracker, options: StackOptions) -> None:
+        require_bpf()
+        self.options = options
+        self.diagnostics = Diagnostics()
+        self.epoch = 0  # counts of earlier epochs are final
+        self._tracker = tracker
+        self._following = threading.Lock()
         self._regions: dict[Target, CodeRegions] = {}
-        self._stacks: dict[int, RawStack] = {}
-        self._older_stacks: dict[int, RawStack] = {}
-        self._addresses: dict[int, int] = {}  # stacks share most of theirs, and each int is an object
-        for target in targets.running:
-            self._regions_of(target).update()  # the tables are built while bcc compiles
-        rows = _ROWS_FOR_MANY if targets.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
-        try:
-            self.program = Program(file, _all_defines(storage_size, rows, defines))
-        except BaseException:
-            self._tables.close()
-            raise
-        self._filter = TargetFilter(self.program)
-        self._maps = UnwindMaps(self.program, self._tables, rows)
-        self._known = self.program.table("known_stacks", "Q", "B")
-        self._ring = self.program.ring("new_stacks")
+        self._wanted: deque[tuple[Target, int]] = deque()
+        self._seen_changes = -1
+        with contextlib.ExitStack() as cleanup:
+            rows = _ROWS_FOR_MANY if tracker.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
+            self._shared = cleanup.enter_context(contextlib.closing(MapSet(_shared_maps(options.storage_size, rows))))
+            self._tables = cleanup.enter_context(contextlib.closing(TableBuilder()))
+            settings = abi.RunSettings(in_pid_namespace(), options.kernel_frames, options.by_thread)
+            self._shared.map("run_settings", U32, abi.RUN_SETTINGS)[0] = settings
+            self._filter = TargetFilter(self._shared, in_pid_namespace())
+            self._maps = UnwindMaps(self._shared, self._tables.forget)
+            self.stacks = StackStore(self._shared, self._on_stack)
+            self._follow_targets()  # the tables are built while bcc compiles
+            self._cleanup = cleanup.pop_all()
 
-    def link(self, steps: str, function: str, kind: ProgramType, attach_type: int = DEFAULT_ATTACH_TYPE) -> None:
-        """Makes `function` the one that the program array `steps` calls to carry a walk on."""
-        self.program.table(steps, value="I").set((0,), (self.program.function(function, kind, attach_type),))
+    def load(self, variant: Variant, sizes: Mapping[str, Size] = {}) -> Program:
+        """A program that includes bpf/unwind/counts.h."""
+        program = Program(variant, {"counts": Size(self.options.storage_size), **sizes}, self._shared)
+        self._cleanup.callback(program.close)
+        return program
 
     def wait_ready(self) -> None:
-        """Call it just before attaching. Then the code that the targets have now can be unwound and named."""
-        self._tables.wait()
-        self._targets.wait_ready()
-        self._follow_targets(everything=True)
+        """Waits until the code that the targets have now can be unwound."""
+        self.poll()
+        with waiting_for("the unwind tables to be built"):
+            self._tables.wait()
+        self.poll()
 
     def descriptors(self) -> list[int]:
-        return [self._ring.fileno(), self._tables.fileno()]
+        return [self.stacks.fileno(), self._tables.fileno()]
 
     def poll(self) -> None:
-        self.catch_up()
+        self.stacks.catch_up()
         self._follow_targets()
 
-    def stack(self, stack_id: int, pid: int) -> RawStack:
-        """A lost stack if the table or the ring had no room for it."""
-        found = self._stacks.get(stack_id) or self._older_stacks.get(stack_id)
-        return found or RawStack(pid, ending=Ending.LOST)
-
-    def forget_stacks(self, in_use: Iterable[int] = ()) -> None:
-        """Empties the stack table after a report. An id that is in flight stays valid until the next call."""
-        self._known.delete_all((stack_id,) for stack_id in self._stacks)
-        kept = {stack_id: self._older_stacks[stack_id] for stack_id in self._older_stacks.keys() & in_use}
-        self._older_stacks, self._stacks = kept | self._stacks, {}
-        self._addresses = {}
+    def advance_epoch(self, *, running: bool) -> None:
+        """Afterwards, all that was counted before has its stack here, and grows no more."""
+        self.epoch += 1
+        self._shared.map("count_epoch", U32, U32)[0] = self.epoch
+        if running:
+            wait_for_running_programs()
+        self.stacks.catch_up()
 
     def close(self) -> None:
-        self._tables.close()
-        self.program.close()
+        self._cleanup.close()
 
-    def catch_up(self) -> None:
-        """Reads every stack that was announced before now."""
-        for record in self._ring.read():
-            stack_id, time_ns, wanted, pid, _, kernel_depth, ending = _STACK_HEADER.unpack_from(record)
-            addresses = memoryview(record)[_STACK_HEADER.size :].cast("Q").tolist()
-            frames = tuple(map(self._addresses.setdefault, addresses, addresses))
-            stack = RawStack(pid, frames[kernel_depth:], frames[:kernel_depth], _ENDINGS[ending], time_ns)
-            self._stacks[stack_id] = stack
-            if target := self._targets.at(pid, time_ns):
-                target.remember(stack)
-                if wanted and target in self._regions:
-                    self._regions[target].want(wanted)
+    def _on_stack(self, stack: RawStack, wanted: int) -> None:
+        if target := self._tracker.at(stack.pid, stack.time_ns):
+            target.remember(stack)
+            if wanted:
+                self._wanted.append((target, wanted))
 
-    def _follow_targets(self, everything: bool = False) -> None:
-        running = self._targets.running
+    def _follow_targets(self) -> None:
+        with self._following:
+            if self._tracker.changes != self._seen_changes:
+                self._seen_changes = self._tracker.changes
+                self._follow_processes()
+            while self._wanted:
+                target, address = self._wanted.popleft()
+                if target in self._regions:
+                    self._regions[target].want(address)
+            built = self._tables.take_built()
+            for key, rows in built.items():
+                self._maps.add_table(key, rows)
+            for target, regions in self._regions.items():
+                changed = not target.ended and regions.update()
+                if changed or (built and any(region.table in built for region in regions.current)):
+                    self._maps.set_regions(target.pid, regions.current)
+            if self._maps.overflowed:
+                message = "the unwind tables are full, so some stacks may skip callers or end early"
+                self.diagnostics.add(Diagnostic(WarningCode.UNWIND_INCOMPLETE, message))
+
+    def _follow_processes(self) -> None:
+        running = self._tracker.running
         for target in self._regions.keys() - running:
             self._maps.set_regions(target.pid, ())
             del self._regions[target]
-        everything |= self._tables.take_news()
         for target in running:
-            regions = self._regions_of(target)
-            if regions.update() or everything:
+            if target not in self._regions:
+                regions = self._regions[target] = CodeRegions(target, self._tables)
+                regions.update()
                 self._maps.set_regions(target.pid, regions.current)
-        if self._maps.overflowed:
-            self._targets.warn("the unwind tables are full, so some stacks may skip callers or end early")
-        for process in self._filter.trace_only(self._targets.processes):
-            self._targets.warn(f"process {process.pid} is left out, since too many are traced already")
-
-    def _regions_of(self, target: Target) -> CodeRegions:
-        if target not in self._regions:
-            self._regions[target] = CodeRegions(target, self._tables)
-        return self._regions[target]
+        for process in self._filter.trace_only(self._tracker.processes):
+            message = "it is left out, since too many processes are traced already"
+            self.diagnostics.add(
+                Diagnostic(WarningCode.PROCESS_LEFT_OUT, message, pid=process.pid, process=process.name)
+            )
 
 
-def _all_defines(storage_size: int, unwind_rows: int, defines: Mapping[str, int]) -> dict[str, int]:
+def _shared_maps(storage_size: int, unwind_rows: int) -> dict[str, MapSpec]:
     ring_bytes = min(max(storage_size * _RING_BYTES_A_STACK, _MIN_RING_BYTES), _MAX_RING_BYTES)
+    ring_pages = 1 << (ring_bytes // mmap.PAGESIZE - 1).bit_length()
+    index = U32.size
     return {
-        "STACK_STORAGE_SIZE": storage_size,
-        "STACK_RING_PAGES": 1 << (ring_bytes // mmap.PAGESIZE - 1).bit_length(),
-        "UNWIND_ROWS": unwind_rows,
-        "IN_PID_NAMESPACE": in_pid_namespace(),
-        "BY_THREAD": False,
-        **defines,
+        "run_settings": MapSpec(MapType.ARRAY, index, abi.RUN_SETTINGS.size, 1),
+        "count_epoch": MapSpec(MapType.ARRAY, index, U32.size, 1),
+        "targets": MapSpec(MapType.HASH, U64.size, U32.size, abi.MAX_TARGETS),
+        "pid_namespaces": MapSpec(MapType.ARRAY, index, abi.PID_NAMESPACE.size, abi.MAX_PID_NAMESPACES),
+        "regions": MapSpec(
+            MapType.LPM_TRIE, abi.REGION_KEY.size, abi.REGION_VALUE.size, abi.MAX_REGION_PREFIXES, MapFlag.NO_PREALLOC
+        ),
+        "unwind_rows": MapSpec(MapType.ARRAY, index, abi.UNWIND_ROW.size, unwind_rows, MapFlag.MMAPABLE),
+        "rule_cache": MapSpec(MapType.ARRAY, index, U64.size, abi.RULE_CACHE_SLOTS),
+        "known_stacks": MapSpec(MapType.HASH, U64.size, U8.size, storage_size),
+        "new_stacks": MapSpec(MapType.RING_BUFFER, 0, 0, ring_pages * mmap.PAGESIZE),
     }

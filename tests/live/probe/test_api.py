@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 import dotnet_bpf
-from dotnet_bpf.kernel import uprobes
+from dotnet_bpf.kernel.bpf import features
 from harness import dotnet
 from harness.probes import UNTIERED, probed
 from harness.programs import Tool, start_target
@@ -40,7 +40,7 @@ def test_the_example_that_attaches_its_own_function(target):
 @pytest.mark.parametrize("batches", [True, False], ids=["batched uprobes", "single uprobes"])
 def test_one_function_serves_precompiled_new_and_async_code(monkeypatch, batches):
     if not batches:
-        monkeypatch.setattr(uprobes, "has_uprobe_batches", lambda: False)  # as on kernels before 6.10
+        monkeypatch.setattr(features, "has_uprobe_batches", lambda: False)  # as on kernels before 6.10
     bpf = dotnet_bpf.compile_bpf(COUNTER)
     with probed(**UNTIERED) as target, dotnet_bpf.open_process(target.pid) as app:
         target.ask("async 1")

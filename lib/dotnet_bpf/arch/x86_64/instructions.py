@@ -1,4 +1,4 @@
-"""All that a probe knows about the processor: where a body returns, and where arguments are passed."""
+"""Decoding machine code: where a function returns, and where a uprobe may go."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-WORD = 8
-ARGUMENT_REGISTERS = 6
-FLOAT_REGISTERS = 8
-MAX_BYTES_IN_REGISTERS = 16
+from dotnet_bpf.arch.x86_64.machine import WORD
+
 MAX_CODE_BYTES = 1 << 20
+
+LONGEST_INSTRUCTION = 15
+BREAKPOINT = bytes.fromhex("cc")  # what a uprobe puts in memory
 
 _OSR_PROLOG = bytes.fromhex("488b450050")  # mov rax, [rbp]; push rax
 _VECTOR_PREFIXES = (0xC4, 0xC5, 0x62)
@@ -27,6 +28,18 @@ class Exits(NamedTuple):
     returns: tuple[int, ...] = ()
     tail_calls: bool = False  # it may also jump to another method, which then returns in its place
     complete: bool = True  # False if some of the code could not be decoded
+
+
+class Flow(NamedTuple):
+    """Where a thread can go from one instruction."""
+
+    end: int
+    returns: bool
+    calls: bool
+    falls_through: bool
+    jumps_always: bool
+    target: int | None  # of a direct jump
+    through_slot: bool  # it jumps to an address that the loader fills in
 
 
 class _Instruction(NamedTuple):
@@ -46,8 +59,23 @@ class _Instruction(NamedTuple):
 
 
 def replaces_on_stack(code: bytes) -> bool:
-    """Whether a body starts by adopting a running call's frame, so that entering it is no call."""
+    """Whether a body is an OSR version. It adopts a running call's frame, so entering it is no call."""
     return code.startswith(_OSR_PROLOG)
+
+
+def flow_at(code: bytes, address: int) -> Flow | None:
+    """None if the code starts with no instruction."""
+    for each in _decode(code[:LONGEST_INSTRUCTION], address):
+        name, jumps = each.name, each.name == "jmp"
+        falls_through = name not in (*_NO_FALL_THROUGH, "hlt")
+        through_slot = jumps and "[rip" in each.operands
+        return Flow(each.end, name == "ret", name == "call", falls_through, jumps, each.target, through_slot)
+    return None
+
+
+def is_plt_entry(code: bytes) -> bool:
+    """Whether it is the usual `jmp *slot; push index; jmp first`."""
+    return (code[:2], code[6:7], code[11:12]) == (b"\xff\x25", b"\x68", b"\xe9")
 
 
 def takes_uprobe(code: bytes) -> bool:

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dotnet_bpf.cli.common import add_pid_option, new_parser, run_command, say, whole_number
+from dotnet_bpf.cli.common import add_pid_option, new_parser, run_command, whole_number
+from dotnet_bpf.cli.messages import say
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.report.style import Style
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 
-from dotnet_bpf.cli.common import say
 from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.messages import say
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.heap import storage
 from dotnet_bpf.heap.analysis import Analysis

@@ -1,4 +1,4 @@
-"""dotnet-profile --check and --list-events: what works here, and the cure for what does not. Each is tried for real."""
+"""dotnet-profile --check and --list-events: what works here, and the fix for what does not. Each is tried for real."""
 
 from __future__ import annotations
 
@@ -10,26 +10,28 @@ from functools import partial
 from typing import NamedTuple
 
 from dotnet_bpf import cache
-from dotnet_bpf.cli.common import require_root
-from dotnet_bpf.collect.events import EVENTS, Event
+from dotnet_bpf.collect.events import EVENTS, EventKind
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel import features
-from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc, require_supported_machine
+from dotnet_bpf.kernel import checks
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
+from dotnet_bpf.kernel.bpf.features import require_bpf
+from dotnet_bpf.process.capabilities import TO_INSPECT_OTHERS, TO_TRACE, lacking, require_tracing
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.runtime.coreclr.code_heaps import CodeHeaps
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.runtime.eventpipe import ipc
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
+from dotnet_bpf.symbols.native.kallsyms import why_hidden
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
 
-_CURE_COLUMNS = 80
+_DETAIL_COLUMNS = 80
 
 
 class _Check(NamedTuple):
     subject: str
-    attempt: Callable[[], str | None]  # gives a detail, or raises an Error that holds the cure
+    attempt: Callable[[], str | None]  # gives a detail, or raises an Error that says what to do
     essential: bool = False  # without it there is no profile at all
 
 
@@ -44,42 +46,41 @@ def check(process: str | None) -> int:
             except Error as error:
                 rows.append((subject, "NO" if essential else "no", str(error)))
                 status |= essential
-    _print_table(("CHECK", "WORKS", "DETAIL OR CURE"), rows)
+    _print_table(("CHECK", "WORKS", "DETAIL OR FIX"), rows)
     return status
 
 
 def list_events() -> int:
-    require_root("trying the events needs root")
-    _print_table(("EVENT", "WORKS", "COUNTS"), [_event_row(event) for event in EVENTS])
+    require_tracing()
+    _print_table(("EVENT", "WORKS", "COUNTS"), [_event_row(kind) for kind in EVENTS])
     return 0
 
 
-def _event_row(event: Event) -> tuple[str, str, str]:
-    description = event.description + (f" (also {', '.join(event.aliases)})" if event.aliases else "")
+def _event_row(kind: EventKind) -> tuple[str, str, str]:
+    description = kind.description + (f" (also {', '.join(kind.aliases)})" if kind.aliases else "")
     try:
-        _try_event(event)
+        kind.with_defaults().check()
     except Error:
-        return event.name, "no", description
-    return event.name, "yes", description
-
-
-def _try_event(event: Event) -> None:
-    if attempt := getattr(event.load(), "check", None):
-        attempt(event.name)
+        return kind.name, "no", description
+    return kind.name, "yes", description
 
 
 def _all_checks(process: str | None, cleanup: contextlib.ExitStack) -> Iterator[_Check]:
-    yield _Check("processor and kernel", _machine, essential=True)
     yield _Check("bcc", lambda: f"version {load_bcc().__version__}", essential=True)
-    yield _Check("root", partial(require_root, "tracing, and the other checks, need root"), essential=True)
-    if os.geteuid() != 0:
+    yield _Check("privileges", require_tracing, essential=True)
+    if lacking(TO_TRACE):
         return
-    yield _Check("BPF programs", features.check_walker, essential=True)
-    yield _Check("CPU sampling", partial(_try_event, EVENTS[0]), essential=True)
-    yield _Check("hardware counters", partial(_try_event, EVENTS[1]))
-    yield _Check("probes on ReadyToRun code", features.check_uprobes)
-    yield _Check("probes on JIT code", partial(features.check_debug_registers, os.getpid()))
-    yield _Check("kernel symbols", features.check_kernel_symbols)
+    yield _Check("CPU and kernel", _machine, essential=True)
+    cpu_clock, cycles = (kind.with_defaults() for kind in EVENTS[:2])
+    for name in checks.program_names():
+        is_default = name == cpu_clock.programs()[0].program
+        yield _Check(f"BPF program {name}.c", partial(checks.check_program, name), essential=is_default)
+    yield _Check("CPU sampling", cpu_clock.check, essential=True)
+    yield _Check("hardware counters", cycles.check)
+    yield _Check("probes on ReadyToRun code", checks.check_uprobes)
+    yield _Check("probes on JIT code", partial(checks.check_debug_registers, os.getpid()))
+    yield _Check("other users' processes", _other_users)
+    yield _Check("kernel symbols", _kernel_symbols)
     yield _Check("cache", _cache)
     found: list[Target] = []
     if process is not None:
@@ -93,15 +94,25 @@ def _target_checks(target: Target) -> Iterator[_Check]:
     if family is not Family.NATIVE_AOT:
         yield _Check("names of JIT code", partial(_jit_names, target))
         yield _Check("whole stacks", partial(_mono_stacks if family is Family.MONO else _coreclr_stacks, target))
-        yield _Check("its debug registers", partial(features.check_debug_registers, target.pid))
+        yield _Check("its debug registers", partial(checks.check_debug_registers, target.pid))
     if family is Family.CORECLR:
         yield _Check("names of ReadyToRun code", partial(_images, target))
         yield _Check("runtime events and heapshots", lambda: ipc.connect(target.process).close())
 
 
 def _machine() -> str:
-    require_supported_machine()
+    require_bpf()
     return f"{os.uname().machine}, Linux {os.uname().release}"
+
+
+def _other_users() -> None:
+    if missing := lacking(TO_INSPECT_OTHERS):
+        raise Error(f"they need root, or else {missing}.")
+
+
+def _kernel_symbols() -> None:
+    if hidden := why_hidden():
+        raise Error(hidden.text)
 
 
 def _cache() -> str:
@@ -111,7 +122,9 @@ def _cache() -> str:
 
 
 def _open_target(text: str, cleanup: contextlib.ExitStack, found: list[Target]) -> str:
-    target = Target(cleanup.enter_context(find_process(text)), NameOptions())
+    process = cleanup.enter_context(find_process(text))
+    process.require_access()
+    target = Target(process, NameOptions())
     cleanup.callback(target.close)
     found.append(target)
     target.wait_ready()
@@ -120,13 +133,13 @@ def _open_target(text: str, cleanup: contextlib.ExitStack, found: list[Target]) 
 
 def _jit_names(target: Target) -> str:
     if not (target.jit and target.jit.source):
-        raise Error(" ".join(target.warnings))
+        raise Error(" ".join(each.text for each in target.diagnostics))
     return f"from {target.jit.source}"
 
 
 def _mono_stacks(target: Target) -> None:
     if lacks := diagnose(target.process):
-        raise Error(" ".join(lacks))
+        raise Error(" ".join(each.text for each in lacks))
 
 
 def _coreclr_stacks(target: Target) -> None:
@@ -144,5 +157,5 @@ def _images(target: Target) -> str:
 def _print_table(headers: tuple[str, ...], rows: list[tuple[str, str, str]]) -> None:
     from tabulate import tabulate
 
-    wrap = partial(textwrap.fill, width=_CURE_COLUMNS, break_long_words=False, break_on_hyphens=False)
+    wrap = partial(textwrap.fill, width=_DETAIL_COLUMNS, break_long_words=False, break_on_hyphens=False)
     print(tabulate([(*row[:-1], wrap(printable(row[-1]))) for row in rows], headers, tablefmt="plain"))

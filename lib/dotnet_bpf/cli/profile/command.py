@@ -10,9 +10,9 @@ from functools import partial
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.output import add_output_options
 from dotnet_bpf.cli.profile.convert import add_convert_options, convert, wants_convert
-from dotnet_bpf.cli.profile.options import add_event_options, read_request, settle_subject
-from dotnet_bpf.collect.events import find_event
+from dotnet_bpf.cli.profile.options import add_event_options, read_event, read_scope
 from dotnet_bpf.errors import UsageError
+from dotnet_bpf.kernel.bpf.sources import joined_text
 
 _USAGE = """\
 %(prog)s [options] PID [DURATION]
@@ -58,7 +58,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace, command: list[str] | None) -> int:
-    options.command = command
     if wants_convert(options):
         if options.process or options.pid or options.all or command is not None:
             raise UsageError("--from and --diff read files, so they take no process")
@@ -68,14 +67,14 @@ def _run(options: argparse.Namespace, command: list[str] | None) -> int:
         from dotnet_bpf.cli.profile import check
 
         return check.check(options.pid or options.process) if options.check else check.list_events()
-    request = read_request(options)
+    event = read_event(options)
     if options.ebpf:
-        module = find_event(request.event).load()
-        if not hasattr(module, "source_text"):
-            raise UsageError(f"-e {request.event} comes from the runtime's own events, and has no BPF program")
-        print(module.source_text(request), end="")
+        if not event.uses_bpf:
+            raise UsageError(f"-e {event.name} comes from the runtime's own events, and has no BPF program")
+        print(joined_text(event.programs()), end="")
         return 0
-    settle_subject(options)
+    scope = read_scope(options, command)
     from dotnet_bpf.cli.profile.sampling import sample
 
-    return sample(request, options)
+    sample(event, scope, options)
+    return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from dotnet_bpf.cli.common import say
+from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile, Unit

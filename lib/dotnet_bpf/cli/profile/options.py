@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
+from typing import NamedTuple
 
 from dotnet_bpf.cli.common import positive_number, whole_number
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.events import EVENTS, find_event
+from dotnet_bpf.collect.events import EVENTS, Event, find_event
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY, DEFAULT_MAX_RATE
 
 _frequency = whole_number(1, 10**9)
 
-# The fields of a Request that only some events take.
+# The flags for the events' own options.
 _FLAGS = {
     "frequency": "-F or /HZ",
     "period": "-c",
@@ -55,9 +55,9 @@ def add_event_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_request(options: argparse.Namespace) -> Request:
+def read_event(options: argparse.Namespace) -> Event:
     name, slash, hertz = options.event.partition("/")
-    event = find_event(name)
+    kind = find_event(name)
     given = {field: getattr(options, field) for field in _FLAGS if getattr(options, field) is not None}
     if slash:
         if given.keys() & {"frequency", "period"}:
@@ -66,34 +66,32 @@ def read_request(options: argparse.Namespace) -> Request:
             given["frequency"] = _frequency(hertz)
         except argparse.ArgumentTypeError as error:
             raise UsageError(f"the frequency in -e {options.event}: {error}") from None
-    for field in given.keys() - event.takes:
-        raise UsageError(f"{_FLAGS[field]} does not apply to -e {event.name}")
-    return Request(
-        event.name,
-        user_frames=not options.kernel_stacks_only,
-        kernel_frames=not options.user_stacks_only,
-        threads=options.threads,
-        storage_size=options.stack_storage_size,
-        **given,
-    )
+    for field in given.keys() - kind.type.options():
+        raise UsageError(f"{_FLAGS[field]} does not apply to -e {kind.name}")
+    return kind.type(kind.name, **given)
 
 
-def settle_subject(options: argparse.Namespace) -> None:
-    """Leaves the process in `options.pid` and the seconds in `options.duration`, however they were given."""
-    numbers = [word for word in (options.process, options.seconds) if word is not None]
-    subjects = [options.pid is not None, options.all, options.command is not None]
-    if sum(subjects) > 1 or (any(subjects) and len(numbers) > 1):
+class Scope(NamedTuple):
+    """What to profile, and for how long. With neither a process nor a command, it is every .NET process."""
+
+    process: str | None
+    command: list[str] | None
+    duration: float | None
+
+
+def read_scope(options: argparse.Namespace, command: list[str] | None) -> Scope:
+    words = [word for word in (options.process, options.seconds) if word is not None]
+    subjects = [options.pid is not None, options.all, command is not None]
+    if sum(subjects) > 1 or (any(subjects) and len(words) > 1):
         raise UsageError("give only one of PID, --all and -- COMMAND")
-    if options.command == []:
+    if command == []:
         raise UsageError("no command follows --")
-    if not any(subjects):
-        if not numbers:
-            raise UsageError("give a PID, --all, or -- COMMAND")
-        options.pid = numbers.pop(0)
-    if numbers:
-        if options.duration:
-            raise UsageError("the duration is given twice")
-        try:
-            options.duration = positive_number(numbers[0])
-        except argparse.ArgumentTypeError as error:
-            raise UsageError(f"DURATION: {error}") from None
+    if not (any(subjects) or words):
+        raise UsageError("give a PID, --all, or -- COMMAND")
+    process = options.pid if any(subjects) else words.pop(0)
+    if words and options.duration:
+        raise UsageError("the duration is given twice")
+    try:
+        return Scope(process, command, positive_number(words[0]) if words else options.duration)
+    except argparse.ArgumentTypeError as error:
+        raise UsageError(f"DURATION: {error}") from None

@@ -4,144 +4,94 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import sys
 import time
-from collections.abc import Iterator
-from functools import partial
 
-from dotnet_bpf.cli.common import StandingWarnings, require_root, say, warn
+from dotnet_bpf.analysis.grouping import Grouping
+from dotnet_bpf.cli.launching import launched
+from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.events import find_event
-from dotnet_bpf.model import RawProfile
-from dotnet_bpf.process.launch import Launch
+from dotnet_bpf.cli.profile.options import Scope
+from dotnet_bpf.collect.events import Event, SampledEvent, WallEvent
+from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.report.terminal.closing import closing_line
 from dotnet_bpf.run import loop
-from dotnet_bpf.run.profiler import Profiler
-from dotnet_bpf.runtime.eventpipe.session import start_keeper
-from dotnet_bpf.runtime.mono.launch import MonoLaunch
+from dotnet_bpf.run.event_run import EventReport
+from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.discovery import find_process
-from dotnet_bpf.targets.tracker import Follow, Targets
-
-_STDOUT, _STDERR = 1, 2
-_RACING_NICENESS = -10
-_RACING_SWITCH_SECONDS = 0.0003  # how long a thread that has its answer waits for the interpreter
+from dotnet_bpf.targets.tracker import Follow, Tracker
+from dotnet_bpf.unwind.unwinder import StackOptions
 
 
-def sample(request: Request, options: argparse.Namespace) -> int:
-    require_root()
+def sample(event: Event, scope: Scope, options: argparse.Namespace) -> None:
+    require_tracing()
     output = ProfileOutput(options)
-    names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
-    follow = Follow.CHILDREN if options.command else Follow.ALL if options.all else Follow.NONE
+    request = ProfileRequest(
+        [event],
+        NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir),
+        StackOptions(options.stack_storage_size, kernel_frames=not options.user_stacks_only, by_thread=options.threads),
+        user_frames=not options.kernel_stacks_only,
+        keep_addresses=output.wants_raw,
+    )
+    reporter = _Reporter(output, Grouping(options.all, options.threads), options.timestamp)
     with contextlib.ExitStack() as stack:
-        # The child is forked first, while we have no threads and hold nothing that it could inherit.
-        launch = stack.enter_context(_launched(options)) if options.command else None
-        targets = stack.enter_context(contextlib.closing(Targets(names, follow)))
-        if launch:
-            targets.expect(launch.process)
-        elif not options.all:
-            targets.add(find_process(options.pid))
-        profiler = stack.enter_context(contextlib.closing(Profiler(request, targets)))
-        reporter = _Reporter(targets, output, options.timestamp)
-        loop.run(
-            profiler,
-            targets,
-            on_armed=partial(reporter.armed, _announcement(request, options, targets), launch),
-            on_report=reporter.report,
-            duration=options.duration,
-            interval=options.interval,
-        )
+        launch = None
+        if scope.command:
+            launch = stack.enter_context(launched(scope.command, results_to_stdout=options.output in (None, "-")))
+            subject = Subject(Follow.CHILDREN, launch.process)
+        elif scope.process is not None:
+            subject = Subject(Follow.NONE, find_process(scope.process))
+        else:
+            subject = Subject(Follow.ALL)
+        notice = stack.enter_context(contextlib.closing(SlowStartNotice()))
+        profiler = stack.enter_context(open_profiler(request, subject))
+
+        def on_armed() -> None:
+            notice.close()
+            reporter.warnings.update(profiler.diagnostics)
+            say(_announcement(event, scope, profiler.tracker))
+            if launch:
+                launch.release()
+
+        schedule = loop.Schedule(scope.duration, options.interval)
+        loop.run(profiler, schedule, on_armed=on_armed, on_report=reporter.report)
     output.close()
-    return 0
 
 
 class _Reporter:
-    def __init__(self, targets: Targets, output: ProfileOutput, timestamps: bool) -> None:
-        self._targets = targets
+    def __init__(self, output: ProfileOutput, grouping: Grouping, timestamps: bool) -> None:
+        self.warnings = StandingWarnings()
         self._output = output
+        self._grouping = grouping
         self._timestamps = timestamps
-        self._warnings = StandingWarnings()
 
-    def armed(self, announcement: str, launch: Launch | None) -> None:
-        self._warnings.update(self._targets.warnings)
-        say(announcement)
-        if launch:
-            launch.release()
-
-    def report(self, raw: RawProfile) -> None:
+    def report(self, reports: list[EventReport]) -> None:
         if self._timestamps:
             (print if self._output.shows_table else say)(time.strftime("[%H:%M:%S]"))
-        profile = self._targets.name(raw)
-        if self._output.wants_raw:
-            from dotnet_bpf.run.raw_recording import record
+        for profile, raw in reports:
+            shown = self._grouping.apply(profile)
+            if raw:
+                from dotnet_bpf.report.trace.writer import write_trace
 
-            self._output.write_bytes(record(raw, self._targets), raw.recording, profile)
-        else:
-            self._output.write(profile)
-        if not (self._output.shows_table and sys.stdout.isatty()):
-            self._warnings.update(profile.recording.warnings)
-        say(closing_line(profile))
-        self._targets.forget_ended()
+                self._output.write_bytes(write_trace(raw, self._grouping), raw.recording, shown)
+            else:
+                self._output.write(shown)
+            if not (self._output.shows_table and sys.stdout.isatty()):
+                self.warnings.update(profile.recording.diagnostics)
+            say(closing_line(profile))
 
 
-def _announcement(request: Request, options: argparse.Namespace, targets: Targets) -> str:
-    if options.command:
-        subject = options.command[0]
-    elif options.all:
-        subject = f"all .NET processes ({len(targets.running)} now)"
+def _announcement(event: Event, scope: Scope, tracker: Tracker) -> str:
+    if scope.command:
+        subject = scope.command[0]
+    elif scope.process is None:
+        subject = f"all .NET processes ({len(tracker.running)} now)"
     else:
-        target = targets.all[0]
+        target = tracker.all[0]
         subject = f"{target.name} (pid {target.pid}, {target.runtime})"
-    rate = ""
-    if "frequency" in find_event(request.event).takes:
-        rate = f" once in {request.period:,}" if request.period else f" at {request.frequency} Hz"
-    until = f"for {options.duration:g} s" if options.duration else "until Ctrl-C"
-    return f"Sampling {request.event}{rate} in {subject} {until}."
-
-
-@contextlib.contextmanager
-def _launched(options: argparse.Namespace) -> Iterator[Launch]:
-    mono = MonoLaunch(options.command)
-    warn(mono.warnings)
-    launch = None
-    try:
-        results_are_piped = options.output in (None, "-") and not sys.stdout.isatty()
-        with _stdout_as_stderr() if results_are_piped else contextlib.nullcontext():
-            launch = Launch(mono.command, mono.environment)
-        _get_ready_to_race()
-        yield launch
-        _tell_fate(options.command[0], launch.pid)
-    finally:
-        mono.close(launch.pid if launch else None)
-
-
-def _get_ready_to_race() -> None:
-    """A brief program's JIT code can be named only if we reach its runtime before it exits."""
-    with contextlib.suppress(OSError):
-        os.nice(_RACING_NICENESS)
-    sys.setswitchinterval(_RACING_SWITCH_SECONDS)
-    start_keeper()
-
-
-@contextlib.contextmanager
-def _stdout_as_stderr() -> Iterator[None]:
-    """What the child prints must not end up among the stacks."""
-    saved = os.dup(_STDOUT)
-    os.dup2(_STDERR, _STDOUT)
-    try:
-        yield
-    finally:
-        os.dup2(saved, _STDOUT)
-        os.close(saved)
-
-
-def _tell_fate(program: str, pid: int) -> None:
-    """We send no signal, so a program that outlasts the run goes on."""
-    ended, status = os.waitpid(pid, os.WNOHANG)
-    code = os.waitstatus_to_exitcode(status)
-    if not ended:
-        say(f"{program} is still running, as pid {pid}.")
-    elif code:
-        say(f"{program} exited with status {code}." if code > 0 else f"{program} was ended by signal {-code}.")
+    sampled, rate = event.on_cpu if isinstance(event, WallEvent) else event, ""
+    if isinstance(sampled, SampledEvent):
+        rate = f" once in {sampled.period:,}" if sampled.period else f" at {sampled.frequency} Hz"
+    until = f"for {scope.duration:g} s" if scope.duration else "until Ctrl-C"
+    return f"Sampling {event.name}{rate} in {subject} {until}."

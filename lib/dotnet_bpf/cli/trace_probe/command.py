@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.output import add_output_options
@@ -64,37 +64,41 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
-    _settle_subject(options)
-    request = _read_request(options)
+    scope = _read_scope(options)
+    request = _read_request(options, scope.methods)
     from dotnet_bpf.cli.trace_probe import tracing
 
     if options.ebpf:
         tracing.print_program(request)
     elif options.list:
-        tracing.print_listing(request, options)
+        tracing.print_listing(request, scope.process, options)
     else:
-        tracing.trace(request, options)
+        tracing.trace(request, scope.process, scope.duration, options)
 
 
-def _settle_subject(options: argparse.Namespace) -> None:
-    """Leaves the process in `options.pid` and the seconds in `options.duration`, however they were given."""
+class _Scope(NamedTuple):
+    process: str
+    methods: list[str]
+    duration: float | None
+
+
+def _read_scope(options: argparse.Namespace) -> _Scope:
+    """The process and the duration may each be a flag, or one of the words."""
     words = [word for word in (options.process, *options.methods) if word is not None]
-    if options.pid is None and words:
-        options.pid = words.pop(0)
+    process, duration = words.pop(0) if options.pid is None and words else options.pid, options.duration
     if words[1:] and not options.regexp and words[-1].replace(".", "", 1).isdecimal():
-        if options.duration:
+        if duration:
             raise UsageError("the duration is given twice")
-        options.duration = float(words.pop())
-        if not options.duration:
+        if not (duration := float(words.pop())):
             raise UsageError("the duration must be above zero")
-    options.methods = words
     if not (words or options.ebpf):
         raise UsageError("give a PID and at least one METHOD, such as Cart::Add")
+    return _Scope(process, words, duration)
 
 
-def _read_request(options: argparse.Namespace) -> ProbeRequest:
+def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeRequest:
+    from dotnet_bpf.abi.probe import MAX_SHOWN
     from dotnet_bpf.probe.request import ProbeRequest
-    from dotnet_bpf.probe.values.plans import MAX_SHOWN
     from dotnet_bpf.probe.values.where import parse_filter
     from dotnet_bpf.symbols.pattern.matching import MethodPattern
 
@@ -106,7 +110,7 @@ def _read_request(options: argparse.Namespace) -> ProbeRequest:
     if (options.slower_than or 0) > _MAX_MILLISECONDS:
         raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
     return ProbeRequest(
-        [MethodPattern(text, options.regexp) for text in options.methods],
+        [MethodPattern(text, options.regexp) for text in methods],
         latency=options.latency or bool(options.slower_than),
         slower_than_ns=max(1, int(options.slower_than * 10**6)) if options.slower_than else 0,
         arguments=arguments,

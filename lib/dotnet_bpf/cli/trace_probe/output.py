@@ -6,16 +6,18 @@ import argparse
 import sys
 import time
 
-from dotnet_bpf.cli.common import StandingWarnings, say
 from dotnet_bpf.cli.files import OutputFile
+from dotnet_bpf.cli.messages import StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.errors import UsageError
+from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.results import ProbeReport, SlowCall
 from dotnet_bpf.report.probe.json import report_json
 from dotnet_bpf.report.probe.live import LiveView
 from dotnet_bpf.report.probe.text import closing_line, report_text, slow_call_text
 from dotnet_bpf.report.style import Style
+from dotnet_bpf.run.probing import ProbeRun
 from dotnet_bpf.targets.pace import Pace
 
 MAX_SLOW_CALLS = 10_000  # in one report of JSON
@@ -25,7 +27,7 @@ _NAMED = 3
 
 
 class ProbeOutput:
-    """Made before the run, so that a mistake in the options or an unwritable file costs nothing."""
+    """A probe's destination. It is made before the run, so that a bad option or path costs nothing."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
@@ -49,17 +51,17 @@ class ProbeOutput:
         self._slow_count = 0
         self._warnings = StandingWarnings()
 
-    def armed(self, prober: Prober) -> None:
-        names, target, duration = prober.method_names, prober.target, self._options.duration
+    def armed(self, prober: Prober, duration: float | None) -> None:
+        names, target = prober.method_names, prober.target
         subject = ", ".join(names) if len(names) <= _NAMED else f"{len(names):,} methods"
-        self._warnings.update(prober.warnings)
+        self._warnings.update(prober.diagnostics)
         until = f"for {duration:g} s" if duration else "until Ctrl-C"
         say(f"Tracing {subject} in {target.name} (pid {target.pid}, {target.runtime}) {until}.")
 
-    def tick(self, prober: Prober) -> None:
-        self._pass_on_slow_calls(prober)
+    def tick(self, run: ProbeRun) -> None:
+        self._pass_on_slow_calls(run.prober)
         if view := self._view:
-            self._view_pace.run(lambda: view.show(prober.glimpse()))
+            self._view_pace.run(lambda: view.show(run.glimpse()))
 
     def report(self, prober: Prober, report: ProbeReport) -> None:
         self.close()
@@ -72,7 +74,7 @@ class ProbeOutput:
             self._write_json(report)
         elif self._prints_text:
             print(report_text(report, self._style), flush=True)
-        self._warnings.update(report.recording.warnings)
+        self._warnings.update(report.recording.diagnostics)
         say(closing_line(report))
 
     def close(self) -> None:
@@ -93,7 +95,9 @@ class ProbeOutput:
 
     def _write_json(self, report: ProbeReport) -> None:
         if self._slow_count > MAX_SLOW_CALLS:
-            report.recording.warnings.append(f"only {MAX_SLOW_CALLS:,} of {self._slow_count:,} slow calls are listed")
+            message = f"only {MAX_SLOW_CALLS:,} of {self._slow_count:,} slow calls are listed"
+            dropped = Diagnostic(WarningCode.SLOW_CALLS_DROPPED, message, count=self._slow_count - MAX_SLOW_CALLS)
+            report.recording.diagnostics.append(dropped)
         line = report_json(report, self._slow_calls if self._options.slower_than else None)
         self._slow_calls, self._slow_count = [], 0
         if self._json_file:

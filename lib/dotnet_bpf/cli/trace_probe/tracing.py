@@ -5,75 +5,57 @@ from __future__ import annotations
 import argparse
 import contextlib
 import sys
-from collections.abc import Iterable
 from functools import partial
 
-from dotnet_bpf.cli.common import require_root, warn
+from dotnet_bpf.cli.messages import SlowStartNotice, warn
 from dotnet_bpf.cli.trace_probe.output import ProbeOutput
-from dotnet_bpf.probe.accuracy import as_warnings
-from dotnet_bpf.probe.prober import Prober
-from dotnet_bpf.probe.program import FILE, defines
+from dotnet_bpf.probe.accuracy import as_diagnostics
+from dotnet_bpf.probe.program import variant_for
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.listing import list_methods
 from dotnet_bpf.probe.selection.selection import Selection
+from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.report.probe.json import listing_json
 from dotnet_bpf.report.probe.text import listing_text
 from dotnet_bpf.run import loop
+from dotnet_bpf.run.probing import open_probe
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Targets
-from dotnet_bpf.unwind.unwinder import walker_text
 
 
-def trace(request: ProbeRequest, options: argparse.Namespace) -> None:
+def trace(request: ProbeRequest, process: str, duration: float | None, options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         output = stack.enter_context(contextlib.closing(ProbeOutput(options)))
-        require_root()
-        targets = stack.enter_context(contextlib.closing(Targets(_name_options(options))))
-        target = targets.add(find_process(options.pid))
-        prober = stack.enter_context(contextlib.closing(Prober(request, targets)))
+        require_tracing()
+        notice = stack.enter_context(contextlib.closing(SlowStartNotice()))
+        run = stack.enter_context(open_probe(request, find_process(process), _name_options(options)))
+
+        def on_armed() -> None:
+            notice.close()
+            output.armed(run.prober, duration)
+
         loop.run(
-            prober,
-            _OneProgram(targets, target),
-            on_armed=partial(output.armed, prober),
-            on_tick=partial(output.tick, prober),
-            on_report=partial(output.report, prober),
-            duration=options.duration,
-            interval=options.interval,
+            run,
+            loop.Schedule(duration, options.interval),
+            on_armed=on_armed,
+            on_tick=partial(output.tick, run),
+            on_report=partial(output.report, run.prober),
         )
 
 
-def print_listing(request: ProbeRequest, options: argparse.Namespace) -> None:
-    with find_process(options.pid) as process, contextlib.closing(Target(process, _name_options(options))) as target:
+def print_listing(request: ProbeRequest, process: str, options: argparse.Namespace) -> None:
+    with find_process(process) as found, contextlib.closing(Target(found, _name_options(options))) as target:
         selection = Selection(target, request)
         methods = list_methods(selection, timed=request.latency)
-        warnings = [*as_warnings(selection.doubts.current()), *selection.notes, *target.warnings]
-    sys.stdout.write(listing_json(methods, warnings) if options.json else listing_text(methods))
-    warn(warnings)
+        diagnostics = [*as_diagnostics(selection.accuracy.current()), *selection.notes, *target.diagnostics]
+    sys.stdout.write(listing_json(methods, diagnostics) if options.json else listing_text(methods))
+    warn(diagnostics)
 
 
 def print_program(request: ProbeRequest) -> None:
-    sys.stdout.write(walker_text(FILE, request.storage_size, defines(request)))
+    sys.stdout.write(variant_for(request).text())
 
 
 def _name_options(options: argparse.Namespace) -> NameOptions:
     return NameOptions(signatures=options.signatures, map_dir=options.map_dir)
-
-
-class _OneProgram:
-    """A probe ends with its program, even if the process goes on to run another."""
-
-    def __init__(self, targets: Targets, target: Target) -> None:
-        self._targets = targets
-        self._target = target
-
-    @property
-    def finished(self) -> bool:
-        return self._target.ended
-
-    def descriptors(self) -> Iterable[int]:
-        return self._targets.descriptors()
-
-    def poll(self) -> None:
-        self._targets.poll()

@@ -2,60 +2,47 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections import Counter
-
-from dotnet_bpf.collect.base import Request
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.abi.malloc import MallocCounter, Setting
+from dotnet_bpf.collect.collector import Collector, Context, Cut
+from dotnet_bpf.collect.events import MallocEvent
 from dotnet_bpf.collect.malloc.probes import AllocatorProbes
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf.maps import Table
-from dotnet_bpf.kernel.bpf.program import ProgramType
-from dotnet_bpf.kernel.uprobes import best_attach_type
-from dotnet_bpf.model import RawProfile, RawStack, Recording, Unit
-from dotnet_bpf.run.throttle import Brake
-from dotnet_bpf.targets.tracker import Follow, Targets
-from dotnet_bpf.unwind.counts import StackCounts, full_table_warnings
-from dotnet_bpf.unwind.unwinder import Walker, walker_text
+from dotnet_bpf.kernel.bpf import features
+from dotnet_bpf.kernel.bpf.program import Program, Size
+from dotnet_bpf.model import Diagnostic, Recording, Sample, Unit, WarningCode
+from dotnet_bpf.targets.tracker import Follow
+from dotnet_bpf.unwind.counts import Counted, StackCounts
 
-MAX_BLOCKS = 1 << 21  # each takes kernel memory only while it is listed
-
-_WEIGHT, _ATTACHMENT, _TAG = (0,), (1,), (2,)  # the settings of bpf/programs/malloc.c
-_HITS, _DROPPED = 0, 1  # its tallies
+_BLOCKS_ON_DEMAND = Size(1 << 21, preallocated=False)
+_BLOCKS_PREALLOCATED = Size(1 << 18)  # 32 MiB of the kernel's memory
 _UNSURE_LEAF = "[may have been freed]"
+_FREES_NOT_SEEN = Diagnostic(
+    WarningCode.FREES_NOT_SEEN,
+    f"frees are not seen while the throttle is on, so the blocks under {_UNSURE_LEAF} may be no leak",
+    "--max-rate 0 sees every free, and slows the target",
+)
 
 
-def create(request: Request, targets: Targets) -> Malloc:
-    return Malloc(request, targets)
+class _ThrottledProbes:
+    """The allocator's probes as the throttle sees them. Allocations are tagged, to tell those that outlived a pause."""
 
-
-def source_text(request: Request) -> str:
-    return walker_text("programs/malloc.c", request.storage_size, _defines(request))
-
-
-def _defines(request: Request) -> dict[str, int]:
-    return {"BY_THREAD": request.threads, "UNFREED": request.unfreed, "MAX_BLOCKS": MAX_BLOCKS}
-
-
-class _Switch:
-    """What the brake works. Allocations are tagged, so that those that lived through a pause can be told."""
-
-    def __init__(self, probes: AllocatorProbes, settings: Table, tallies: Table) -> None:
+    def __init__(self, probes: AllocatorProbes, program: Program) -> None:
         self._probes = probes
-        self._settings = settings
-        self._tallies = tallies
+        self._settings = program.map("settings", U32, U64)
+        self.counters = program.map("counters", U32, U64)
         self._attachment = 0
         self._tag = 0
         self.watched_tag: int | None = None  # of the blocks whose free would certainly have been seen
 
     def hits(self) -> int:
-        return self._tallies.counter(_HITS)
+        return self.counters[MallocCounter.HITS]
 
     def set_weight(self, weight: int) -> None:
-        self._settings.set(_WEIGHT, (weight,))
-        if weight == 1:  # the brake is off
+        self._settings[Setting.WEIGHT] = weight
+        if weight == 1:  # the throttle is off
             self._tag += 1
-            self._settings.set(_TAG, (self._tag,))
-            self.watched_tag = self._tag
+            self._settings[Setting.TAG] = self.watched_tag = self._tag
         elif weight:
             self.watched_tag = None
 
@@ -65,91 +52,73 @@ class _Switch:
     def resume(self) -> None:
         self._probes.resume()
         self._attachment += 1
-        self._settings.set(_ATTACHMENT, (self._attachment,))
+        self._settings[Setting.ATTACHMENT] = self._attachment
 
 
-class Malloc:
-    def __init__(self, request: Request, targets: Targets) -> None:
-        self._request = request
-        self._targets = targets
-        with contextlib.ExitStack() as undo:
-            self._walker = Walker(targets, "programs/malloc.c", request.storage_size, _defines(request))
-            undo.callback(self._walker.close)
-            program, attach_type = self._walker.program, best_attach_type()
-            self._walker.link("steps", "walk_allocation", ProgramType.KPROBE, attach_type)
-            on_site = program.function("on_site", ProgramType.KPROBE, attach_type)
-            undo.pop_all()
-        self._counts = StackCounts(self._walker)
-        self._tallies = program.table("tallies")
-        self._probes = AllocatorProbes(targets, on_site, attach_type, frees=request.unfreed)
-        self._switch = _Switch(self._probes, program.table("settings"), self._tallies)
-        self._brake = Brake(self._switch, request.max_rate)
+class MallocCollector(Collector):
+    def __init__(self, event: MallocEvent, context: Context) -> None:
+        self._event = event
+        self._tracker = context.tracker
+        unwinder = context.need_unwinder()
+        self._blocks = _BLOCKS_ON_DEMAND if features.allocates_in_tracing() else _BLOCKS_PREALLOCATED
+        program = unwinder.load(event.programs()[0], {"blocks": self._blocks})
+        program.link_tail_call("steps", "walk_allocation")
+        self._counts = StackCounts(unwinder, program)
+        self._probes = AllocatorProbes(context.tracker, program.function("on_site"), frees=event.unfreed)
+        self._switch = _ThrottledProbes(self._probes, program)
+        self.throttled = self._switch, event.max_rate
         self._dropped_before = 0
-        self._running = False
+        self._is_unsure = False
 
     def arm(self) -> None:
-        self._walker.wait_ready()
         self._probes.follow_targets()
-        if not self._probes and self._targets.follow is Follow.NONE:
-            reason = next((f" ({text})" for text in self._targets.warnings if "allocations" in text), "")
-            raise Error(
-                f"no malloc can be probed in this process{reason}. It must load its C library as a shared file."
-            )
+        if not self._probes and self._tracker.follow is Follow.NONE:
+            reason = next((f" ({failure.message})" for failure in self._probes.diagnostics), "")
+            hint = "" if reason else " It must load its C library as a shared file."
+            raise Error(f"no malloc can be probed in this process{reason}.{hint}")
         self._switch.set_weight(1)
-        self._brake.start()
-        self._running = True
-
-    def descriptors(self) -> list[int]:
-        return self._walker.descriptors()
 
     def poll(self) -> None:
-        self._walker.poll()
         self._probes.follow_targets()
 
     def disarm(self) -> None:
-        self._brake.stop()
         self._switch.set_weight(0)
         self._probes.close()
-        self._running = False
 
-    def drain(self) -> RawProfile:
-        stacks = self._unfreed() if self._request.unfreed else self._allocated()
-        warnings = full_table_warnings(stacks, self._request.storage_size)
-        estimates = [warning] if (warning := self._brake.take_warning()) else []
-        if any(stack.leaf for stack in stacks):
-            estimates.append(
-                f"frees are not seen while the brake is on, so the blocks under {_UNSURE_LEAF} may be no leak. "
-                "--max-rate 0 sees every free, and slows the target"
-            )
+    def flush(self) -> list[int]:
+        return self._counts.stack_ids() if self._event.unfreed else []
+
+    def take_samples(self, cut: Cut) -> list[Sample]:
+        counts = self._unfreed(cut) if self._event.unfreed else self._counts.take()
+        return [Sample(self._event.name, *counted[1:]) for counted in counts]
+
+    def take_recording(self) -> Recording:
+        recording = Recording(self._event.name, Unit.BYTES, estimated=self._is_unsure)
+        if self._is_unsure:
+            recording.diagnostics.append(_FREES_NOT_SEEN)
+        self._is_unsure = False
         if dropped := self._take_dropped():
-            room = f", or {MAX_BLOCKS:,} blocks were unfreed already" if self._request.unfreed else ""
-            warnings.append(f"{dropped:,} allocations are left out: their return was not seen{room}")
-        recording = Recording(
-            "malloc", Unit.BYTES, estimated=bool(estimates), lost_events=dropped, warnings=estimates + warnings
-        )
-        return RawProfile(recording, dict(stacks))
+            room = f", or {self._blocks.capacity:,} blocks were unfreed already" if self._event.unfreed else ""
+            message = f"{dropped:,} allocations are left out: their return was not seen{room}"
+            recording.lost_events = dropped
+            recording.diagnostics.append(Diagnostic(WarningCode.ALLOCATIONS_DROPPED, message, count=dropped))
+        return recording.noting(*self._probes.diagnostics)
 
-    def close(self) -> None:
-        self._walker.close()
-
-    def _allocated(self) -> Counter[RawStack]:
-        stacks: Counter[RawStack] = Counter()
-        for (_, stack), size in self._counts.drain(running=self._running).items():
-            stacks[stack] += size
-        return stacks
-
-    def _unfreed(self) -> Counter[RawStack]:
-        """Each report has all that was allocated since the start of the run, and is not freed now."""
-        sizes = self._counts.peek()
-        watched_tag = self._switch.watched_tag  # read last, since the brake may have come on meanwhile
-        stacks: Counter[RawStack] = Counter()
-        for (tag, stack), size in sizes.items():
-            if self._targets.at(stack.pid, stack.time_ns):  # or else the process ended two reports ago
-                stacks[stack if tag == watched_tag else stack._replace(leaf=_UNSURE_LEAF)] += size
-        return stacks
+    def _unfreed(self, cut: Cut) -> list[Counted]:
+        """A report has all that was allocated since the run began and is not freed now; of an ended process, once."""
+        ended = {target.pid for target in cut.ended} - {target.pid for target in self._tracker.running}
+        counts = self._counts.take(lambda key: key.pid in ended)
+        if cut.for_report:  # an exec leaves blocks that no program owns
+            counts += (each for each in self._counts.peek() if self._tracker.at(each.stack.pid, each.stack.time_ns))
+        watched_tag = self._switch.watched_tag  # read last, since the throttle may have come on meanwhile
+        self._is_unsure |= any(counted.tag != watched_tag for counted in counts)
+        return [
+            counted if counted.tag == watched_tag else counted._replace(stack=counted.stack._replace(leaf=_UNSURE_LEAF))
+            for counted in counts
+        ]
 
     def _take_dropped(self) -> int:
-        dropped = self._tallies.counter(_DROPPED) - self._dropped_before
-        if not self._request.unfreed:
+        dropped = self._switch.counters[MallocCounter.DROPPED] - self._dropped_before
+        if not self._event.unfreed:
             self._dropped_before += dropped
         return dropped

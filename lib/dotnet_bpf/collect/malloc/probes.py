@@ -6,24 +6,26 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from dotnet_bpf.collect.malloc.sites import Site, find_sites
+from dotnet_bpf.abi.malloc import AllocatorSite
+from dotnet_bpf.arch import instructions
+from dotnet_bpf.collect.malloc.sites import find_sites
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource, file_identity
 from dotnet_bpf.kernel.uprobes import Uprobes, detach_all
-from dotnet_bpf.model import Mapping
+from dotnet_bpf.model import Diagnostic, Diagnostics, Mapping, WarningCode
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.targets.tracker import Tracker
 
 _ALLOCATORS = ("libc.so", "libc-", "ld-musl", "libjemalloc", "libtcmalloc", "libmimalloc")
 
 
 class _Library(NamedTuple):
     process: Process
-    device: int
-    inode: int
+    path: str  # not the inode, on which the maps file and the kernel's events may disagree under overlayfs
 
 
 class _Probed(NamedTuple):
@@ -32,25 +34,26 @@ class _Probed(NamedTuple):
 
 
 class AllocatorProbes:
-    """`pause` and `resume` may be called from another thread."""
+    """The uprobes on every target's allocators. `pause` and `resume` may be called from another thread."""
 
-    def __init__(self, targets: Targets, function: int, attach_type: int, *, frees: bool) -> None:
-        self._targets = targets
+    def __init__(self, tracker: Tracker, function: int, *, frees: bool) -> None:
+        self.diagnostics = Diagnostics()
+        self._tracker = tracker
         self._function = function
-        self._attach_type = attach_type
         self._frees = frees
-        self._sites: dict[object, dict[int, Site]] = {}
+        self._sites: dict[object, dict[int, AllocatorSite]] = {}
         self._tried: set[_Library] = set()
         self._probed: dict[_Library, _Probed] = {}
         self._seen_changes: object = None
         self._lock = threading.Lock()
         self._paused = False
+        self._removals = ThreadPoolExecutor(1)  # the kernel takes its time, which the run loop must not wait for
 
     def __bool__(self) -> bool:
         return bool(self._probed)
 
     def follow_targets(self) -> None:
-        processes, running = self._targets.processes, self._targets.running
+        processes, running = self._tracker.processes, self._tracker.running
         changes = processes, [(target, target.space.changes) for target in running]
         if changes == self._seen_changes:
             return
@@ -77,17 +80,20 @@ class AllocatorProbes:
     def close(self) -> None:
         with self._lock:
             self._remove(list(self._tried))
+        self._removals.shutdown()
 
     def _probe_all(self, process: Process, mappings: Iterable[Mapping]) -> None:
         for row in mappings:
-            library = _Library(process, row.device, row.inode)
+            library = _Library(process, row.path)
             if row.executable and os.path.basename(row.path).startswith(_ALLOCATORS) and library not in self._tried:
                 self._tried.add(library)
                 try:
                     self._probe(library, row)
                 except (FormatError, OSError) as error:
                     if process.alive:
-                        self._targets.warn(f"allocations by {row.path} in process {process.pid} are not seen: {error}")
+                        message = f"allocations by {row.path} are not seen: {getattr(error, 'strerror', error)}"
+                        code = WarningCode.ALLOCATOR_NOT_PROBED
+                        self.diagnostics.add(Diagnostic(code, message, pid=process.pid, process=process.name))
 
     def _probe(self, library: _Library, row: Mapping) -> None:
         file = library.process.open_mapped(row)
@@ -96,13 +102,15 @@ class AllocatorProbes:
         with contextlib.ExitStack() as undo:
             undo.callback(os.close, file)
             if sites := self._sites_in(file):
-                uprobes = Uprobes(self._function, self._attach_type, library.process.pid, file, sites)
+                uprobes = Uprobes(self._function, library.process.pid, file, sites)
                 if not self._paused:
                     uprobes.attach()
+                    undo.callback(uprobes.detach)
+                    _require_breakpoint(library.process, row, sites)
                 self._probed[library] = _Probed(uprobes, file)
                 undo.pop_all()
 
-    def _sites_in(self, file: int) -> dict[int, Site]:
+    def _sites_in(self, file: int) -> dict[int, AllocatorSite]:
         identity = file_identity(file)
         if identity not in self._sites:
             self._sites[identity] = find_sites(Elf(FileSource(file)), frees=self._frees)
@@ -111,6 +119,19 @@ class AllocatorProbes:
     def _remove(self, libraries: list[_Library]) -> None:
         self._tried.difference_update(libraries)
         removed = [self._probed.pop(library) for library in libraries if library in self._probed]
-        detach_all(probed.uprobes for probed in removed)
-        for probed in removed:
-            os.close(probed.file)
+        if removed:
+            self._removals.submit(_detach, removed)
+
+
+def _detach(removed: list[_Probed]) -> None:
+    detach_all(probed.uprobes for probed in removed)
+    for probed in removed:
+        os.close(probed.file)
+
+
+def _require_breakpoint(process: Process, row: Mapping, offsets: Iterable[int]) -> None:
+    """A uprobe is on an inode. On overlayfs, the path may lead to a copy that the process has not mapped."""
+    addresses = (row.start + offset - row.offset for offset in offsets)
+    address = next((address for address in addresses if row.start <= address < row.end), 0)
+    if process.read(address, len(instructions.BREAKPOINT)) not in (instructions.BREAKPOINT, b""):
+        raise FormatError("the file was replaced or copied up after it was loaded. Restart the process")

@@ -1,194 +1,159 @@
-"""The time that threads spend blocked, summed in the kernel by the stack at which they left the processor."""
+"""The time that threads spend blocked, summed in the kernel by the stack at which they left the CPU."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
+import threading
 import time
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import defaultdict
 
-from dotnet_bpf.collect.base import Request
+from dotnet_bpf.abi import offcpu as abi
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.abi.offcpu import WaitTag
+from dotnet_bpf.abi.unwind import COUNT_KEY
+from dotnet_bpf.collect.collector import Collector, Context, Cut
+from dotnet_bpf.collect.events import OffCpuEvent
 from dotnet_bpf.collect.offcpu.idle import IdleStacks
-from dotnet_bpf.collect.offcpu.sleepers import MAX_COPIED_PAGES, Sleepers, Wait
+from dotnet_bpf.collect.offcpu.sleepers import Blocked, OpenWait, Sleepers
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf.bcc_loader import kernel_version
 from dotnet_bpf.kernel.bpf.on_demand import call
-from dotnet_bpf.kernel.bpf.program import ProgramType
-from dotnet_bpf.model import Ending, RawProfile, RawStack, Recording, Unit
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Recording, Sample, Unit, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.symbols.stacks import code_addresses
-from dotnet_bpf.targets.tracker import Targets
-from dotnet_bpf.unwind.counts import KEY_FIELDS, CountKey, StackCounts, full_table_warnings
-from dotnet_bpf.unwind.unwinder import Walker, walker_text
+from dotnet_bpf.unwind.counts import StackCounts, labels_of
 
-_SAMPLED, _BLOCKED, _PREEMPTED = range(3)  # the tags of bpf/programs/sample.c and bpf/programs/offcpu/waits.h
 _PREEMPTED_LEAF = "[preempted]"
 _SCHEDULER = ("schedule", "__schedule")  # every wait ends in these, and then in the tracing
-_FIRST_KERNEL_TO_TELL_STATE = (5, 18)
 _NEVER = 2**64 - 1
 _WORTH_A_SECOND_WALK_NS = 100_000_000
 
 
-def create(request: Request, targets: Targets) -> OffCpu:
-    return OffCpu(request, targets, "programs/offcpu.c")
-
-
-def source_text(request: Request) -> str:
-    return walker_text("programs/offcpu.c", request.storage_size, defines(request))
-
-
-def defines(request: Request, *, preemption: bool = False) -> dict[str, int]:
-    return {
-        "KERNEL_FRAMES": request.kernel_frames,
-        "BY_THREAD": request.threads,
-        "COUNT_PREEMPTION": preemption,
-        "SWITCH_TELLS_STATE": kernel_version() >= _FIRST_KERNEL_TO_TELL_STATE,
-        "MAX_COPIED_PAGES": MAX_COPIED_PAGES,
-    }
-
-
-class _Times(NamedTuple):
-    """Nanoseconds by stack."""
-
-    blocked: Counter[RawStack]
-    preempted: Counter[RawStack]
-    running: Counter[RawStack]
-
-
-class OffCpu:
-    def __init__(self, request: Request, targets: Targets, file: str, sample_period_ns: int = 0) -> None:
-        """With a sample period, `file` also counts samples, and the time between them that preemption takes."""
-        self._request = request
-        self._targets = targets
-        self._sample_period_ns = sample_period_ns
-        self._walker = Walker(targets, file, request.storage_size, defines(request, preemption=bool(sample_period_ns)))
-        self._counts = StackCounts(self._walker)
-        self._sleepers = Sleepers(self._walker, request.threads)
-        self._waits = self._walker.program.table("waits", "Q", f"{KEY_FIELDS}QQ")
-        self._window = self._walker.program.table("window", value="QQQ")
-        self._dropped = self._walker.program.table("dropped_waits")
-        self._dropped_before = 0
+class OffCpuCollector(Collector):
+    def __init__(self, event: OffCpuEvent, context: Context, *, with_preemption: bool = False) -> None:
+        """`with_preemption` also counts the time that a thread is ready to run, and waits for a CPU."""
+        self._event = event
+        self._tracker = context.tracker
+        self._unwinder = context.need_unwinder()
+        self._kernel_names = context.kernel_names
+        self._program = program = self._unwinder.load(event.programs()[0])
+        program.link_tail_call("wait_steps", "walk_wait")
+        self._flush_wait = program.function("flush_wait")
+        self._counts = StackCounts(self._unwinder, program)
+        self._waits = program.map("waits", U64, abi.WAIT)
+        self._window_map = program.map("window", U32, abi.WINDOW)
+        self._window = abi.Window(0, 0, event.min_block_us * 1000, with_preemption)
+        self._dropped = program.map("dropped_waits", U32, U64)
+        self._sleepers = Sleepers(self._unwinder, program)
+        self._lock = threading.Lock()  # for the sleepers
+        self._diagnostics = Diagnostics()
         self._attached = contextlib.ExitStack()
         self._searched: set[Process] = set()
-        self._start_ns = 0
+        self._seen_changes = -1
+        self._tags_in_use: set[int] = set()
+        self._dropped_before = self._idle_ns = 0
         self._running = False
 
     def arm(self) -> None:
-        self._walker.link("wait_steps", "walk_wait", ProgramType.RAW_TRACEPOINT)
-        self._walker.wait_ready()
-        self._attached.callback(os.close, self._walker.program.attach_raw_tracepoint("sched_switch", "on_switch"))
-        self._adopt_sleepers()
-        self._start_ns = time.monotonic_ns()
-        self._count_until(_NEVER)
+        self._window_map[0] = self._window
+        self._attached.callback(os.close, self._program.attach_raw_tracepoint("sched_switch", "on_switch"))
+        self._adopt_sleepers(patient=True)
+        self._window = self._window._replace(start_ns=time.monotonic_ns(), end_ns=_NEVER)
+        self._window_map[0] = self._window
         self._running = True
 
-    def descriptors(self) -> list[int]:
-        return self._walker.descriptors()
-
     def poll(self) -> None:
-        self._walker.poll()
-        self._adopt_sleepers()
+        if self._tracker.changes != self._seen_changes and self._lock.acquire(blocking=False):
+            try:
+                self._adopt_sleepers(patient=False)
+            finally:
+                self._lock.release()
 
     def disarm(self) -> None:
         with self._attached:
             if self._running:
+                self._window_map[0] = self._window._replace(end_ns=time.monotonic_ns())
+                self.flush()
                 self._running = False
-                self._count_until(time.monotonic_ns())
-                self._settle()
 
-    def drain(self) -> RawProfile:
-        times = self._take_times()
-        idle_ns = 0 if self._request.include_idle else self._remove_idle(times)
-        stacks = {stack: us for stack, ns in sum(times, Counter()).items() if (us := round(ns / 1000))}
-        warnings = full_table_warnings(stacks, self._request.storage_size)
+    def flush(self) -> list[int]:
+        if not self._running:
+            return []
+        with self._lock:
+            self._mend_broken_stacks()
+            waits = self._under_way()
+            self._tags_in_use = {wait.key.tag for wait in waits}
+            self._sleepers.mark()
+        for wait in waits:
+            call(self._flush_wait, wait.task)
+        return [wait.key.stack for wait in waits]
+
+    def take_samples(self, cut: Cut) -> list[Sample]:
+        idle_stacks = functools.cache(IdleStacks)
+        without_tracing = functools.cache(self._without_tracing)
+        samples = []
+        for tag, stack, ns, time_ns, labels in self._counts.take():
+            if tag == WaitTag.PREEMPTED:
+                stack, is_idle = stack._replace(leaf=_PREEMPTED_LEAF), IdleStacks.awaits_work
+            elif blocked := Blocked(stack, labels) if tag == WaitTag.BLOCKED else self._sleepers.stacks.get(tag):
+                stack, labels = blocked.stack._replace(kernel=without_tracing(blocked.stack.kernel)), blocked.labels
+                is_idle = IdleStacks.blocks
+            else:
+                continue
+            target = None if self._event.include_idle else self._tracker.at(stack.pid, stack.time_ns)
+            if target and is_idle(idle_stacks(target), stack):
+                self._idle_ns += ns
+            elif microseconds := round(ns / 1000):
+                samples.append(Sample(self._event.name, stack, microseconds, time_ns, labels))
+        with self._lock:
+            self._sleepers.sweep(self._tags_in_use)
+        return samples
+
+    def take_recording(self) -> Recording:
+        before, self._dropped_before = self._dropped_before, self._dropped[0]
+        recording = Recording(self._event.name, Unit.MICROSECONDS, lost_events=self._dropped_before - before)
+        idle_ns, self._idle_ns = self._idle_ns, 0
         if idle_ns:
-            warnings.append(f"{idle_ns / 1e9:,.2f} s of idle runtime and thread-pool threads is left out; -I keeps it")
-        recording = Recording(
-            self._request.event,
-            Unit.MICROSECONDS,
-            estimated=bool(self._sample_period_ns),
-            lost_events=self._take_dropped(),
-            warnings=warnings,
-        )
-        return RawProfile(recording, stacks)
+            message = f"{idle_ns / 1e9:,.2f} s of idle runtime and thread-pool threads is left out; -I keeps it"
+            recording.diagnostics.append(Diagnostic(WarningCode.IDLE_LEFT_OUT, message, count=idle_ns // 1000))
+        return recording.noting(*self._diagnostics)
 
-    def close(self) -> None:
-        self._walker.close()
-
-    def _count_until(self, end_ns: int) -> None:
-        self._window.set((0,), (self._start_ns, end_ns, self._request.min_block_us * 1000))
-
-    def _adopt_sleepers(self) -> None:
-        searched, self._searched = self._searched, set(self._targets.processes)
+    def _adopt_sleepers(self, *, patient: bool) -> None:
+        self._seen_changes = self._tracker.changes
+        searched, self._searched = self._searched, set(self._tracker.processes)
         for process in self._searched - searched:
             try:
-                self._sleepers.adopt(process)
+                self._sleepers.adopt(process, wait_for_tables=patient)
             except (OSError, Error) as error:
-                self._targets.warn(f"threads that were asleep at the start count only from their next wait: {error}")
+                if process.alive:
+                    message = f"threads that were asleep at the start count only from their next wait: {error}"
+                    self._diagnostics.add(Diagnostic(WarningCode.SLEEPERS_MISSED, message))
 
-    def _settle(self) -> list[CountKey]:
-        """Counts the waits that are under way, up to now, and gives their keys."""
-        settle = self._walker.program.function("settle_wait", ProgramType.RAW_TRACEPOINT)
-        self._mend_broken_stacks()
-        waits = self._under_way()
-        for wait in waits:
-            call(settle, wait.task)
-        return [wait.key for wait in waits]
-
-    def _under_way(self) -> list[Wait]:
-        return [
-            Wait(task, CountKey._make(key), began_ns)
-            for (task,), (*key, began_ns, counted_to_ns) in self._waits.items()
-            if counted_to_ns
-        ]
+    def _under_way(self) -> list[OpenWait]:
+        waits = self._waits.items()
+        return [OpenWait(task, COUNT_KEY.unpack(wait.key), wait.began_ns) for task, wait in waits if wait.counted_to_ns]
 
     def _mend_broken_stacks(self) -> None:
+        """A thread may have fallen asleep in code whose unwind table came only later."""
         before_ns = time.monotonic_ns() - _WORTH_A_SECOND_WALK_NS
-        waits = [wait for wait in self._under_way() if wait.key.tag == _BLOCKED and wait.began_ns < before_ns]
-        self._walker.catch_up()
-        broken: defaultdict[int, dict[Wait, RawStack]] = defaultdict(dict)
+        waits = [wait for wait in self._under_way() if wait.key.tag != WaitTag.PREEMPTED and wait.began_ns < before_ns]
+        self._unwinder.stacks.catch_up()
+        broken: defaultdict[int, dict[OpenWait, Blocked]] = defaultdict(dict)
         for wait in waits:
-            if (stack := self._counts.stack_of(wait.key)).ending is Ending.BROKEN:
-                broken[stack.pid][wait] = stack
-        for process in self._targets.processes:
+            key = wait.key
+            blocked = self._sleepers.stacks.get(key.tag)
+            blocked = blocked or Blocked(self._unwinder.stacks.get(key.stack, key.pid), labels_of(key))
+            if blocked.stack.ending is Ending.BROKEN:
+                broken[key.pid][wait] = blocked
+        for process in self._tracker.processes:
             if process.pid in broken:
                 with contextlib.suppress(OSError, Error):  # they stay as they are, and count as incomplete
                     self._sleepers.walk_again(process, broken[process.pid])
 
-    def _take_times(self) -> _Times:
-        waiting = self._settle() if self._running else []
-        weights = self._counts.drain(running=self._running, stacks_in_use=[key.stack for key in waiting])
-        times = _Times(Counter(), Counter(), Counter())
-        for (tag, stack), weight in weights.items():
-            if tag == _SAMPLED:
-                times.running[stack] += weight * self._sample_period_ns
-            elif tag == _PREEMPTED:
-                times.preempted[stack._replace(leaf=_PREEMPTED_LEAF)] += weight
-            elif blocked := stack if tag == _BLOCKED else self._sleepers.stacks.get(tag):
-                times.blocked[blocked._replace(kernel=self._without_tracing(blocked.kernel))] += weight
-        self._sleepers.keep_only({key.tag for key in waiting})
-        return times
-
     def _without_tracing(self, kernel: tuple[int, ...]) -> tuple[int, ...]:
-        # From the root, since naming a BPF program would read all of kallsyms.
+        # From the root, since symbolizing a BPF program would read all of kallsyms.
         for depth, address in reversed(list(enumerate(code_addresses(kernel)))):
-            if self._targets.kernel_names.name(address) in _SCHEDULER:
+            if self._kernel_names.name(address) in _SCHEDULER:
                 return kernel[depth + 1 :]
         return kernel
-
-    def _remove_idle(self, times: _Times) -> int:
-        """Gives the time that it took out."""
-        self._targets.sync()
-        idle_stacks = functools.cache(IdleStacks)
-        idle_ns = 0
-        for stacks, is_idle in ((times.blocked, IdleStacks.blocks), (times.preempted, IdleStacks.awaits_work)):
-            for stack in list(stacks):
-                if (target := self._targets.at(stack.pid, stack.time_ns)) and is_idle(idle_stacks(target), stack):
-                    idle_ns += stacks.pop(stack)
-        return idle_ns
-
-    def _take_dropped(self) -> int:
-        before, self._dropped_before = self._dropped_before, self._dropped.counter()
-        return self._dropped_before - before

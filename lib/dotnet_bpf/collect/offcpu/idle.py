@@ -36,7 +36,7 @@ _WAITING = r"""
 
 
 class IdleStacks:
-    """It remembers each address, so it serves one report."""
+    """The judge of one target's stacks. It remembers each address, so it serves one batch of samples."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -47,7 +47,7 @@ class IdleStacks:
         return self.awaits_work(stack) or self._is_runtime_thread(stack)
 
     def awaits_work(self, stack: RawStack) -> bool:
-        """Whether a managed loop waits for its next job. A pool thread first yields the processor for a while."""
+        """Whether a managed loop waits for its next job. A pool thread first yields the CPU for a while."""
         if not stack.user or not self._is_in(stack.user[0], _C_LIBRARIES):
             return False
         for address in code_addresses(stack.user):

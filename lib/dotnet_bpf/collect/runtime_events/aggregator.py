@@ -9,20 +9,20 @@ from typing import ClassVar
 from dotnet_bpf.formats.nettrace.activity_events import Activity
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.model import Histogram, Unit
+from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.targets.target import Target
 
-ERRORS, INFORMATIONAL, VERBOSE = 2, 4, 5  # the levels of events
 
-
-class Tally(ABC):
-    """It serves one process. Only the events of one thread come in order."""
+class Aggregator(ABC):
+    """It turns one process's events into weights. Only the events of one thread come in order."""
 
     unit: ClassVar[Unit]
     events: ClassVar[tuple[Activity, ...]]
     estimated: ClassVar[bool] = False
     runtime_frames: ClassVar[str] = "(?!)"  # a verbose pattern for the frames to take off a stack's leaf end
     keywords: int
-    level = INFORMATIONAL
+    level = Level.INFORMATIONAL
+    max_level = Level.VERBOSE  # see Subscription
 
     def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
         """`add` takes the event whose stack it is, a weight, and a label for the leaf."""
@@ -31,6 +31,8 @@ class Tally(ABC):
     @abstractmethod
     def take(self, event: Event) -> None: ...
 
-    def settle(self, until_ns: int, complete: bool) -> list[Histogram]:
-        """Adds what it has held back, before a report. `complete` is false if events were lost since the last."""
+    def flush(self, until_ns: int, complete: bool) -> None:  # noqa: B027
+        """Adds what it has held back. `complete` is false if events were lost since the last call."""
+
+    def take_histograms(self) -> list[Histogram]:
         return []

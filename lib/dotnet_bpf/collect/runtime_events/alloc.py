@@ -5,29 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import VERBOSE, Tally
-from dotnet_bpf.collect.runtime_events.collector import RuntimeEvents
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_allocation_sample, read_allocation_tick
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.model import Unit
+from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.symbols.managed.type_names import TypeNames
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Targets
 
 _FIRST_WITH_SAMPLING = 10
 _MEAN_SAMPLE_DISTANCE = 100 * 1024  # bytes
 
 
-def create(request: Request, targets: Targets) -> RuntimeEvents:
-    return RuntimeEvents(request, targets, Allocations)
-
-
-class Allocations(Tally):
+class Allocations(Aggregator):
     unit = Unit.BYTES
     events = (Activity.ALLOCATION_TICK, Activity.ALLOCATION_SAMPLED)
     estimated = True
-    level = VERBOSE
+    level = Level.VERBOSE
 
     def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
         super().__init__(add, target)

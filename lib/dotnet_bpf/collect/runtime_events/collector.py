@@ -1,74 +1,88 @@
-"""What the collectors of the runtime's own events share: a session in each target, kept as the targets come and go."""
+"""The collector of one of the runtime's own events. It has a stream from each target, as the targets come and go."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections import Counter
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import Tally
+from dotnet_bpf.collect.collector import Collector, Context, Cut
+from dotnet_bpf.collect.events import RuntimeEvent
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
+from dotnet_bpf.collect.runtime_events.alloc import Allocations
+from dotnet_bpf.collect.runtime_events.exception import Throws
+from dotnet_bpf.collect.runtime_events.gc import Pauses
+from dotnet_bpf.collect.runtime_events.lock import LockWaits
 from dotnet_bpf.collect.runtime_events.stream import Stream
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import RawProfile, RawStack, Recording
-from dotnet_bpf.runtime.eventpipe.session import FLUSH_SECONDS, start_keeper
+from dotnet_bpf.model import Diagnostics, Recording, Sample
+from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Follow, Targets
+from dotnet_bpf.targets.tracker import Follow
+
+_AGGREGATORS: dict[str, type[Aggregator]] = {"alloc": Allocations, "exception": Throws, "lock": LockWaits, "gc": Pauses}
 
 
-class RuntimeEvents:
-    def __init__(self, request: Request, targets: Targets, tally: type[Tally]) -> None:
-        self._request = request
-        self._targets = targets
-        self._tally = tally
+class RuntimeEventCollector(Collector):
+    """Create it before any target is added, so that it is among those for whom a target's session is opened."""
+
+    def __init__(self, event: RuntimeEvent, context: Context) -> None:
+        self._name = event.name
+        self._context = context
+        self._aggregator = _AGGREGATORS[event.name]
+        self._lock = threading.Lock()
         self._streams: dict[Target, Stream] = {}
-        self._heard_any = False
-        self._stopped_ns: int | None = None
+        self._recording = self._new_recording()
+        self._diagnostics = Diagnostics()
+        self._armed = self._disarmed = self._heard_any = False
+        context.tracker.on_runtime.append(self._open_stream)
 
     def arm(self) -> None:
-        start_keeper()
-        self._targets.wait_ready()
-        self._open_streams()
-        for stream in self._streams.values():
-            stream.wait_started()
-            if stream.failure and self._targets.follow is Follow.NONE:
-                raise Error(stream.failure)
-
-    def descriptors(self) -> list[int]:
-        return []
+        for stream in self._all_streams() if self._context.tracker.follow is Follow.NONE else ():
+            with waiting_for("the runtime to start sending its events"):
+                if failure := stream.wait_for_failure():
+                    raise Error(failure)
+        with self._lock:
+            self._armed = True
+            for stream in self._streams.values():
+                stream.begin(time.monotonic_ns())
 
     def poll(self) -> None:
-        self._open_streams()
-        for target, stream in self._streams.items():
+        for stream in self._all_streams():
             stream.remember_stacks()
-            if target.ended:
-                stream.stop()
 
     def disarm(self) -> None:
-        self._stopped_ns = time.monotonic_ns()
-        for stream in self._streams.values():
-            stream.ignore_after(self._stopped_ns)
-        for stream in self._streams.values():
-            stream.stop()
+        with self._lock:
+            self._disarmed = True
+            for stream in self._streams.values():
+                stream.end(time.monotonic_ns())
 
-    def drain(self) -> RawProfile:
-        until_ns = self._stopped_ns or time.monotonic_ns()
-        if self._stopped_ns is None:
-            time.sleep(1.5 * FLUSH_SECONDS)
-        recording = Recording(self._request.event, self._tally.unit, estimated=self._tally.estimated)
-        stacks: Counter[RawStack] = Counter()
-        for stream in self._streams.values():
-            stacks.update(stream.drain(until_ns, recording))
+    def take_samples(self, cut: Cut) -> list[Sample]:
+        samples = []
+        for stream in self._all_streams():
+            samples += stream.take_samples(cut.sync)
             self._heard_any |= stream.started
-        if self._stopped_ns and not self._heard_any and self._targets.follow is Follow.CHILDREN:
+            if cut.for_report or stream.target in cut.ended:
+                stream.report(self._recording, self._diagnostics)
+        with self._lock:
+            self._streams = {target: stream for target, stream in self._streams.items() if target not in cut.ended}
+        return samples
+
+    def take_recording(self) -> Recording:
+        recording, self._recording = self._recording.noting(*self._diagnostics.take()), self._new_recording()
+        if self._disarmed and not self._heard_any and self._context.tracker.follow is Follow.CHILDREN:
             raise Error(next(iter(recording.warnings), "the command started no .NET process, so it had no events."))
-        self._streams = {target: stream for target, stream in self._streams.items() if not stream.finished}
-        return RawProfile(recording, dict(stacks))
+        return recording
 
-    def close(self) -> None:
-        for stream in self._streams.values():
-            stream.stop()
+    def _open_stream(self, target: Target) -> None:
+        with self._lock:
+            if not self._disarmed:
+                stream = self._streams[target] = Stream(target, self._name, self._aggregator, self._context.options)
+                if self._armed:
+                    stream.begin(0)
 
-    def _open_streams(self) -> None:
-        for target in self._targets.running:
-            if target.runtime and target not in self._streams:
-                self._streams[target] = Stream(target, self._request, self._tally)
+    def _all_streams(self) -> list[Stream]:
+        with self._lock:
+            return list(self._streams.values())
+
+    def _new_recording(self) -> Recording:
+        return Recording(self._name, self._aggregator.unit, estimated=self._aggregator.estimated)

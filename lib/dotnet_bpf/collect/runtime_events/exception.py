@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import ERRORS, Tally
-from dotnet_bpf.collect.runtime_events.collector import RuntimeEvents
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_exception_type
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.model import Unit
-from dotnet_bpf.targets.tracker import Targets
+from dotnet_bpf.runtime.eventpipe.shared import Level
 
 
-def create(request: Request, targets: Targets) -> RuntimeEvents:
-    return RuntimeEvents(request, targets, Throws)
-
-
-class Throws(Tally):
+class Throws(Aggregator):
     unit = Unit.THROWS
     events = (Activity.EXCEPTION_THROWN,)
     keywords = Keyword.EXCEPTION
-    level = ERRORS  # any higher, and each catch and finally has its events too
+    level = max_level = Level.ERRORS  # any higher, and each catch and finally has its events too
     runtime_frames = r"""System\.( Runtime\.EH:: | ThrowHelper:: | Runtime\.ExceptionServices\.
         | Runtime\.CompilerServices\.\w*(Awaiter|Awaitable) ) | Internal\.Runtime\.CompilerHelpers\.ThrowHelpers::"""
 

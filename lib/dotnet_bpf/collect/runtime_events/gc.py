@@ -1,7 +1,7 @@
-"""Garbage collection pauses, by generation and reason, under the stacks that set the collections off.
+"""GC pauses, by generation and reason, under the stacks that set the collections off.
 
 A pause lasts from the request to suspend the threads until they have all been restarted. Its events come from several
-threads: the one that allocates, the server's collectors and the background collector. So they are sorted first.
+threads: the one that allocates, the server GC's and the background GC's. So they are sorted first.
 """
 
 from __future__ import annotations
@@ -11,9 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import Tally
-from dotnet_bpf.collect.runtime_events.collector import RuntimeEvents
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import (
     Activity,
     Keyword,
@@ -23,15 +21,11 @@ from dotnet_bpf.formats.nettrace.activity_events import (
 )
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.model import Histogram, Unit
+from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Targets
 
 MAX_UNSORTED = 100_000  # events; the older half of so many has long stopped arriving
 _OTHER = "other work"  # such as a change in the number of heaps, or the end of a collection that began before the run
-
-
-def create(request: Request, targets: Targets) -> RuntimeEvents:
-    return RuntimeEvents(request, targets, Pauses)
 
 
 @dataclass
@@ -49,13 +43,14 @@ class _Totals:
     by_bit_length: Counter[int] = field(default_factory=Counter)
 
 
-class Pauses(Tally):
+class Pauses(Aggregator):
     unit = Unit.MICROSECONDS
     events = (
         *(Activity.GC_TRIGGERED, Activity.SUSPEND_BEGIN, Activity.SUSPEND_END),
         *(Activity.GC_START, Activity.GC_END, Activity.RESTART_BEGIN, Activity.RESTART_END),
     )
     keywords = Keyword.GC
+    max_level = Level.INFORMATIONAL  # any higher, and allocations, pins and finalizers have their events too
 
     def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
         super().__init__(add, target)
@@ -74,8 +69,10 @@ class Pauses(Tally):
         if len(self._unsorted) >= MAX_UNSORTED:
             self._replay(MAX_UNSORTED // 2)
 
-    def settle(self, until_ns: int, complete: bool) -> list[Histogram]:
+    def flush(self, until_ns: int, complete: bool) -> None:
         self._replay(sum(event.time_ns <= until_ns for event in self._unsorted))
+
+    def take_histograms(self) -> list[Histogram]:
         totals, self._totals = self._totals, defaultdict(_Totals)
         return [_histogram(kind, totals[kind]) for kind in sorted(totals)]
 

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import Tally
-from dotnet_bpf.collect.runtime_events.collector import RuntimeEvents
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_wait_ns
 from dotnet_bpf.formats.nettrace.reader import Event
-from dotnet_bpf.model import Histogram, Unit
+from dotnet_bpf.model import Unit
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.targets.tracker import Targets
 
 MAX_WAITING_THREADS = 1 << 16
 
 
-def create(request: Request, targets: Targets) -> RuntimeEvents:
-    return RuntimeEvents(request, targets, LockWaits)
-
-
-class LockWaits(Tally):
+class LockWaits(Aggregator):
     unit = Unit.MICROSECONDS
     events = (Activity.CONTENTION_START, Activity.CONTENTION_STOP)
     keywords = Keyword.CONTENTION
@@ -40,7 +33,7 @@ class LockWaits(Tally):
             began_ns = event.time_ns - (read_wait_ns(event.payload) or event.time_ns - start.time_ns)
             self.add(start, max(0, event.time_ns - max(counted_ns, began_ns)) / 1000, "")
 
-    def settle(self, until_ns: int, complete: bool) -> list[Histogram]:
+    def flush(self, until_ns: int, complete: bool) -> None:
         """A thread that still waits, as in a deadlock, counts up to now. After a loss, it may not be waiting at all."""
         if not complete:
             self._waiting.clear()
@@ -48,4 +41,3 @@ class LockWaits(Tally):
             if counted_ns < until_ns:
                 self.add(start, (until_ns - counted_ns) / 1000, "")
                 self._waiting[thread] = start, until_ns
-        return []

@@ -1,173 +1,178 @@
-"""One target's events: its session, and the stacks that have gathered since the last report."""
+"""One target's events of one kind, and the stacks that have gathered since they were last taken."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
 import re
 import threading
-import time
-from collections import Counter
-from pathlib import Path
+from typing import NamedTuple
 
-from dotnet_bpf.collect.base import Request
-from dotnet_bpf.collect.runtime_events.aggregator import Tally
+from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
 from dotnet_bpf.formats.nettrace.reader import Event
-from dotnet_bpf.model import Ending, RawStack, Recording
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Labels, RawStack, Recording, Sample, WarningCode
+from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.process.threads import outer_id, thread_name
 from dotnet_bpf.runtime.detect import Family
-from dotnet_bpf.runtime.eventpipe.session import Provider, Session, Unreachable
+from dotnet_bpf.runtime.eventpipe.shared import Subscription
 from dotnet_bpf.targets.target import Target
+from dotnet_bpf.unwind.unwinder import StackOptions
 
-BUFFER_MB = 32  # the runtime takes it from the target's memory, but only as it fills
+BUFFER_MB = 32
 RUNTIME_MAX_FRAMES = 100
-_START_UP_NS = 5 * 10**9  # how long a new process may take to open its socket
-_RETRY_SECONDS = 0.002
+_NEVER = 1 << 63
 
-_Key = tuple[tuple[int, ...], str, str]  # addresses, leaf, thread
+
+class _Key(NamedTuple):
+    addresses: tuple[int, ...]
+    leaf: str
+    labels: Labels
 
 
 class Stream:
-    """The session starts on a thread of its own, and its events come on another."""
+    """A subscription to a target's session, whose events come on that session's thread."""
 
-    def __init__(self, target: Target, request: Request, tally: type[Tally]) -> None:
+    def __init__(self, target: Target, event: str, aggregator: type[Aggregator], options: StackOptions) -> None:
         assert target.runtime
-        self.started = False
-        self.failure = ""  # why it could not start
-        self._target = target
-        self._request = request
-        self._tally = tally(self._add, target)
+        self.target = target
+        self._event = event
+        self._options = options
+        self._aggregator = aggregator(self._add, target)
         self._lock = threading.Lock()
         self._weights: dict[_Key, float] = {}
         self._first_seen: dict[_Key, int] = {}
-        self._new: list[_Key] = []
+        self._new: list[RawStack] = []
         self._overflow = 0.0
-        self._damaged = self._lost_before = 0
-        self._notes: list[str] = []
-        self._end_ns: int | None = None
-        self._stopping = threading.Event()
-        self._thread_label = functools.lru_cache(4096)(functools.partial(_thread_label, target.pid))
-        provider = Provider(RUNTIME, self._tally.keywords, self._tally.level)
-        wanted = {(RUNTIME, event) for event in tally.events}
-        self._session = Session(target.process, [provider], self._take, wanted=wanted, buffer_mb=BUFFER_MB)
-        self._starter = threading.Thread(target=self._start, args=[target.runtime.family], daemon=True)
-        self._starter.start()
+        self._damaged = self._lost_when_taken = self._lost_when_reported = 0
+        self._begin_ns = self._end_ns = _NEVER
+        self._told_of_start = False
+        self._labels = functools.lru_cache(4096)(functools.partial(_thread_labels, target.pid))
+        self._subscription = Subscription(
+            {(RUNTIME, number) for number in aggregator.events},
+            self._take,
+            self._aggregator.keywords,
+            aggregator.level,
+            aggregator.max_level,
+            BUFFER_MB,
+            stacks=True,
+        )
+        if target.runtime.family is Family.MONO:
+            self._subscription.failure = f"-e {event} needs CoreCLR's events, and process {target.pid} runs Mono."
+            self._subscription.answered.set()
+        else:
+            target.events.subscribe(self._subscription)
 
     @property
-    def finished(self) -> bool:
-        return self._stopping.is_set()
+    def started(self) -> bool:
+        return self._subscription.session is not None
 
-    def wait_started(self) -> None:
-        self._starter.join()
+    def wait_for_failure(self) -> str:
+        """Why no event will come. It is empty once the session has begun."""
+        self._subscription.answered.wait()
+        return self._subscription.failure
 
-    def ignore_after(self, time_ns: int) -> None:
-        self._end_ns = self._end_ns or time_ns
+    def begin(self, time_ns: int) -> None:
+        self._begin_ns = time_ns
 
-    def stop(self) -> None:
-        if not self.finished:
-            self.ignore_after(time.monotonic_ns())
-            self._stopping.set()
-            self.wait_started()
-            self._session.stop()
+    def end(self, time_ns: int) -> None:
+        """Ending the session makes the runtime send what it holds, and frees it of the events' cost."""
+        self._end_ns = time_ns
+        if session := self._subscription.session:
+            session.request_stop()
 
     def remember_stacks(self) -> None:
         with self._lock:
-            new, self._new = [(key[0], self._first_seen[key]) for key in self._new], []
-        for addresses, time_ns in new:
-            self._target.remember(RawStack(self._target.pid, addresses, time_ns=time_ns))
+            new, self._new = self._new, []
+        for stack in new:
+            self.target.remember(stack)
 
-    def drain(self, until_ns: int, recording: Recording) -> Counter[RawStack]:
-        """It adds its losses, warnings and histograms to the recording."""
-        if self.started:
-            self._session.catch_up(0)
+    def take_samples(self, sync: Sync) -> list[Sample]:
+        """Events that come too late for the sync go to the next call."""
+        if self.target.ended:
+            self._subscription.answered.wait(sync.remaining)
+        if session := self._subscription.session:
+            session.catch_up(sync)
         with self._lock:
-            lost = self._session.lost + self._damaged - self._lost_before
-            self._lost_before += lost
-            histograms = self._tally.settle(min(until_ns, self._end_ns or until_ns), complete=not lost)
-            weights, first_seen, overflow = self._weights, self._first_seen, self._overflow
-            new, self._new, self._weights, self._first_seen, self._overflow = self._new, [], {}, {}, 0
-        for key in new:
-            self._target.remember(RawStack(self._target.pid, key[0], time_ns=first_seen[key]))
-        subject = f"{self._target.name} (pid {self._target.pid})"
-        recording.lost_events += lost
-        recording.warnings += self._warnings(subject, lost, overflow)
-        recording.histograms += (each._replace(title=f"{subject}: {each.title}") for each in histograms)
+            lost_before, self._lost_when_taken = self._lost_when_taken, self._lost()
+            self._aggregator.flush(min(sync.until_ns, self._end_ns), complete=lost_before == self._lost_when_taken)
+            weights, first_seen, overflow = self._weights, self._first_seen, round(self._overflow)
+            self._weights, self._first_seen, self._overflow = {}, {}, 0
+        self.remember_stacks()
         if weights:
-            self._target.sync()
-        stacks = Counter({RawStack(self._target.pid, ending=Ending.LOST): round(overflow)})
-        for key, weight in weights.items():
-            stacks[self._raw_stack(key, first_seen[key])] += round(weight)
-        return +stacks
+            self.target.sync(sync)
+        samples = [
+            Sample(self._event, self._raw_stack(key, first_seen[key]), round(weight), first_seen[key], key.labels)
+            for key, weight in weights.items()
+        ]
+        samples.append(Sample(self._event, RawStack(self.target.pid, ending=Ending.LOST), overflow, sync.until_ns))
+        return [sample for sample in samples if sample.weight]
 
-    def _start(self, family: Family) -> None:
-        if family is Family.MONO:
-            self.failure = f"-e {self._request.event} needs CoreCLR's events, and process {self._target.pid} runs Mono."
+    def report(self, recording: Recording, diagnostics: Diagnostics) -> None:
+        """Adds its losses, histograms and warnings since the last call."""
+        target, subscription = self.target, self._subscription
+
+        def warn(code: WarningCode, message: str, count: int = 0) -> None:
+            diagnostics.add(Diagnostic(code, message, count=count, pid=target.pid, process=target.name))
+
+        with self._lock:
+            histograms = self._aggregator.take_histograms()
+        subject = f"{target.name} (pid {target.pid})"
+        recording.histograms += (each._replace(title=f"{subject}: {each.title}") for each in histograms)
+        lost, self._lost_when_reported = self._lost_when_taken - self._lost_when_reported, self._lost_when_taken
+        recording.lost_events += lost
+        if lost:
+            message = f"{lost:,} events came too fast and were dropped, so the figures are too low."
+            warn(WarningCode.RUNTIME_EVENTS_LOST, message, lost)
+        if (session := subscription.session) is None:
+            warn(WarningCode.NO_RUNTIME_EVENTS, subscription.failure or "its runtime has yet to start sending events.")
             return
-        born_ns = self._target.started_ns  # 0 if it was there before us
-        while not self.started:
-            try:
-                self._session.start()
-                self.started = True
-            except Unreachable as error:
-                if not born_ns or time.monotonic_ns() > born_ns + _START_UP_NS or self._stopping.wait(_RETRY_SECONDS):
-                    self.failure = str(error)
-                    return
-        if born_ns:
-            self._notes.append(f"the events of its first {(time.monotonic_ns() - born_ns) / 1e6:,.0f} ms are not seen")
+        late_ns = subscription.started_ns - max(target.started_ns, self._begin_ns)
+        if late_ns > 0 and not self._told_of_start:
+            warn(WarningCode.FIRST_EVENTS_MISSED, f"the events of its first {late_ns / 1e6:,.0f} ms are not seen.")
+        self._told_of_start = True
+        if not session.running and not session.complete:
+            cause = session.error or "it was killed or stopped"
+            warn(WarningCode.RUNTIME_EVENTS_LOST, f"its events broke off ({cause}), so some are missing.")
+
+    def _lost(self) -> int:
+        session = self._subscription.session
+        return self._damaged + (session.lost if session else 0)
 
     def _take(self, event: Event) -> None:
-        if self._end_ns is None or event.time_ns <= self._end_ns:
+        if self._begin_ns <= event.time_ns <= self._end_ns:
             with self._lock:
                 try:
-                    self._tally.take(event)
+                    self._aggregator.take(event)
                 except FormatError:
                     self._damaged += 1
 
     def _add(self, cause: Event, weight: float, leaf: str) -> None:
-        key = cause.stack, leaf, self._thread_label(cause.thread) if self._request.threads else ""
+        key = _Key(cause.stack, leaf, self._labels(cause.thread) if self._options.by_thread else Labels())
         if key in self._weights:
             self._weights[key] += weight
-        elif len(self._weights) < self._request.storage_size:
+        elif len(self._weights) < self._options.storage_size:
             self._weights[key], self._first_seen[key] = weight, cause.time_ns
-            self._new.append(key)
+            self._new.append(RawStack(self.target.pid, cause.stack, time_ns=cause.time_ns))
         else:
             self._overflow += weight
 
     def _raw_stack(self, key: _Key, time_ns: int) -> RawStack:
-        addresses, leaf, thread = key
+        addresses = key.addresses
         ending = Ending.TRUNCATED if len(addresses) >= RUNTIME_MAX_FRAMES else Ending.COMPLETE
 
         def name(address: int) -> str:
-            return self._target.symbolizer.frame(address, time_ns).name
+            return self.target.symbolizer.frame(address, time_ns).name
 
-        while len(addresses) > 1 and re.match(self._tally.runtime_frames, name(addresses[0]), re.VERBOSE):
+        while len(addresses) > 1 and re.match(self._aggregator.runtime_frames, name(addresses[0]), re.VERBOSE):
             addresses = addresses[1:]
         # The first is a return address, unless it is that of a fault, which may be a method's very first.
         if addresses and name(addresses[0] - 1) == name(addresses[0]):
             addresses = (addresses[0] - 1, *addresses[1:])
-        return RawStack(self._target.pid, addresses, (), ending if addresses else Ending.BROKEN, time_ns, thread, leaf)
-
-    def _warnings(self, subject: str, lost: int, overflow: float) -> list[str]:
-        notes, self._notes = self._notes, []
-        if lost:
-            notes.append(f"{lost:,} events came too fast and were dropped, so the figures are too low")
-        if overflow:
-            notes.append("some stacks did not fit the table and are under [lost]. Raise --stack-storage-size")
-        if self.started and not self._session.running and not self._session.complete:
-            notes.append(
-                f"its events broke off ({self._session.error or 'it was killed or stopped'}), so some are missing"
-            )
-        return [self.failure] if self.failure else [f"{subject}: {note}." for note in notes]
+        return RawStack(self.target.pid, addresses, (), ending if addresses else Ending.BROKEN, time_ns, key.leaf)
 
 
-def _thread_label(pid: int, thread: int) -> str:
-    """NAME/TID as other events have it. The runtime gives the TID of the target's own namespace."""
-    with contextlib.suppress(OSError):
-        for task in (str(thread), *os.listdir(f"/proc/{pid}/task")):
-            with contextlib.suppress(OSError):
-                status = Path(f"/proc/{pid}/task/{task}/status").read_text(errors="replace")
-                if re.search(rf"^NSpid:.*\t{thread}$", status, re.MULTILINE):
-                    return status.partition("\n")[0].removeprefix("Name:\t") + f"/{task}"
-    return f"[exited]/{thread}"
+def _thread_labels(pid: int, thread: int) -> Labels:
+    """The runtime gives the thread's id in the target's own namespace."""
+    tid = outer_id(pid, thread)
+    return Labels(tid=tid, thread=thread_name(pid, tid)) if tid else Labels(tid=thread, thread="[exited]")

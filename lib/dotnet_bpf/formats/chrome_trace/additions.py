@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import Body, Frame, FrameKind, Histogram, Method, Recording, Tier, Unit
+from dotnet_bpf.model import Body, Diagnostic, Frame, FrameKind, Histogram, Method, Recording, Tier, Unit, WarningCode
 
 KEY = "dotnet-bpf"
 VERSION = 1
@@ -142,7 +142,9 @@ def _read_body(item: dict[str, Any]) -> Body:
 
 def _read_recording(item: dict[str, Any]) -> Recording:
     recording = replace(Recording("", Unit(item["unit"])), **_checked(item, _RECORDING_FIELDS))
-    recording.warnings = [typed(warning, str) for warning in typed(item["warnings"], list)]
+    recording.diagnostics = [
+        Diagnostic(WarningCode.RECORDED, typed(text, str)) for text in typed(item["warnings"], list)
+    ]
     for each in item["histograms"]:
         buckets = tuple((typed(low, int), typed(high, int), typed(count, int)) for low, high, count in each["buckets"])
         recording.histograms.append(Histogram(typed(each["title"], str), typed(each["unit"], str), buckets))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.text import decode_text
 
 MAX_TRACE_BYTES = 512 << 20  # after gunzip
 
@@ -31,13 +32,13 @@ class TraceText:
         self._is_gzipped = data.startswith(_GZIP_MARK)
         if self._is_gzipped:
             data = _gunzip(data)
-        # A byte order mark stays in the text, so that it is written back.
-        self._encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(data[:2], "utf-8")
-        self._errors = "surrogateescape" if self._encoding == "utf-8" else "surrogatepass"
         try:
-            self._text = _close_array(data.decode(self._encoding, self._errors))
+            text, self._encoding = decode_text(data, "surrogateescape")
         except UnicodeError as error:
-            raise FormatError("its UTF-16 text is cut short. Copy it again.") from error
+            raise FormatError("its UTF-16 text is cut short or damaged. Copy it again.") from error
+        self._text = _close_array(text)
+        mark = "\ufeff".encode(self._encoding)
+        self._prefix = mark if data.startswith(mark) else b""  # it is written back
 
     def parse(self) -> dict[str, Any]:
         """The trace in its object form, with `traceEvents`."""
@@ -58,7 +59,7 @@ class TraceText:
 
     def encode(self, text: str) -> bytes:
         """In the encoding and the compression that the file had."""
-        data = text.encode(self._encoding, self._errors)
+        data = self._prefix + text.encode(self._encoding, "surrogateescape")
         return gzip.compress(data, _GZIP_LEVEL, mtime=0) if self._is_gzipped else data
 
 
@@ -90,7 +91,7 @@ class _Pruner:
 
 def _parse(text: str, original: str, **options: Any) -> dict[str, Any]:
     try:
-        trace = json.loads(text.removeprefix("\ufeff"), strict=False, **options)
+        trace = json.loads(text, strict=False, **options)
     except json.JSONDecodeError as error:
         if text is not original:
             _parse(original, original)  # for the true position
@@ -107,7 +108,7 @@ def _parse(text: str, original: str, **options: Any) -> dict[str, Any]:
 
 def _close_array(text: str) -> str:
     """A writer that appends events may leave the array open, with or without a last comma."""
-    if not re.match(r"\ufeff?\s*\[", text):
+    if not re.match(r"\s*\[", text):
         return text
     body = text.rstrip()
     events = body.removesuffix("]").rstrip()

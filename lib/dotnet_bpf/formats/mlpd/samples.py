@@ -11,7 +11,19 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.method_name import parse_name
 from dotnet_bpf.formats.mlpd.container import Log
 from dotnet_bpf.formats.mlpd.events import Code, events
-from dotnet_bpf.model import TRUNCATED_FRAME, UNKNOWN_FRAME, Frame, FrameKind, Profile, Recording, Stack, Tier, Unit
+from dotnet_bpf.model import (
+    TRUNCATED_FRAME,
+    UNKNOWN_FRAME,
+    Diagnostic,
+    Frame,
+    FrameKind,
+    Profile,
+    Recording,
+    Stack,
+    Tier,
+    Unit,
+    WarningCode,
+)
 
 MONO_MAX_FRAMES = 32
 # The log's names for native code are guesses from exported symbols, and often wrong.
@@ -39,11 +51,12 @@ def read_samples(file: BufferedIOBase) -> Profile:
     start_ns = log.header.unix_time(log.header.monotonic_start_ns)
     recording = Recording("sample", Unit.SAMPLES, "Mono", log.header.pid, start_ns)
     recording.duration_ns = log.header.unix_time(last_ns) - start_ns
-    recording.warnings = _warnings(log, sum(count for (_, methods), count in samples.items() if not methods))
+    without_stack = sum(count for (_, methods), count in samples.items() if not methods)
+    recording.diagnostics = [Diagnostic(WarningCode.INCOMPLETE_INPUT, gap) for gap in _gaps(log, without_stack)]
     return Profile(recording, _named(samples, names, sorted(code)))
 
 
-def _warnings(log: Log, without_stack: int) -> list[str]:
+def _gaps(log: Log, without_stack: int) -> list[str]:
     found = ["Mono samples waiting threads too, so these are not shares of the CPU."]
     if without_stack:
         found.append(f"{without_stack:,} samples with no managed frame, as of the idle finalizer thread, are left out.")

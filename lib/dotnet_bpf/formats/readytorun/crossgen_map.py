@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import codecs
 import re
 from array import array
 
@@ -11,6 +10,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.method_name import parse_name
 from dotnet_bpf.formats.perfmap import RECORD
+from dotnet_bpf.formats.text import decode_text
 from dotnet_bpf.model import Body, Tier
 
 MAX_MAP_BYTES = 256 << 20
@@ -29,7 +29,7 @@ class CrossgenMap:
         self.damaged: list[int] = []  # line numbers
         rows = []
         match = re.compile(RECORD).match
-        for number, line in enumerate(re.split(r"\r*\n|\r", _decode(data)), 1):
+        for number, line in enumerate(re.split(r"\r*\n|\r", decode_text(data).text), 1):
             record = match(line)
             address = int(record[1], 16) if record else -1
             if not record or address > _SIGNATURE_ROW or "\ufffd" in line:
@@ -70,8 +70,3 @@ def image_signature(pe: PE) -> str:
         if entry.kind == _SIGNATURE_ENTRY and entry.data[:4] == b"R2RM":
             return entry.data[4:20].hex()
     return ""
-
-
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")

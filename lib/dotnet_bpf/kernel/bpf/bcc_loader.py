@@ -1,4 +1,4 @@
-"""Finding the distribution's bcc from any interpreter, and refusing machines on which our programs cannot run."""
+"""Finding the distribution's bcc from any interpreter."""
 
 from __future__ import annotations
 
@@ -6,30 +6,18 @@ import functools
 import glob
 import importlib.util
 import os
-import re
 import sys
 from types import ModuleType
 
 from dotnet_bpf.errors import Error
 
-OLDEST_KERNEL = (5, 15)
+OLDEST_BCC = "0.18"
+
 _SYSTEM_FOLDERS = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-packages")
 _INSTALL_HINT = (
     "Install your distribution's package: `apt install python3-bpfcc`, or `dnf install python3-bcc`. "
     "The PyPI package named bcc is something else."
 )
-
-
-def kernel_version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-
-
-def require_supported_machine() -> None:
-    machine = os.uname()
-    if machine.machine != "x86_64":
-        raise Error(f"this processor ({machine.machine}) is not supported. Only x86-64 is.")
-    if kernel_version() < OLDEST_KERNEL:
-        raise Error("Linux {} is too old. Version {}.{} or later is needed.".format(machine.release, *OLDEST_KERNEL))
 
 
 @functools.cache
@@ -46,13 +34,16 @@ def load_bcc() -> ModuleType:
     except (OSError, ImportError, AttributeError) as error:
         del sys.modules["bcc"]
         raise Error(f"bcc is not installed properly ({error}). {_INSTALL_HINT}") from None
+    if not hasattr(module.lib, "bpf_new_ringbuf"):
+        del sys.modules["bcc"]
+        raise Error(f"bcc {module.__version__} is too old: it has no ring buffers. Install {OLDEST_BCC} or later.")
     return module
 
 
 def bcc_identity() -> str:
     """It changes when bcc does. bcc is not loaded for it."""
     status = os.stat(f"{_package()}/libbcc.py")
-    return f"{status.st_ino}:{status.st_mtime_ns}"
+    return f"{_package()}:{status.st_size}:{status.st_mtime_ns}"
 
 
 def _package() -> str:

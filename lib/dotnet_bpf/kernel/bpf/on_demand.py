@@ -8,9 +8,12 @@ import errno
 import os
 import struct
 from collections.abc import Iterator
+from typing import TypeVar
 
-from dotnet_bpf.kernel.bpf.compiler import ITERATOR_ATTACH_TYPE
-from dotnet_bpf.kernel.bpf.syscall import Command, bpf, buffer
+from dotnet_bpf.abi.layout import Layout
+from dotnet_bpf.kernel.bpf.syscall import AttachType, Command, bpf, buffer
+
+_Record = TypeVar("_Record")
 
 _TEST_RUN_ATTRIBUTES = struct.Struct("<II32xI4xQ")  # the function, its result, and its context's size and address
 
@@ -23,7 +26,7 @@ def call(function: int, *arguments: int) -> int:
     return int(_TEST_RUN_ATTRIBUTES.unpack(attributes)[1])
 
 
-def iterate_tasks(function: int, pid: int, record: struct.Struct) -> Iterator[tuple[int, ...]]:
+def iterate_tasks(function: int, pid: int, record: Layout[_Record]) -> Iterator[_Record]:
     """What an iterator writes for each thread of a process; before Linux 6.1, for every thread. Raises OSError."""
     with contextlib.ExitStack() as opened:
         link = _link_tasks(function, pid)
@@ -34,7 +37,7 @@ def iterate_tasks(function: int, pid: int, record: struct.Struct) -> Iterator[tu
 
 
 def _link_tasks(function: int, pid: int) -> int:
-    request = struct.pack("<I4xI4x", function, ITERATOR_ATTACH_TYPE)
+    request = struct.pack("<I4xI4x", function, AttachType.ITERATOR)
     choice = (ctypes.c_uint32 * 3)(0, pid, 0)  # a thread, a process, a pidfd
     try:
         return bpf(Command.LINK_CREATE, request + struct.pack("<QI", ctypes.addressof(choice), ctypes.sizeof(choice)))

@@ -1,127 +1,146 @@
-"""A compiled C file in the kernel: its tables, and its functions as they are asked for."""
+"""A compiled C file in the kernel."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import errno
+import logging
 import os
-import struct
 from collections.abc import Mapping
-from enum import IntEnum
+from typing import NamedTuple, TypeVar
 
+from dotnet_bpf.abi.layout import U32, Layout
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf.bcc_loader import require_supported_machine
-from dotnet_bpf.kernel.bpf.compiler import ITERATOR_ATTACH_TYPE, TableSpec, compile_program
-from dotnet_bpf.kernel.bpf.maps import Table
+from dotnet_bpf.kernel.bpf import features
+from dotnet_bpf.kernel.bpf.btf import kernel_function_id
+from dotnet_bpf.kernel.bpf.compiler import compile_program
+from dotnet_bpf.kernel.bpf.links import link_raw_tracepoint
+from dotnet_bpf.kernel.bpf.maps import BpfMap, MapFlag, MapSpec, create_map
 from dotnet_bpf.kernel.bpf.ring import Ring
-from dotnet_bpf.kernel.bpf.syscall import Command, bpf, buffer
+from dotnet_bpf.kernel.bpf.sources import Variant
+from dotnet_bpf.kernel.bpf.syscall import AttachType, ProgramType, buffer, load_code
+from dotnet_bpf.progress import waiting_for
 
-DEFAULT_ATTACH_TYPE = 0
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
-_SMALLEST_TABLE = TableSpec(kind=1, key_size=4, value_size=4, max_entries=1, flags=0)
-_LOAD_ATTRIBUTES = struct.Struct("<IIQQIIQ8x16s4xI36xI")
-_INSTRUCTION_BYTES = 8
-_LOG_BYTES, _LOG_LINES_SHOWN = 1 << 24, 12
-_NOT_ALLOWED = (
-    "the kernel does not allow BPF here. In a container, add CAP_SYS_ADMIN (or CAP_BPF and CAP_PERFMON), "
-    "or run this on the host; otherwise check /sys/kernel/security/lockdown."
-)
+_LOG_BYTES = 1 << 24
+_LOG_LINES = 200
+_ITERATOR_PREFIX = "bpf_iter__"
 
-
-class ProgramType(IntEnum):
-    KPROBE = 2  # uprobes too
-    PERF_EVENT = 7
-    RAW_TRACEPOINT = 17
-    TRACING = 26  # iterators
+_log = logging.getLogger(__name__)
 
 
-class Program:
-    """All that it holds in the kernel hangs on descriptors, which `close` or our death closes."""
+class Size(NamedTuple):
+    """What replaces SIZED_AT_LOAD."""
 
-    def __init__(self, file: str, defines: Mapping[str, int]) -> None:
-        require_supported_machine()
-        os.close(_create_table("check", _SMALLEST_TABLE))  # before bcc tries, and prints its own complaints
-        self._compiled = compile_program(file, defines)
-        self._functions: dict[tuple[str, int], int] = {}
-        self._tables: dict[str, int] = {}
+    capacity: int  # in entries, or a ring's bytes
+    preallocated: bool = True
+
+
+class MapSet:
+    """Maps by name. They hang on descriptors, which `close` or our death closes."""
+
+    def __init__(self, specs: Mapping[str, MapSpec]) -> None:
+        self.specs = dict(specs)
+        self.descriptors: dict[str, int] = {}
         with contextlib.ExitStack() as cleanup:
-            for name, spec in self._compiled.tables.items():
-                self._tables[name] = _create_table(name, spec)
-                cleanup.callback(os.close, self._tables[name])
+            for name, spec in specs.items():
+                try:
+                    self.descriptors[name] = create_map(name, spec)
+                except OSError as error:
+                    raise Error(
+                        f"cannot make the BPF map {name} with {spec.capacity:,} entries: {error.strerror}. "
+                        "Lower --stack-storage-size."
+                    ) from None
+                cleanup.callback(os.close, self.descriptors[name])
             self._cleanup = cleanup.pop_all()
 
-    def function(self, name: str, kind: ProgramType, attach_type: int = DEFAULT_ATTACH_TYPE) -> int:
-        """Loads a function, once, and gives its descriptor."""
-        if (name, attach_type) not in self._functions:
-            function = self._compiled.functions[name]
-            code = function.linked(self._tables)
-            try:
-                descriptor = load_code(name, code, kind, attach_type, function.attach_btf_id)
-            except OSError as error:
-                log = _verifier_log(name, code, kind, attach_type, function.attach_btf_id)
-                raise Error(f"the kernel refused the BPF function {name}: {error.strerror}.{log}") from None
-            self._cleanup.callback(os.close, descriptor)
-            self._functions[name, attach_type] = descriptor
-        return self._functions[name, attach_type]
-
-    def table(self, name: str, key: str = "I", value: str = "Q") -> Table:
-        """A map, with its key and value described in the notation of `struct`."""
-        table, spec = Table(self._tables[name], key, value), self._compiled.tables[name]
-        assert (table.key.size, table.value.size) == (spec.key_size, spec.value_size), f"in C, {name} is {spec}"
-        return table
+    def map(self, name: str, key: Layout[_Key], value: Layout[_Value]) -> BpfMap[_Key, _Value]:
+        spec = self.specs[name]
+        assert (key.size, value.size) == (spec.key_size, spec.value_size), f"in C, {name} is {spec}"
+        return BpfMap(name, self.descriptors[name], key, value)
 
     def ring(self, name: str) -> Ring:
-        ring = Ring(self._tables[name], self._compiled.tables[name].max_entries)
+        ring = Ring(self.descriptors[name], self.specs[name].capacity)
         self._cleanup.callback(ring.close)
         return ring
-
-    def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
-        """A descriptor; closing it detaches."""
-        loaded, name = self.function(function, ProgramType.RAW_TRACEPOINT), buffer(f"{tracepoint}\0".encode())
-        try:
-            return bpf(Command.RAW_TRACEPOINT_OPEN, struct.pack("<QI", ctypes.addressof(name), loaded))
-        except OSError as error:
-            raise Error(f"cannot attach to the tracepoint {tracepoint}: {error.strerror}.") from None
 
     def close(self) -> None:
         self._cleanup.close()
 
 
-def load_code(
-    name: str,
-    code: bytes,
-    kind: ProgramType,
-    attach_type: int,
-    attach_btf_id: int = 0,
-    log: ctypes.Array[ctypes.c_char] | None = None,
-) -> int:
-    """Raises OSError."""
-    instructions, licence = buffer(code), buffer(b"GPL\0")  # the helpers that read memory demand it
-    program = kind, len(code) // _INSTRUCTION_BYTES, ctypes.addressof(instructions), ctypes.addressof(licence)
-    logging = (0, 0, 0) if log is None else (1, len(log), ctypes.addressof(log))
-    attachment = ITERATOR_ATTACH_TYPE if kind is ProgramType.TRACING else attach_type, attach_btf_id
-    attributes = _LOAD_ATTRIBUTES.pack(*program, *logging, _object_name(name), *attachment)
-    while True:
-        with contextlib.suppress(BlockingIOError):  # a signal interrupted the verifier
-            return bpf(Command.PROG_LOAD, attributes)
+class Program(MapSet):
+    """A program's own maps, and its functions, which are loaded as they are asked for.
+
+    Where it declares a map that `shared` has, it uses that one.
+    """
+
+    def __init__(self, variant: Variant, sizes: Mapping[str, Size] = {}, shared: MapSet | None = None) -> None:
+        features.require_bpf()  # before bcc prints its own complaints
+        self._variant = variant
+        self._compiled = compile_program(variant)
+        self._loaded: dict[str, int] = {}
+        self._shared = shared.descriptors if shared else {}
+        own = {}
+        for name, spec in self._compiled.maps.items():
+            if shared and name in shared.specs:
+                assert spec == shared.specs[name]._replace(capacity=spec.capacity), f"in C, {name} is {spec}"
+            elif size := sizes.get(name):
+                flags = spec.flags if size.preallocated else spec.flags | MapFlag.NO_PREALLOC
+                own[name] = spec._replace(capacity=size.capacity, flags=flags)
+            else:
+                own[name] = spec
+        super().__init__(own)
+
+    @property
+    def function_names(self) -> list[str]:
+        return list(self._compiled.functions)
+
+    def function(self, name: str) -> int:
+        """Loads a function, once, and gives its descriptor."""
+        if name not in self._loaded:
+            function = self._compiled.functions[name]
+            code = function.linked(self.descriptors | self._shared)
+            self._loaded[name] = load_function(name, code, ProgramType(function.kind), str(self._variant))
+            self._cleanup.callback(os.close, self._loaded[name])
+        return self._loaded[name]
+
+    def link_tail_call(self, array: str, function: str) -> None:
+        """Makes `function` the one that this program array calls."""
+        self.map(array, U32, U32)[0] = self.function(function)
+
+    def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
+        """A descriptor; closing it detaches."""
+        try:
+            return link_raw_tracepoint(self.function(function), tracepoint)
+        except OSError as error:
+            raise Error(f"cannot attach to the tracepoint {tracepoint}: {error.strerror}.") from None
 
 
-def _verifier_log(name: str, code: bytes, kind: ProgramType, attach_type: int, attach_btf_id: int) -> str:
-    log = buffer(_LOG_BYTES)
-    with contextlib.suppress(OSError):
-        os.close(load_code(name, code, kind, attach_type, attach_btf_id, log))
-    return "".join(f"\n  {line}" for line in log.value.decode(errors="replace").splitlines()[-_LOG_LINES_SHOWN:])
+def load_function(name: str, code: bytes, kind: ProgramType, origin: str) -> int:
+    """A descriptor. A refusal is one line, and the verifier's whole log goes to `logging`."""
+    attach_type, btf_id = AttachType.DEFAULT, 0
+    if kind is ProgramType.KPROBE and features.has_uprobe_batches():
+        attach_type = AttachType.UPROBE_BATCH
+    elif kind is ProgramType.TRACING:
+        attach_type, btf_id = AttachType.ITERATOR, kernel_function_id(f"bpf_iter_{name.removeprefix(_ITERATOR_PREFIX)}")
+    with waiting_for(f"the kernel to verify {name}"):
+        try:
+            return load_code(name, code, kind, attach_type, btf_id)
+        except OSError as error:
+            log = buffer(_LOG_BYTES)
+            with contextlib.suppress(OSError):
+                os.close(load_code(name, code, kind, attach_type, btf_id, log))
+            lines = log.value.decode(errors="replace").splitlines()
+            _log.info("the end of the verifier's log for %s:\n%s", name, "\n".join(lines[-_LOG_LINES:]))
+            # A log that fills its buffer lacks its end on older kernels.
+            reason = _reason(lines) if len(log.value) < _LOG_BYTES - 1 else None
+            raise Error(
+                f"Linux {os.uname().release} refused the BPF function {name} of {origin}: "
+                f"{(reason or error.strerror or '').rstrip('.')}. -v shows the verifier's log."
+            ) from None
 
 
-def _create_table(name: str, spec: TableSpec) -> int:
-    try:
-        return bpf(Command.MAP_CREATE, struct.pack("<5I8x16s", *spec, _object_name(name)))
-    except OSError as error:
-        if error.errno in (errno.EPERM, errno.EACCES, errno.ENOSYS):
-            raise Error(_NOT_ALLOWED) from None
-        raise Error(f"cannot make the BPF table {name}: {error.strerror}. Lower --stack-storage-size.") from None
-
-
-def _object_name(name: str) -> bytes:
-    return name.encode()[:15]
+def _reason(lines: list[str]) -> str | None:
+    """The verifier's last words, before its statistics."""
+    return next((line for line in reversed(lines) if line and not line.startswith("processed ")), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import time
 
 _HEADER_BYTES = 8
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
@@ -34,7 +35,7 @@ class Ring:
             while position < end:
                 at = mmap.PAGESIZE + position % self._size
                 while (header := words[at // 4]) & _BUSY:
-                    pass  # a program is writing it, which takes microseconds
+                    time.sleep(0.00005)  # a program is writing it, and may need this very CPU to finish
                 length = header & ~_DISCARDED
                 if not header & _DISCARDED:
                     records.append(self._kernels[at + _HEADER_BYTES : at + _HEADER_BYTES + length])

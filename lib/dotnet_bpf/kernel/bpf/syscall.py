@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import os
+import struct
 from enum import IntEnum
 
-_BPF = 321  # on x86-64
-_libc = ctypes.CDLL(None, use_errno=True)
+from dotnet_bpf.arch import machine
+from dotnet_bpf.process.system_calls import system_call
+
+INSTRUCTION = struct.Struct("<BBhi")  # the operation, two registers, an offset and an immediate
+
+_LOAD_ATTRIBUTES = struct.Struct("<IIQQIIQ8x16s4xI36xI")
+
+Buffer = ctypes.Array[ctypes.c_char]
 
 
 class Command(IntEnum):
@@ -24,14 +30,49 @@ class Command(IntEnum):
     ITER_CREATE = 33
 
 
-def bpf(command: Command, attributes: bytes | ctypes.Array[ctypes.c_char]) -> int:
+class ProgramType(IntEnum):
+    KPROBE = 2  # uprobes too
+    PERF_EVENT = 7
+    RAW_TRACEPOINT = 17
+    TRACING = 26  # iterators
+
+
+class AttachType(IntEnum):
+    DEFAULT = 0
+    ITERATOR = 28
+    PERF_EVENT = 41
+    UPROBE_BATCH = 48
+
+
+def bpf(command: Command, attributes: bytes | Buffer) -> int:
     """`attributes` is a `union bpf_attr`; give a buffer where the kernel writes to it. Raises OSError."""
-    result: int = _libc.syscall(ctypes.c_long(_BPF), command, attributes, len(attributes))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+    return system_call(machine.SystemCall.BPF, command, attributes, len(attributes))
 
 
-def buffer(content: bytes | int) -> ctypes.Array[ctypes.c_char]:
+def load_code(
+    name: str,
+    code: bytes,
+    kind: ProgramType,
+    attach_type: AttachType = AttachType.DEFAULT,
+    attach_btf_id: int = 0,
+    log: Buffer | None = None,
+) -> int:
+    """A descriptor of the verified function. Raises OSError."""
+    instructions, licence = buffer(code), buffer(b"GPL\0")  # the helpers that read memory demand it
+    program = kind, len(code) // INSTRUCTION.size, ctypes.addressof(instructions), ctypes.addressof(licence)
+    logging = (0, 0, 0) if log is None else (1, len(log), ctypes.addressof(log))
+    attributes = _LOAD_ATTRIBUTES.pack(*program, *logging, object_name(name), attach_type, attach_btf_id)
+    while True:
+        try:
+            return bpf(Command.PROG_LOAD, attributes)
+        except BlockingIOError:  # a signal interrupted the verifier
+            continue
+
+
+def object_name(name: str) -> bytes:
+    return name.encode()[:15]
+
+
+def buffer(content: bytes | int) -> Buffer:
     """Memory that the kernel can be pointed at, with `ctypes.addressof`, for as long as it is kept."""
     return ctypes.create_string_buffer(content, content if isinstance(content, int) else len(content))

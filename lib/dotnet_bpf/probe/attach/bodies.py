@@ -6,10 +6,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from enum import Enum, IntFlag, auto
+from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
-from dotnet_bpf.arch.x86_64.instructions import Exits
+from dotnet_bpf.abi.probe import Role
+from dotnet_bpf.arch import instructions
 from dotnet_bpf.model import Tier
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.values.arguments import Instantiation
@@ -22,17 +23,11 @@ _Item = TypeVar("_Item")
 _RANKS = {Tier.TIER0: 1, Tier.TIER0_INSTRUMENTED: 2, Tier.TIER1_INSTRUMENTED: 3, Tier.TIER1: 4}
 
 
-class Role(IntFlag):
-    """bpf/programs/probe.c has the same numbers."""
-
-    ENTRY = 1
-    EXIT = 2
-    RETURN_SITE = 4
-
-
 class Standing(Enum):
+    """Whether a body is still called."""
+
     CURRENT = auto()
-    FADING = auto()
+    FADING = auto()  # a newer one has just appeared
     REPLACED = auto()
 
 
@@ -45,6 +40,8 @@ class InFile(NamedTuple):
 
 @dataclass(eq=False)
 class TrackedBody:
+    """A body of a probed method, and all that the probe knows of it."""
+
     number: int
     method: ProbedMethod
     address: int
@@ -56,7 +53,7 @@ class TrackedBody:
     instantiation: Instantiation = Instantiation()  # noqa: RUF009
     confirmed: bool = True  # the runtime has named it, so its tier is settled and its code is in place
     foreign: bool = False  # it turned out to be another method's
-    exits: Exits | None = None
+    exits: instructions.Exits | None = None
     plan: Plan | None = None
 
     def replaces(self, other: TrackedBody) -> bool:
@@ -67,13 +64,15 @@ class TrackedBody:
 
 
 class Site(NamedTuple):
+    """An address that gets a uprobe or a breakpoint."""
+
     address: int
     roles: Role
     body: TrackedBody
 
 
 def standings(bodies: Iterable[TrackedBody], now: float) -> dict[TrackedBody, Standing]:
-    """A body that takes over in mid-loop stands as the one that it takes over from."""
+    """Which bodies are still called. An OSR version inherits the state of the tier 0 version that it replaced."""
     groups: dict[object, list[TrackedBody]] = defaultdict(list)
     for body in bodies:
         groups[body.method_desc or body].append(body)

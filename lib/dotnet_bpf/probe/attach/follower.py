@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import time
 
+from dotnet_bpf.abi.probe import MAX_BODIES, NewCode, Role
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Body, Tier
+from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.model import Body, Diagnostic, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Reasons, list_names
-from dotnet_bpf.probe.attach.bodies import FADING_SECONDS, Role, Standing, TrackedBody, standings, wanted_sites
-from dotnet_bpf.probe.attach.jit_watch import JitWatch, NewCode
+from dotnet_bpf.probe.attach.bodies import FADING_SECONDS, Standing, TrackedBody, standings, wanted_sites
+from dotnet_bpf.probe.attach.jit_watch import JitWatch
 from dotnet_bpf.probe.attach.sites import Sites
 from dotnet_bpf.probe.latency.return_sites import ReturnSites
-from dotnet_bpf.probe.program import MAX_BODIES
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.selection.selection import Selection
 from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.unwind.counts import StackCounts
-from dotnet_bpf.unwind.unwinder import Walker
 
-_GAP = "new code of {} ran in the gap before it was armed, so calls may be missing"
+_GAP = Diagnostic(WarningCode.ARMED_LATE, "new code of {} ran in the gap before it was armed, so calls may be missing")
+_ENDED = Diagnostic(WarningCode.ARMED_LATE, "the process ended, and new code of {} may have run unseen")
+_TOO_MANY = Diagnostic(
+    WarningCode.TOO_MANY_BODIES,
+    f"there are more than {MAX_BODIES:,} bodies, so some of {{}} are not probed",
+    "Name fewer methods",
+)
+_SHARED = Diagnostic(
+    WarningCode.SHARED_CODE, "{} shares its code with another method, and the calls of both count under one"
+)
+_FREED = Diagnostic(WarningCode.ADDRESS_REUSED, "code of {} was freed, and the count may include what took its place")
 _UNWATCHED = "this runtime's JIT cannot be watched, so new code of {} is armed after a gap of about 0.2 s"
 _SCAN_SECONDS = 1.0  # while the JIT is watched, a scan only checks that nothing slipped by
 
 
 class Follower:
-    def __init__(self, selection: Selection, walker: Walker, counts: StackCounts, request: ProbeRequest) -> None:
+    """The probe engine: it hears of bodies, and decides which addresses are armed."""
+
+    def __init__(self, selection: Selection, program: Program, counts: StackCounts, request: ProbeRequest) -> None:
         self._selection = selection
-        self._target, self._code, self._doubts = selection.target, selection.code, selection.doubts
+        self._target, self._code, self._accuracy = selection.target, selection.code, selection.accuracy
         self._counts = counts
         self._timed = request.latency
         self._methods = {method.number: method for method in selection.methods}
-        self._watch = JitWatch(walker.program, self._target, self._on_new_code)
+        self._watch = JitWatch(program, self._target, self._on_new_code)
         self._return_sites = ReturnSites(self._target, self._code)
         self._scans, self._peeks, self._assignments = Pace(), Pace(), Pace(_SCAN_SECONDS)
         self._tracked: dict[int, TrackedBody] = {}  # by address
@@ -40,7 +52,7 @@ class Follower:
         self._short_of_exits: set[TrackedBody] = set()
         self._partly_timed: set[ProbedMethod] = set()
         self._changed_at = 0.0
-        self.sites = Sites(walker, self._target.process, request.handler)
+        self.sites = Sites(program, self._target.process, request.handler)
         self.bodies: list[TrackedBody] = []  # by number
 
     def arm(self) -> None:
@@ -54,20 +66,21 @@ class Follower:
         self._target.sync()  # what was compiled before the watch began
         self._scan(appeared=0)
         with self.sites.lock:
-            self._doubts.take()
+            self._accuracy.take()
             self._assign(spare=True)
             self._require_a_way_to_fire()
         if self._sees_all():
             self._scans = Pace(_SCAN_SECONDS)
         elif self._selection.code.is_coreclr and not self._watch.uprobes:
-            self._selection.notes.append(_UNWATCHED.format(list_names(self._methods.values())))
+            message = _UNWATCHED.format(list_names(self._methods.values()))
+            self._selection.notes.append(Diagnostic(WarningCode.JIT_NOT_WATCHED, message))
         self.sites.set_weight(1)
 
     def poll(self) -> None:
         self._watch.check()
         if self._target.ended:
             return
-        self._settle()
+        self._confirm_new_bodies()
         self._scans.run(lambda: self._scan(time.monotonic()))
         chosen = self._return_sites.chosen
         if self._watch.uprobes and (self._short_of_exits or chosen):
@@ -87,16 +100,16 @@ class Follower:
         finally:
             self.sites.registers.close()
 
-    def take_doubts(self, *, running: bool, until: float) -> tuple[Reasons, set[ProbedMethod]]:
+    def take_reasons(self, *, running: bool, until: float) -> tuple[Reasons, set[ProbedMethod]]:
         """Why calls may have been missed, and the methods with exits that had no probe. Sync the target first."""
-        self._settle()
+        self._confirm_new_bodies()
         if running:
             self._scan(time.monotonic())
             self._note_skipped_hits()
         else:
             self._note_missed_code(until)
         with self.sites.lock:
-            taken = self._doubts.take(), self._partly_timed
+            taken = self._accuracy.take(), self._partly_timed
             self._partly_timed = set()
             if running:
                 self._assign(spare=True)
@@ -130,7 +143,7 @@ class Follower:
                     new[-1].appeared = appeared
                     self._add(new[-1])
             self._drop_freed_code()
-            self.sites.plant(body for body in new if body.address in self._tracked)
+            self.sites.attach_uprobes(body for body in new if body.address in self._tracked)
             if new and appeared:
                 self._assign(spare=True)
                 for method in {body.method for body in new if body.tier is not Tier.OSR}:
@@ -138,8 +151,7 @@ class Follower:
 
     def _add(self, body: TrackedBody) -> None:
         if len(self.bodies) >= MAX_BODIES:
-            reason = f"there are more than {MAX_BODIES:,} bodies, so some of {{}} are not probed. Name fewer methods"
-            self._doubts.add(reason, [body.method], lasting=True)
+            self._accuracy.add(_TOO_MANY, [body.method], lasting=True)
             return
         if self._selection.planner.is_needed(body.method):
             body.plan = self._selection.planner.plan(body.method, body.instantiation)
@@ -149,12 +161,11 @@ class Follower:
 
     def _update(self, known: TrackedBody, method: ProbedMethod, named: Body) -> None:
         if known.method is not method:
-            reason = "{} shares its code with another method, and the calls of both count under one"
-            self._doubts.add(reason, [method, known.method], lasting=True)
+            self._accuracy.add(_SHARED, [method, known.method], lasting=True)
         elif named.tier not in (known.tier, Tier.UNKNOWN) and known.tier not in (Tier.OSR, Tier.READY_TO_RUN):
             known.tier, self._changed_at = named.tier, time.monotonic()
 
-    def _settle(self) -> None:
+    def _confirm_new_bodies(self) -> None:
         """Completes what could not be known of a body when it appeared."""
         jit, planner = self._target.jit, self._selection.planner
         for body in list(self._tracked.values()):
@@ -184,7 +195,7 @@ class Follower:
             if owner and owner.tier is not Tier.STUB and owner.method.name != body.method.code.name:
                 del self._tracked[body.address]
                 self._changed_at = time.monotonic()
-                self._doubts.add("code of {} was freed, and the count may include what took its place", [body.method])
+                self._accuracy.add(_FREED, [body.method])
 
     def _assign(self, *, spare: bool) -> None:
         standing = standings(self._tracked.values(), time.monotonic())
@@ -195,7 +206,7 @@ class Follower:
 
         entries = [site for site in left_out if site.roles & Role.ENTRY]
         reason = f"some JIT code of {{}} has no probe, so its calls are missing: {self.sites.registers.shortage}"
-        self._doubts.add(reason, (site.body.method for site in entries))
+        self._accuracy.add(Diagnostic(WarningCode.NO_DEBUG_REGISTER, reason), (site.body.method for site in entries))
         if self._unarmed & self.sites.registers.armed:
             self.sites.distrust_running_calls()
         self._unarmed = {site.address for site in entries}
@@ -213,18 +224,20 @@ class Follower:
         if not self.sites.registers.reserve(1):
             raise Error(f"{names} needs a debug register, and {self.sites.registers.shortage}.")
         if not (jit and jit.source):
-            why = " ".join(self._target.warnings) or "The runtime does not tell what it has compiled."
+            why = " ".join(each.text for each in self._target.diagnostics)
+            why = why or "The runtime does not tell what it has compiled."
             raise Error(f"cannot find any code of {names}. {why[0].upper()}{why[1:]}")
 
     def _note_gap(self, method: ProbedMethod) -> None:
-        self._doubts.add(_GAP, [method])
+        self._accuracy.add(_GAP, [method])
         self.sites.distrust_running_calls()
 
     def _note_skipped_hits(self) -> None:
         if skipped := self.sites.take_skipped_hits():
             reason = f"the kernel was busy with other BPF work and skipped {skipped:,} hits, which may be calls of {{}}"
             with self.sites.lock:
-                self._doubts.add(reason, (body.method for body in self.bodies if not body.in_file))
+                on_breakpoints = (body.method for body in self.bodies if not body.in_file)
+                self._accuracy.add(Diagnostic(WarningCode.HITS_SKIPPED, reason, count=skipped), on_breakpoints)
 
     def _note_missed_code(self, until: float) -> None:
         """After the run. Code that was compiled later than that is no loss."""
@@ -232,9 +245,9 @@ class Follower:
         for method, body in self._selection.catalog.bodies():
             unseen = body.address not in self._tracked and body.tier is not Tier.OSR
             if unseen and (not self._sees_all() or (jit and jit.find(body.address, int(until * 1e9)))):
-                self._doubts.add(_GAP, [method])
+                self._accuracy.add(_GAP, [method])
         if self._target.ended and not self._sees_all():
-            self._doubts.add("the process ended, and new code of {} may have run unseen", self._methods.values())
+            self._accuracy.add(_ENDED, self._methods.values())
 
     def _sees_all(self) -> bool:
         """Whether the JIT tells of each new body at once."""

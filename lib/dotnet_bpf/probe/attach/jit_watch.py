@@ -11,50 +11,44 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.arch import instructions
+from dotnet_bpf.abi.layout import U8, U64
+from dotnet_bpf.abi.probe import AT_FIRST_INSTRUCTION, NEW_CODE, ROW_BITS, WANTED_KEY, NewCode, WantedKey
+from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource
-from dotnet_bpf.kernel.bpf.program import Program, ProgramType
-from dotnet_bpf.kernel.uprobes import Uprobes, best_attach_type
+from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.kernel.uprobes import Uprobes
 from dotnet_bpf.model import Mapping
-from dotnet_bpf.probe.selection.code import ROW_BITS
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.runtime.coreclr.layout import Memory
 from dotnet_bpf.targets.target import Target
 
-_AT_FIRST_INSTRUCTION = 0xFFFF
 _MAX_FUNCTION_BYTES = 2048
 _GET_JIT_BYTES = 128
 _COMPILER_WORDS = 96
 _SWITCH_SECONDS = 0.0005  # how long another thread of ours may keep the interpreter while the target waits
 
 
-class NewCode(NamedTuple):
-    method: int  # its number
-    method_desc: int
-    compiler: int
-    address: int
-    size: int
-
-
 class CompileMethod(NamedTuple):
     """The uprobes that the JIT's entry point needs."""
 
+    address: int
     descriptor: int
     cookies: dict[int, int]
 
 
 class JitWatch:
-    """`on_code` runs on a thread of the watch, while the thread that compiled the code waits for it."""
+    """Uprobes on the JIT. `on_code` runs on a thread of ours, while the thread that compiled the code waits."""
 
     def __init__(self, program: Program, target: Target, on_code: Callable[[NewCode], None]) -> None:
         self._program = program
         self._target = target
         self._on_code = on_code
-        self._held = program.table("held_code", "Q", "B")
+        self._held = program.map("held_code", U64, U8)
+        self._wanted = program.map("wanted_methods", WANTED_KEY, U64)
         self._ring = program.ring("new_code_ring")
         self._cleanup = contextlib.ExitStack()
         self._failure: Exception | None = None
@@ -65,28 +59,27 @@ class JitWatch:
         found = find_compile_method(self._target)
         if found is None:
             return
-        wanted = self._program.table("wanted_methods", "QQ")
         for method in methods:
             for address in _il_addresses(self._target, method):
-                wanted.set((address, method.code.token & ROW_BITS), (method.number,))
-        attach_type = best_attach_type()
-        wait, function = (
-            self._program.function(name, ProgramType.KPROBE, attach_type) for name in ("wait_for_arming", "on_compile")
-        )
-        self._program.table("wait_steps", value="I").set((0,), (wait,))
+                self._wanted[WantedKey(address, method.code.token & ROW_BITS)] = method.number
+        self._program.link_tail_call("wait_steps", "wait_for_arming")
+        function = self._program.function("on_compile")
         self._start_thread()
-        uprobes = Uprobes(function, attach_type, self._target.pid, found.descriptor, found.cookies)
+        uprobes = Uprobes(function, self._target.pid, found.descriptor, found.cookies)
         with contextlib.suppress(OSError):
             uprobes.attach()
             self.uprobes.append(uprobes)
+            # On overlayfs, the path may lead to a copy of the library that the process has not mapped.
+            if self._target.process.read(found.address, len(instructions.BREAKPOINT)) != instructions.BREAKPOINT:
+                self.uprobes.pop().detach()
 
     def is_held(self, code: NewCode) -> bool:
         """Whether the code is still unpublished, so that nothing can have called it."""
-        return self._held.get((code.address,)) is not None
+        return self._held.get(code.address) is not None
 
     def read(self, code: NewCode) -> bytes | None:
         """The bytes of held code. With W^X they are still in a buffer, whose address follows the header's."""
-        process, word = self._target.process, instructions.WORD
+        process, word = self._target.process, machine.WORD
         words = struct.unpack(
             f"<{_COMPILER_WORDS}Q", process.read(code.compiler, word * _COMPILER_WORDS).ljust(word * _COMPILER_WORDS)
         )
@@ -105,8 +98,7 @@ class JitWatch:
 
     def stop(self) -> None:
         """The target's threads wait no more after this."""
-        wanted = self._program.table("wanted_methods", "QQ")
-        wanted.delete_all(key for key, _ in wanted.items())
+        self._wanted.delete_all(key for key, _ in self._wanted.items())
         self._cleanup.close()
 
     def _start_thread(self) -> None:
@@ -130,9 +122,9 @@ class JitWatch:
             while not stopping:
                 stopping = stop in dict(waiter.poll())
                 for record in self._ring.read():
-                    code = NewCode._make(struct.unpack("<5Q", record))
+                    code = NEW_CODE.unpack(record)
                     self._on_code(code)
-                    self._held.delete((code.address,))
+                    self._held.delete(code.address)
         except Exception as error:
             self._failure = error
 
@@ -153,7 +145,7 @@ def find_compile_method(target: Target) -> CompileMethod | None:
             if library.start <= address < library.end:
                 offset = address - bias
                 epilog = instructions.native_epilog(elf.source[offset : offset + _MAX_FUNCTION_BYTES], offset)
-                return CompileMethod(descriptor, {**epilog, offset: _AT_FIRST_INSTRUCTION}) if epilog else None
+                return CompileMethod(address, descriptor, {**epilog, offset: AT_FIRST_INSTRUCTION}) if epilog else None
     except FormatError:
         pass
     return None

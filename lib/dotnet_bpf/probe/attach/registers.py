@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import errno
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, DebugRegister
-from dotnet_bpf.process.live import Process
 
 _RETRY_SECONDS = 2.0
 
 
 class Registers:
-    def __init__(self, process: Process, function: int) -> None:
-        self._process = process
-        self._function = function
+    """Which address each register is on. `take_register` raises OSError if there is none to be had."""
+
+    def __init__(self, take_register: Callable[[], DebugRegister]) -> None:
+        self._take_register = take_register
         self._addresses: dict[DebugRegister, int] = {}  # the one that was wanted least lately comes first
         self._paused = False
         self._refusal: OSError | None = None
@@ -27,7 +27,7 @@ class Registers:
 
     @property
     def shortage(self) -> str:
-        """Why there are no more, and the cure."""
+        """Why there are no more, and what to do."""
         count, refusal = len(self._addresses), self._refusal
         if refusal is None:
             return f"all {count} debug registers are in use. Probe fewer methods, or name one overload"
@@ -42,7 +42,7 @@ class Registers:
         """Tries to hold this many, and tells how many of them it does."""
         while len(self._addresses) < min(count, DEBUG_REGISTERS) and time.monotonic() >= self._retry_at:
             try:
-                self._addresses = {DebugRegister(self._process, self._function): 0, **self._addresses}
+                self._addresses = {self._take_register(): 0, **self._addresses}
                 self._refusal = None
             except OSError as error:
                 self._refusal, self._retry_at = error, time.monotonic() + _RETRY_SECONDS

@@ -1,4 +1,4 @@
-"""The armed addresses: the kernel's table of what each one is, and the uprobes and registers that watch them."""
+"""The armed addresses: the kernel's map of what each one is, and the uprobes and registers that watch them."""
 
 from __future__ import annotations
 
@@ -7,49 +7,50 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
-from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf.program import DEFAULT_ATTACH_TYPE, ProgramType, load_code
-from dotnet_bpf.kernel.uprobes import Uprobes, best_attach_type, detach_all
-from dotnet_bpf.probe.attach.bodies import Role, Site, TrackedBody, exit_sites, merged
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.abi.probe import READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, Role, SiteValue
+from dotnet_bpf.arch import instructions
+from dotnet_bpf.kernel.bpf.program import Program, load_function
+from dotnet_bpf.kernel.bpf.syscall import ProgramType
+from dotnet_bpf.kernel.breakpoints import DebugRegister
+from dotnet_bpf.kernel.uprobes import Uprobes, detach_all
+from dotnet_bpf.probe.attach.bodies import Site, TrackedBody, exit_sites, merged
 from dotnet_bpf.probe.attach.registers import Registers
-from dotnet_bpf.probe.values.plans import PLAN_BYTES
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.unwind.unwinder import Walker
-
-_ALL_HITS, _BREAKPOINT_HITS = 0, 1
 
 
 class Sites:
-    """Several threads use it. Hold `lock` around a change; only the methods that the brake calls take it."""
+    """The armed addresses. Hold `lock` around a change; only the methods that the throttle calls take it."""
 
-    def __init__(self, walker: Walker, process: Process, handler: bytes) -> None:
-        program = walker.program
+    def __init__(self, program: Program, process: Process, handler: bytes) -> None:
         self.lock = threading.RLock()
-        self._walker = walker
-        self._pid = process.pid
+        self._program = program
+        self._process = process
         self._handler = handler
-        self._table = program.table("sites", "Q", "IIII")
-        self._plan_table = program.table("plans", value=f"{PLAN_BYTES}s")
-        self._hits, self._weight, self._since = map(program.table, ("hits", "hit_weight", "watched_since_ns"))
-        self._plans: dict[bytes, int] = {}
+        self._sites = program.map("sites", U64, SITE_VALUE)
+        self._plan_map = program.map("plans", U32, READ_PLAN)
+        self._hits, self._weight, self._since = (
+            program.map(name, U32, U64) for name in ("hits", "hit_weight", "watched_since_ns")
+        )
+        self._plans: dict[ReadPlan, int] = {}
         self._in_registers: dict[int, Site] = {}
         self._uprobes: list[Uprobes] = []
         self._paused = False
         self._skipped = 0
-        self.registers = Registers(process, self._load("breakpoint", ProgramType.PERF_EVENT, DEFAULT_ATTACH_TYPE))
+        self.registers = Registers(partial(DebugRegister, process, self._load("breakpoint", ProgramType.PERF_EVENT)))
 
-    def plant(self, bodies: Iterable[TrackedBody]) -> None:
+    def attach_uprobes(self, bodies: Iterable[TrackedBody]) -> None:
         """Puts uprobes on those that lie in files. One that the kernel refuses is left to the debug registers."""
         by_file: dict[int, list[TrackedBody]] = defaultdict(list)
         for body in bodies:
             if body.in_file:
                 by_file[body.in_file.descriptor].append(body)
         for descriptor, together in by_file.items():
-            if not self._plant(descriptor, together):
+            if not self._attach_in_file(descriptor, together):
                 for body in together:
-                    if not self._plant(descriptor, [body]):
+                    if not self._attach_in_file(descriptor, [body]):
                         body.in_file = None
 
     def describe(self, body: TrackedBody) -> None:
@@ -66,28 +67,28 @@ class Sites:
         self.registers.assign([site.address for site in wanted[:count]])
         for address, site in list(self._in_registers.items()):
             if address not in self.registers.armed or site.body not in tracked:
-                self._table.delete((address,))
+                self._sites.delete(address)
                 del self._in_registers[address]
         return wanted[count:]
 
     def distrust_running_calls(self) -> None:
         """An entry was missed, so an exit might otherwise be paired with an older call's entry."""
-        self._since.set((0,), (time.monotonic_ns(),))
+        self._since[0] = time.monotonic_ns()
 
     def take_skipped_hits(self) -> int:
-        """The kernel runs no program on a breakpoint while its processor is in the middle of other BPF work."""
+        """The kernel runs no program on a breakpoint while its CPU is in the middle of other BPF work."""
         with self.lock:
             trapped = self.registers.hits()
-        before, self._skipped = self._skipped, max(self._skipped, trapped - self._hits.counter(_BREAKPOINT_HITS))
+        before, self._skipped = self._skipped, max(self._skipped, trapped - self._hits[HitCounter.BREAKPOINT])
         return self._skipped - before
 
     def hits(self) -> int:
-        return self._hits.counter(_ALL_HITS)
+        return self._hits[HitCounter.ALL]
 
     def set_weight(self, weight: int) -> None:
         if weight:
             self.distrust_running_calls()
-        self._weight.set((0,), (weight,))
+        self._weight[0] = weight
 
     def pause(self, *others: Uprobes) -> None:
         with self.lock:
@@ -105,46 +106,51 @@ class Sites:
 
     @cached_property
     def _uprobe_function(self) -> int:
-        return self._load("uprobe", ProgramType.KPROBE, best_attach_type())
+        return self._load("uprobe", ProgramType.KPROBE)
 
-    def _load(self, trigger: str, kind: ProgramType, attach_type: int) -> int:
-        """The function for a hit, joined to the one that takes a call over from it."""
-        program = self._walker.program
+    def _load(self, trigger: str, kind: ProgramType) -> int:
+        """The function for a hit, with its tail call to the stack walk, or to the API user's handler."""
         if self._handler:
+            handler = load_function("handler", self._handler, kind, "your program")
             try:
-                handler = load_code("handler", self._handler, kind, attach_type)
-            except OSError as error:
-                raise Error(f"the kernel refused the function for a {trigger}: {error.strerror}.") from None
-            program.table(f"{trigger}_steps", value="I").set((0,), (handler,))
-            os.close(handler)
+                self._program.map(f"{trigger}_steps", U32, U32)[0] = handler
+            finally:
+                os.close(handler)
         else:
-            self._walker.link(f"{trigger}_steps", f"walk_from_{trigger}", kind, attach_type)
-        return program.function(f"on_{trigger}", kind, attach_type)
+            self._program.link_tail_call(f"{trigger}_steps", f"walk_from_{trigger}")
+        return self._program.function(f"on_{trigger}")
 
-    def _plant(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
+    def _attach_in_file(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
         offsets: dict[int, int] = {}
         for body in bodies:
             assert body.in_file
             self.describe(body)
             offsets |= {body.in_file.offset + site.address - body.address: 0 for site in _own_sites(body)}
-        uprobes = Uprobes(self._uprobe_function, best_attach_type(), self._pid, descriptor, offsets)
-        try:
-            if not self._paused:
+        uprobes = Uprobes(self._uprobe_function, self._process.pid, descriptor, offsets)
+        if not self._paused:
+            try:
                 uprobes.attach()
-        except OSError:
-            return False
+            except OSError:
+                return False
+            # A uprobe is on an inode. On overlayfs, the path may lead to a copy that the process has not mapped.
+            if not all(self._has_breakpoint(body.address) for body in bodies):
+                uprobes.detach()
+                return False
         self._uprobes.append(uprobes)
         return True
+
+    def _has_breakpoint(self, address: int) -> bool:
+        return self._process.read(address, len(instructions.BREAKPOINT)) in (instructions.BREAKPOINT, b"")
 
     def _write(self, site: Site) -> None:
         body, plan = site.body, 0
         if body.plan:
-            plan = self._plans.setdefault(body.plan.packed, len(self._plans) + 1)
-            if self._plan_table.get((plan,)) is None:
-                self._plan_table.set((plan,), (body.plan.packed,))
-        value = site.roles, body.method.number, body.number, plan
-        if self._table.get((site.address,)) != value:
-            self._table.set((site.address,), value)
+            if body.plan.for_kernel not in self._plans:
+                self._plan_map[len(self._plans) + 1] = body.plan.for_kernel
+            plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)
+        value = SiteValue(site.roles, body.method.number, body.number, plan)
+        if self._sites.get(site.address) != value:
+            self._sites[site.address] = value
 
 
 def _own_sites(body: TrackedBody) -> list[Site]:

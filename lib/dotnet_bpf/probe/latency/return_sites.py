@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 
+from dotnet_bpf.abi.probe import Role
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
-from dotnet_bpf.probe.attach.bodies import Role, Site, TrackedBody
+from dotnet_bpf.probe.attach.bodies import Site, TrackedBody
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.unwind.counts import Tagged
+from dotnet_bpf.unwind.counts import Counted
 
 
 class ReturnSites:
+    """The places in callers that get a debug register, in place of a body's own exits."""
+
     def __init__(self, target: Target, code: CodeReader) -> None:
         self._target = target
         self._code = code
@@ -21,11 +24,11 @@ class ReturnSites:
         self._suitable: dict[int, bool] = {}
         self.chosen: list[Site] = []
 
-    def choose(self, weights: Mapping[Tagged, int], bodies: Collection[TrackedBody]) -> None:
+    def choose(self, counts: Iterable[Counted], bodies: Collection[TrackedBody]) -> None:
         """Goes by the calls since the last time. A site is chosen if it promises more of them than an exit does."""
         by_number = {body.number: body for body in bodies}
         seen: Counter[tuple[int, int]] = Counter()
-        for (number, stack), weight in weights.items():
+        for number, stack, weight, _, _ in counts:
             if number in by_number and len(stack.user) > 1:
                 seen[number, stack.user[1]] += weight
         recent, self._seen = seen - self._seen, seen

@@ -6,7 +6,8 @@ import bisect
 import contextlib
 import os
 
-from dotnet_bpf.arch import instructions
+from dotnet_bpf.abi.probe import ROW_BITS
+from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.probe.attach.bodies import InFile, TrackedBody
@@ -18,8 +19,6 @@ from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.pattern.types import split_list
 from dotnet_bpf.targets.target import Target
-
-ROW_BITS = 0xFFF  # of a method's row number, those that every CoreCLR keeps at the start of a MethodDesc
 
 _METHOD_DESC_IN_HEADER = 24  # the word before JIT code points to that header
 _INSTANTIATION_AT = (16, 24)  # in a generic method's MethodDesc: up to .NET 8, and from 9 on
@@ -84,9 +83,7 @@ class CodeReader:
 
     def _method_desc(self, address: int, token: int) -> int:
         with contextlib.suppress(FormatError):
-            method_desc = self._memory.pointer(
-                self._memory.pointer(address - instructions.WORD) + _METHOD_DESC_IN_HEADER
-            )
+            method_desc = self._memory.pointer(self._memory.pointer(address - machine.WORD) + _METHOD_DESC_IN_HEADER)
             if token and not (self._memory.number(method_desc, 2) ^ token) & ROW_BITS:
                 return method_desc
         return 0
@@ -99,7 +96,7 @@ class CodeReader:
         for slot in (body.method_desc + offset for offset in _INSTANTIATION_AT):
             with contextlib.suppress(FormatError):
                 if memory.number(slot + _ARITY_AFTER, 2) == arity:
-                    handles = (memory.pointer(memory.pointer(slot) + instructions.WORD * at) for at in range(arity))
+                    handles = (memory.pointer(memory.pointer(slot) + machine.WORD * at) for at in range(arity))
                     names = tuple(filter(None, map(self.types.type_name, handles)))
                     if len(names) == arity:
                         return names

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from dotnet_bpf.abi.probe import MAX_METHODS
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
@@ -18,7 +19,6 @@ from dotnet_bpf.symbols.managed.attributes import attribute
 from dotnet_bpf.symbols.pattern.matching import Match, MethodPattern, find_methods
 from dotnet_bpf.targets.target import Target
 
-MAX_METHODS = 1000
 STATE_FIELD = "<>1__state"
 
 _ASYNC = "System.Runtime.CompilerServices.AsyncStateMachineAttribute"

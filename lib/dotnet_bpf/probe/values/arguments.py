@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dotnet_bpf.arch.x86_64.instructions import WORD
+from dotnet_bpf.abi.probe import Storage
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
 from dotnet_bpf.probe.selection.methods import STATE_FIELD, ProbedMethod
-from dotnet_bpf.probe.values.convention import THIS, Place, Storage, place_arguments
-from dotnet_bpf.probe.values.shapes import Kind, Shape, automatic_offsets
+from dotnet_bpf.probe.values.convention import THIS, Place, place_arguments
+from dotnet_bpf.probe.values.shapes import WORD, Kind, Shape, automatic_offsets
 from dotnet_bpf.probe.values.types import CANON, Definition, Generics, Types, base_name
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 

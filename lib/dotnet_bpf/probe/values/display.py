@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dotnet_bpf.abi.probe import MAX_TEXT, Form
 from dotnet_bpf.probe.results import Value
-from dotnet_bpf.probe.values.plans import MAX_TEXT, Form
 from dotnet_bpf.probe.values.shapes import Kind, Shape
 
 UNREADABLE = Value("[unreadable]")

@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import NamedTuple
 
+from dotnet_bpf.abi.probe import (
+    CONDITION,
+    MAX_TEXT,
+    OPERAND,
+    Condition,
+    Form,
+    Operand,
+    Outcome,
+    Reading,
+    ReadPlan,
+    Storage,
+)
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.values.arguments import Argument, Arguments, Instantiation, Unreadable, Unsettled
 from dotnet_bpf.probe.values.shapes import INTEGERS, REFERENCES, Kind, Shape
-from dotnet_bpf.probe.values.where import MAX_COMPARISONS, Character, Comparison, Filter, Literal, Outcome, Word
+from dotnet_bpf.probe.values.where import Character, Comparison, Filter, Literal, Word
 
-MAX_SHOWN = 8
-MAX_TEXT = 128  # UTF-16 units of a string
-
-_OPERAND = struct.Struct("<BBBxI")
-_TEST = struct.Struct("<QHHI")
-PLAN_BYTES = _OPERAND.size * (1 + MAX_SHOWN) + (_OPERAND.size + _TEST.size) * MAX_COMPARISONS
-_READS = {Kind.SIGNED: 2, Kind.STRING: 3, Kind.ARRAY: 4, Kind.OBJECT: 5, Kind.SHARED: 6}
-_READ_UNSIGNED = 1
-_NOTHING = _OPERAND.pack(0, 0, 0, 0)
-_NOWHERE = _OPERAND.pack(0, _READ_UNSIGNED, 0, 0)  # reading it fails, and that is counted
+_READINGS = {
+    Kind.SIGNED: Reading.SIGNED,
+    Kind.STRING: Reading.STRING,
+    Kind.ARRAY: Reading.LENGTH,
+    Kind.OBJECT: Reading.TYPE,
+    Kind.SHARED: Reading.STRING_OR_TYPE,
+}
+_NOTHING = OPERAND.pack(Operand())
+_NOWHERE = OPERAND.pack(Operand(Storage.NOWHERE, Reading.UNSIGNED))  # reading it fails, and that is counted
 _EQUALITY = (Outcome.EQUAL, Outcome.LESS | Outcome.GREATER)
 
 
-class Form(IntEnum):
-    """What was read."""
-
-    UNREADABLE = 0
-    NULL = 1
-    NUMBER = 2
-    STRING = 3
-    TYPE = 4
-
-
 class Plan(NamedTuple):
-    packed: bytes
+    """What is read at one body's entry."""
+
+    for_kernel: ReadPlan
     shown: tuple[Argument | None, ...]
     faults: tuple[str, ...]  # what cannot be read, and why
     settled: bool  # else it may turn out better later
@@ -59,7 +60,7 @@ class Planner:
             try:
                 argument = self._arguments.find(method, wanted, Instantiation())
                 if comparison:
-                    _test(method, argument, comparison)
+                    _condition(method, argument, comparison)
             except Unreadable as error:
                 can_wait = isinstance(error, Unsettled) and (method.generic or not has_code)
                 return None if can_wait else str(error)
@@ -90,17 +91,18 @@ class Planner:
             except Unreadable as error:
                 errors.append(error)
                 shown.append(None)
-        packed = state + b"".join(_operand(argument) if argument else _NOWHERE for argument in shown)
-        packed = packed.ljust(_OPERAND.size * (1 + MAX_SHOWN), b"\0")
+        conditions = []
         for comparison in self._comparisons:
             try:
                 argument = self._arguments.find(method, comparison.argument, instantiation)
-                packed += _operand(argument) + _test(method, argument, comparison)
+                conditions.append(_condition(method, argument, comparison))
             except Unreadable as error:
                 errors.append(error)
-                packed += _NOWHERE + _TEST.pack(0, 0, 0, comparison.follows_or)
+                conditions.append(Condition(_NOWHERE, follows_or=comparison.follows_or))
+        operands = b"".join(_operand(argument) if argument else _NOWHERE for argument in shown)
+        for_kernel = ReadPlan(state, operands, b"".join(map(CONDITION.pack, conditions)))
         settled = not any(isinstance(error, Unsettled) for error in errors)
-        return Plan(packed.ljust(PLAN_BYTES, b"\0"), tuple(shown), tuple(map(str, errors)), settled)
+        return Plan(for_kernel, tuple(shown), tuple(map(str, errors)), settled)
 
 
 def literal_text(literal: Literal) -> bytes:
@@ -110,11 +112,11 @@ def literal_text(literal: Literal) -> bytes:
 
 
 def _operand(argument: Argument) -> bytes:
-    read = _READS.get(argument.shape.kind, _READ_UNSIGNED)
-    return _OPERAND.pack(argument.place.storage, read, argument.shape.size, argument.place.offset)
+    read = _READINGS.get(argument.shape.kind, Reading.UNSIGNED)
+    return OPERAND.pack(Operand(argument.place.storage, read, argument.shape.size, argument.place.offset))
 
 
-def _test(method: ProbedMethod, argument: Argument, comparison: Comparison) -> bytes:
+def _condition(method: ProbedMethod, argument: Argument, comparison: Comparison) -> Condition:
     shape, literal = argument.shape, comparison.literal
     about = f"--where {comparison.text}: '{argument.name}' of {method.name} is {shape.kind.value} ({shape.name})"
     if literal == Word("null") and shape.kind in REFERENCES:
@@ -129,7 +131,7 @@ def _test(method: ProbedMethod, argument: Argument, comparison: Comparison) -> b
         raise Unreadable(f"{about}. Compare it with {_comparable(shape)}")
     if form is not Form.NUMBER and comparison.accepts not in _EQUALITY:
         raise Unreadable(f"{about}. Use == or !=")
-    return _TEST.pack(number, form, comparison.accepts, comparison.follows_or)
+    return Condition(_operand(argument), number, form, comparison.accepts, comparison.follows_or)
 
 
 def _number(shape: Shape, literal: Literal) -> int | None:

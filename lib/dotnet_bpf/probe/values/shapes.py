@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from dotnet_bpf.arch.x86_64.instructions import WORD
+from dotnet_bpf.arch import machine
+
+WORD = machine.WORD
 
 
 class Kind(Enum):

@@ -3,20 +3,10 @@
 from __future__ import annotations
 
 import re
-from enum import IntFlag
 from typing import NamedTuple, NoReturn
 
+from dotnet_bpf.abi.probe import MAX_COMPARISONS, Outcome
 from dotnet_bpf.errors import UsageError
-
-MAX_COMPARISONS = 8
-
-
-class Outcome(IntFlag):
-    """How an argument can stand to a literal. bpf/programs/probe/arguments.h has the same numbers."""
-
-    LESS = 1
-    EQUAL = 2
-    GREATER = 4
 
 
 class Word(NamedTuple):

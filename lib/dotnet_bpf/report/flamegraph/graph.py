@@ -41,7 +41,7 @@ def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:
 
 
 def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[Profile], style: Style) -> Graph:
-    sides = [readable(profile, style).stacks for profile in profiles]
+    sides = [readable(profile, style.plumbing).stacks for profile in profiles]
     compared = len(sides) > 1
     # Lines move from one build to the next, so a difference leaves them out.
     every_frame = dict.fromkeys(chain.from_iterable(chain.from_iterable(sides)))

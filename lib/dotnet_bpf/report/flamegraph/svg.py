@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from dotnet_bpf.analysis.categories import Category, category
 from dotnet_bpf.model import Frame, FrameKind, Profile
-from dotnet_bpf.model.units import quantity
+from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import ratio
-from dotnet_bpf.report.text import percent
 
 WIDTH, MARGIN, ROW = 1200, 10, 17
 CHARACTER = 6.7  # the width of one, in an 11 px monospace font

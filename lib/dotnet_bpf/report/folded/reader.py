@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import functools
 import io
 import re
@@ -10,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import Profile, Recording, Stack, Unit
+from dotnet_bpf.formats.text import decode_text
+from dotnet_bpf.model import Diagnostic, Profile, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.report.labels import parse_label
 from dotnet_bpf.report.text import shorten
 
@@ -20,11 +20,10 @@ MAX_LINES = 5_000_000
 MAX_NAMES = 1_000_000
 MAX_FRAMES = 64_000_000  # in all distinct stacks together
 MAX_TOTAL = (1 << 63) - 1  # pprof's largest number
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def is_text(head: bytes) -> bool:
-    return head.startswith(_UTF16_MARKS) or not re.search(rb"[\x00-\x08\x0e-\x19]", head)
+    return not re.search(r"[\x00-\x08\x0e-\x19]", decode_text(head).text)
 
 
 def read(stream: io.BufferedReader, unit: Unit | None) -> Profile:
@@ -46,16 +45,17 @@ def read(stream: io.BufferedReader, unit: Unit | None) -> Profile:
         raise FormatError(f"its weights add up to more than {MAX_TOTAL:,}. Use a larger unit.")
     recording = Recording("", unit or Unit.SAMPLES)
     if not stacks:
-        recording.warnings.append("The file holds no stacks: the process was idle, or the recording failed.")
+        message = "The file holds no stacks: the process was idle, or the recording failed."
+        recording.diagnostics.append(Diagnostic(WarningCode.INCOMPLETE_INPUT, message))
     elif not unit:
-        recording.warnings.append("Folded text does not say what it counts. Samples are assumed; --unit gives another.")
+        message = "Folded text does not say what it counts. Samples are assumed; --unit gives another."
+        recording.diagnostics.append(Diagnostic(WarningCode.UNIT_ASSUMED, message))
     return Profile(recording, stacks)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, str]]:
-    encoding = "utf-16" if stream.peek(2).startswith(_UTF16_MARKS) else "utf-8"
     size = 0
-    with io.TextIOWrapper(stream, encoding, errors="backslashreplace") as text:
+    with io.TextIOWrapper(stream, decode_text(stream.peek()).encoding, errors="backslashreplace") as text:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             size += len(line)
             if len(line) > MAX_LINE_CHARACTERS:

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Profile, Recording, Stack, Unit
+from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, Profile, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.report.folded.reader import MAX_FRAMES, MAX_TOTAL
 from dotnet_bpf.report.labels import guess_kind
 from dotnet_bpf.report.pprof.schema import MAPPING_TAGS, profile_class
@@ -62,7 +62,7 @@ def _profile(message: Any) -> Profile:
         period_ns=max(0, message.period) if in_cpu_time else 0,
         estimated="estimated" in notes,
         lost_events=_number(notes.get("lost events")) or 0,
-        warnings=[text for key, text in comments if key == "warning"],
+        diagnostics=[Diagnostic(WarningCode.RECORDED, text) for key, text in comments if key == "warning"],
     )
     times, divisor = _MICROSECONDS.get(unit_name, (1, 1))
     weights = _weights(message, column, _locations(message, strings))

@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.probe.results import ListedMethod, MethodReport, ProbeReport, SlowCall, Value
 
 
@@ -13,7 +14,7 @@ def report_json(report: ProbeReport, slow_calls: Sequence[SlowCall] | None = Non
     recording = report.recording
     content: dict[str, object] = {
         "methods": [_method(method) for method in report.methods],
-        "warnings": recording.warnings,
+        **_warnings(recording.diagnostics),
         "estimated": recording.estimated,
         "pid": recording.pid,
         "start_ns": recording.start_ns,
@@ -24,9 +25,14 @@ def report_json(report: ProbeReport, slow_calls: Sequence[SlowCall] | None = Non
     return _line(content)
 
 
-def listing_json(methods: Sequence[ListedMethod], warnings: Sequence[str]) -> str:
+def listing_json(methods: Sequence[ListedMethod], diagnostics: Sequence[Diagnostic]) -> str:
     listed = [{**method._asdict(), "bodies": [body._asdict() for body in method.bodies]} for method in methods]
-    return _line({"methods": listed, "warnings": warnings})
+    return _line({"methods": listed, **_warnings(diagnostics)})
+
+
+def _warnings(diagnostics: Sequence[Diagnostic]) -> dict[str, list[str]]:
+    """The two lists are in the same order."""
+    return {"warnings": [each.text for each in diagnostics], "warning_codes": [each.code.value for each in diagnostics]}
 
 
 def _line(content: object) -> str:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from dotnet_bpf.model.units import percent
 from dotnet_bpf.probe.results import MethodReport, ProbeReport
 from dotnet_bpf.report.probe.text import shown_stacks
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.text import percent, printable, shorten
+from dotnet_bpf.report.text import printable, shorten
 
 if TYPE_CHECKING:
     from rich.live import Live

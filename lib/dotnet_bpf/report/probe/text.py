@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.model import Histogram, Profile, Recording, Stack, Unit
-from dotnet_bpf.model.units import quantity
+from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeReport, SlowCall, Value
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.table import stack_rows
-from dotnet_bpf.report.text import BAR_WIDTH, log2_histogram, percent, printable
+from dotnet_bpf.report.text import BAR_WIDTH, log2_histogram, printable
 
 _STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _VALUE_BAR_WIDTH = 20
@@ -65,7 +65,7 @@ def listing_text(methods: Sequence[ListedMethod]) -> str:
 def shown_stacks(stacks: Counter[Stack], style: Style) -> Counter[tuple[str, ...]]:
     """The stacks as text, with no plumbing among the callers."""
     labels: Counter[tuple[str, ...]] = Counter()
-    for stack, weight in readable(Profile(Recording("", Unit.CALLS), stacks), style).stacks.items():
+    for stack, weight in readable(Profile(Recording("", Unit.CALLS), stacks), style.plumbing).stacks.items():
         labels[tuple(frame_label(frame, style.annotate) for frame in stack)] += weight
     return labels
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dotnet_bpf.model import UNKNOWN_FRAME, Profile
-from dotnet_bpf.model.units import quantity
-from dotnet_bpf.report.text import percent
+from dotnet_bpf.model.units import percent, quantity
 
 
 def closing_line(profile: Profile) -> str:

@@ -1,41 +1,17 @@
-"""Two profiles side by side: whether they can be compared, and what grew and shrank."""
+"""Two profiles side by side: what grew and shrank."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from dotnet_bpf.analysis.async_frames import readable
-from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Profile, Stack, Unit
+from dotnet_bpf.model import Profile, Unit
 from dotnet_bpf.model.units import amount
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.table import columns, method_weights, notable_callers
 from dotnet_bpf.report.text import printable
-
-UNEQUAL_DURATIONS = 1.1  # a greater ratio gets a warning
-
-
-def comparable(before: Profile, after: Profile, normalize: bool) -> Profile:
-    """The earlier profile, in weights that mean the same as the later one's."""
-    old, new = before.recording, after.recording
-    if old.unit is not new.unit:
-        raise Error(
-            f"cannot compare {old.unit.value} with {new.unit.value}. "
-            "Give two profiles of one event, or tell the unit of a folded file with --unit."
-        )
-    if old.event and new.event and old.event != new.event:
-        before = _noted(before, f"It measures {old.event}, not {new.event}.")
-    if normalize and before.total and after.total:
-        return _scaled(before, after.total, before.total, "to the same total")
-    shorter, longer = sorted((old.duration_ns, new.duration_ns))
-    if shorter and longer > shorter * UNEQUAL_DURATIONS:
-        before = _noted(before, "The two durations differ. --normalize compares shares instead of weights.")
-    if old.period_ns and new.period_ns and old.period_ns != new.period_ns:
-        return _scaled(before, old.period_ns, new.period_ns, "to the same sampling rate", period_ns=new.period_ns)
-    return before
 
 
 def title(before: Profile, after: Profile) -> str:
@@ -54,7 +30,7 @@ def caveats(before: Profile, after: Profile) -> list[str]:
 
 def write_table(before: Profile, after: Profile, style: Style) -> bytes:
     heading = "\n".join([title(before, after), *facts(before, after), *caveats(before, after)])
-    shown = readable(before, style), readable(after, style)
+    shown = readable(before, style.plumbing), readable(after, style.plumbing)
     (old_self, old_total), (new_self, new_total) = map(method_weights, shown)
     callers, by_total = notable_callers(*shown)
     unit = after.recording.unit
@@ -81,19 +57,3 @@ def ratio(before: int, after: int) -> str:
     if not before or not after:
         return "new" if after else "gone"
     return f"{100 * (after - before) / before:+,.1f}%"
-
-
-def _noted(profile: Profile, warning: str) -> Profile:
-    return replace(profile, recording=replace(profile.recording, warnings=[*profile.recording.warnings, warning]))
-
-
-def _scaled(profile: Profile, numerator: int, denominator: int, aim: str, period_ns: int = 0) -> Profile:
-    """Rounds the running sum, not each weight, so that many small stacks do not all round to nothing."""
-    stacks: Counter[Stack] = Counter()
-    exact = given = 0
-    for stack, weight in profile.stacks.items():
-        exact += weight * numerator
-        stacks[stack] = exact // denominator - given
-        given += stacks[stack]
-    scaled = Profile(replace(profile.recording, period_ns=period_ns), +stacks)
-    return _noted(scaled, f"Its weights are scaled by {numerator / denominator:.4g}, {aim}.")

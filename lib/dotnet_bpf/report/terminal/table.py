@@ -11,11 +11,11 @@ from operator import attrgetter
 from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE, readable
 from dotnet_bpf.analysis.categories import Category, category
 from dotnet_bpf.model import Frame, FrameKind, Profile
-from dotnet_bpf.model.units import amount, quantity
+from dotnet_bpf.model.units import amount, percent, quantity
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.text import log2_histogram, percent, printable, shorten
+from dotnet_bpf.report.text import log2_histogram, printable, shorten
 
 TOP_STACKS = 3
 STACK_ROWS = 16
@@ -28,7 +28,7 @@ def write(profile: Profile, style: Style) -> bytes:
     heading = [summary.title(profile.recording), summary.facts(profile), *summary.caveats(profile)]
     sections = ["\n".join(heading)]
     if profile.total:
-        shown = readable(profile, style)
+        shown = readable(profile, style.plumbing)
         sections += [
             *_categories(shown),
             *_hottest_methods(shown, style),

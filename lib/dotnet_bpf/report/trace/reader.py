@@ -11,7 +11,7 @@ from dotnet_bpf.formats.chrome_trace.additions import damage_as_format_error, ha
 from dotnet_bpf.formats.chrome_trace.container import TraceText, as_text
 from dotnet_bpf.formats.chrome_trace.frames import regions_by_dump
 from dotnet_bpf.model import Ending, Frame, Profile, Stack
-from dotnet_bpf.symbols.offline.names import TraceNamer, cure
+from dotnet_bpf.symbols.offline.names import TraceSymbolizer
 from dotnet_bpf.symbols.symbolizer import NameOptions
 
 MAX_FRAMES = 50_000_000  # in all stacks together
@@ -22,10 +22,9 @@ def read_trace(file: BinaryIO, path: str, options: NameOptions) -> Profile:
     if not has_additions(trace):
         raise FormatError("it is a Chrome trace that dotnet-profile did not record. Name it with dotnet-symbolize.")
     additions = read_additions(trace)
-    namer = TraceNamer(options, os.path.dirname(path))
+    namer = TraceSymbolizer(options, os.path.dirname(path))
     frames = namer.name_places(additions, regions_by_dump(trace))
-    additions.recording.warnings += [cure(binary, score) for binary, score in namer.scores.items() if score.problem]
-    additions.recording.warnings += namer.warnings
+    additions.recording.diagnostics += namer.diagnostics
     with damage_as_format_error():
         return Profile(additions.recording, *_add_up(trace, frames))
 

@@ -18,10 +18,10 @@ from dotnet_bpf.formats.chrome_trace.frames import find_frames, heap_strings, re
 from dotnet_bpf.model import Frame
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.report.trace.writer import trace_json
-from dotnet_bpf.symbols.offline.names import Score, TraceNamer
+from dotnet_bpf.symbols.offline.names import Score, TraceSymbolizer
 
 
-def symbolize(text: TraceText, namer: TraceNamer) -> bytes | None:
+def symbolize(text: TraceText, namer: TraceSymbolizer) -> bytes | None:
     """The file's new content; None if there is nothing to change."""
     trace = text.parse_tagged()
     if has_additions(trace):
@@ -39,7 +39,7 @@ def score_table(scores: Mapping[str, Score]) -> str:
     return "\n".join(lines)
 
 
-def _symbolize_recording(text: TraceText, namer: TraceNamer) -> bytes | None:
+def _symbolize_recording(text: TraceText, namer: TraceSymbolizer) -> bytes | None:
     """The addresses stay in our additions, so a later run with more symbols can do better."""
     trace = text.parse()
     additions = read_additions(trace)

@@ -1,18 +1,16 @@
-"""A profile that is yet to be named, as a Chrome trace."""
+"""A profile that is yet to be symbolized, as a Chrome trace."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.formats.chrome_trace.additions import KEY, Additions, Place, write_additions
 from dotnet_bpf.formats.chrome_trace.maps import write_regions
-from dotnet_bpf.model import RawProfile, Unit
-from dotnet_bpf.run.recorder import Recorder, TargetAt, regions_of
-from dotnet_bpf.symbols.stacks import KernelName
-from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.formats.chrome_trace.recording import RawRecording
+from dotnet_bpf.model import Unit
 
 _UNKNOWN_TYPE = 0
 
@@ -23,29 +21,27 @@ class _Node(NamedTuple):
     place: int
 
 
-def write_trace(raw: RawProfile, target_at: TargetAt, kernel_name: KernelName, options: NameOptions) -> bytes:
-    """Call it where a live run would name the stacks: once the targets are in sync, and before they are closed."""
-    recorder, tree = Recorder(target_at, kernel_name, options), _Tree()
+def write_trace(raw: RawRecording, grouping: Grouping) -> bytes:
+    tree = _Tree()
     samples: list[dict[str, Any]] = []
     heaps: defaultdict[int, Counter[tuple[int, bool]]] = defaultdict(Counter)
-    for stack in sorted(raw.stacks, key=lambda stack: stack.time_ns):
-        node, weight = tree.add(stack.pid, recorder.places(stack)), raw.stacks[stack]
+    for (_, stack, weight, _, labels), places in raw.samples:
+        node = tree.add(stack.pid, [*places, *(Place(frame=root) for root in grouping.roots(labels))])
         sample = {"name": raw.recording.event, **_where(stack.pid), "ts": stack.time_ns // 1000}
         samples.append(sample | {"sf": node, "weight": weight, "ending": stack.ending.name.lower()})
         if raw.recording.unit is Unit.BYTES:
             heaps[stack.pid][node, bool(stack.leaf)] += weight
     events = []
     dumps: list[tuple[int, str, dict[str, Any]]] = []
-    for target, dump in recorder.dumps.items():
+    for identifier, dump in raw.dumps.items():
         names = ("process_name", "thread_name")
-        events += [{"ph": "M", "name": name, **_where(target.pid), "args": {"name": target.name}} for name in names]
-        dumps.append((target.pid, dump, write_regions(regions_of(target))))
+        events += [{"ph": "M", "name": name, **_where(dump.pid), "args": {"name": dump.name}} for name in names]
+        dumps.append((dump.pid, identifier, write_regions(dump.regions)))
     for pid, sizes in heaps.items():
         latest = next((dump for owner, dump, _ in reversed(dumps) if owner == pid), "0x0")
         dumps.append((pid, latest, {"heaps_v2": tree.heap_dump(raw.recording.event, sizes)}))
     events += [_dump_event(*dump, time_us=samples[-1]["ts"]) for dump in dumps]
-    recording = replace(raw.recording, warnings=raw.recording.warnings + recorder.warnings)
-    additions = Additions(recording, list(tree.places), options.signatures, options.lines)
+    additions = Additions(raw.recording, list(tree.places), raw.signatures, raw.lines)
     trace = {"traceEvents": events, "stackFrames": tree.stack_frames(), "samples": samples}
     return trace_json(trace | {"metadata": {KEY: write_additions(additions)}}).encode()
 

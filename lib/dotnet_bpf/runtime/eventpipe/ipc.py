@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.process.capabilities import Capability, lacking
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.paths import descriptor_path
 
@@ -21,8 +22,9 @@ UNKNOWN_COMMAND = 0x80131385
 
 _MAGIC = b"DOTNET_IPC_V1\0"
 _EVENTPIPE = 2
-_STOP_TRACING, _COLLECT_TRACING_2, _COLLECT_TRACING_4 = 1, 3, 5
+_STOP_TRACING, _COLLECT_TRACING_2, _COLLECT_TRACING_4, _COLLECT_TRACING_5 = 1, 3, 5, 6
 _NETTRACE = 1
+_STREAMING = 0
 _MAX_FOLDER_ENTRIES = 100_000
 _MAX_CANDIDATES = 16
 _LISTEN_SECONDS = 0.02
@@ -38,6 +40,7 @@ class Provider(NamedTuple):
     keywords: int
     level: int = 5  # verbose
     arguments: str = ""
+    only_ids: tuple[int, ...] = ()  # if there are any, the runtime raises no other event; it needs .NET 10
 
 
 class Connection(NamedTuple):
@@ -60,6 +63,8 @@ def connect(process: Process) -> Connection:
             if peer == process.pid:
                 return connection
         connection.close()
+    if process.uid != os.geteuid() and (missing := lacking([Capability.DAC_OVERRIDE])):
+        raise Unreachable(f"the diagnostics socket of process {process.pid} is open only to root, or with {missing}.")
     if switch := disabling_switch(process):
         raise Unreachable(f"process {process.pid} runs with {switch}=0. Start it without that setting.")
     raise Unreachable(
@@ -95,6 +100,14 @@ def selective_request(providers: Sequence[Provider], buffer_mb: int, rundown_key
     return _command(_COLLECT_TRACING_4, options + _providers(providers))
 
 
+def filtered_request(providers: Sequence[Provider], buffer_mb: int, rundown_keywords: int, stacks: bool) -> bytes:
+    """From .NET 10 on, events can be chosen by their ids."""
+    options = struct.pack("<IIIQ?I", _STREAMING, buffer_mb, _NETTRACE, rundown_keywords, stacks, len(providers))
+    filters = (struct.pack(f"<?I{len(p.only_ids)}I", bool(p.only_ids), len(p.only_ids), *p.only_ids) for p in providers)
+    rows = (_provider(provider) + chosen for provider, chosen in zip(providers, filters, strict=True))
+    return _command(_COLLECT_TRACING_5, options + b"".join(rows))
+
+
 def stop_request_header() -> bytes:
     """The session's 8-byte id follows it."""
     return _command(_STOP_TRACING, bytes(8))[:-8]
@@ -105,8 +118,11 @@ def _command(command: int, payload: bytes) -> bytes:
 
 
 def _providers(providers: Sequence[Provider]) -> bytes:
-    rows = (struct.pack("<QI", p.keywords, p.level) + _string(p.name) + _string(p.arguments) for p in providers)
-    return struct.pack("<I", len(providers)) + b"".join(rows)
+    return struct.pack("<I", len(providers)) + b"".join(map(_provider, providers))
+
+
+def _provider(provider: Provider) -> bytes:
+    return struct.pack("<QI", provider.keywords, provider.level) + _string(provider.name) + _string(provider.arguments)
 
 
 def _string(text: str) -> bytes:

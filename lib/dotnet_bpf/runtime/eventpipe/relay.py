@@ -1,7 +1,7 @@
 """A small process of its own that holds the tool's EventPipe sessions, so that no fault of the tool reaches a target.
 
 A runtime notices a dead reader only at its next event, so an idle one would keep a killed tool's session for ever.
-It also waits for a stopped reader, even to exit. So the keeper always reads, relays what it reads to the tool, and
+It also waits for a stopped reader, even to exit. So the relay always reads, passes what it reads to the tool, and
 ends a session when the tool's end of the relay closes, for whatever reason.
 
 This file runs as a script. It starts quickly because it imports only a little of the standard library.

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import logging
 import select
 import socket
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Container, Sequence
 
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.nettrace.reader import Event, NetTraceReader
+from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe import ipc, relay
 from dotnet_bpf.runtime.eventpipe.ipc import Provider, Unreachable
+from dotnet_bpf.runtime.eventpipe.relay_client import RELAY
 
-__all__ = ["FULL_RUNDOWN", "Provider", "Session", "Unreachable", "start_keeper"]
+__all__ = ["FULL_RUNDOWN", "Provider", "Session", "Unreachable"]
 
 FULL_RUNDOWN = 0x80020139
 ANSWER_SECONDS = 5.0  # of silence, after which a runtime counts as not answering
@@ -30,8 +30,15 @@ _POLL_SECONDS = 0.05
 _ENDLESS = 60  # times the patience: a stream that still flows then will never end
 
 
+_log = logging.getLogger(__name__)
+
+
+class UnknownRequest(Unreachable):
+    """The runtime is too old for what was asked."""
+
+
 class Session:
-    """Events reach `on_event` on a thread of the session's own. The session never outlives this process.
+    """One EventPipe session. Events reach `on_event` on a thread of its own. It never outlives this process.
 
     `rundown` holds the keywords of the rundown that comes at the end; before .NET 9, any but 0 gives all of it.
     `stacks=False` is honoured from .NET 9 on. `wanted` holds the (provider, id) pairs to hand on.
@@ -57,13 +64,18 @@ class Session:
         self._consume = on_bytes or self._reader.feed
         self._max_backlog = max(buffer_mb, _MIN_BACKLOG_MB) << 20
         self._requests = [ipc.collect_request(providers, buffer_mb, bool(rundown))]
-        if not stacks or rundown not in (0, FULL_RUNDOWN):
+        if any(provider.only_ids for provider in providers):
+            self._requests = [ipc.filtered_request(providers, buffer_mb, rundown, stacks)]
+        elif not stacks or rundown not in (0, FULL_RUNDOWN):
             self._requests.insert(0, ipc.selective_request(providers, buffer_mb, rundown, stacks))
         self._stream: socket.socket | None = None
         self._thread = threading.Thread(target=self._read, name="eventpipe", daemon=True)
         self._asked_ns = 0
         self._clock_shift: int | None = None
         self._idle_since: float | None = None
+        self._stop_asked: float | None = None
+        self._latest_ns = 0
+        self._providers = providers
 
     @property
     def lost(self) -> int:
@@ -84,47 +96,58 @@ class Session:
         for request in self._requests:
             refusal = self._ask(request, patience)
             if refusal is None:
+                _log.info("process %d: opened an EventPipe session for %s", self._process.pid, self._providers)
                 self._thread.start()
                 return
             if refusal != ipc.UNKNOWN_COMMAND:
                 break
-        raise Unreachable(
+        raise (UnknownRequest if refusal == ipc.UNKNOWN_COMMAND else Unreachable)(
             f"process {self._process.pid} refused an event session (error {refusal:#x}). "
             "It needs .NET Core 3.1 or later, and takes at most 64 sessions at once."
         )
 
-    def catch_up(self, seconds: float = 1.5 * FLUSH_SECONDS) -> None:
-        """Gives the runtime time to send what has happened so far, and waits until that is handed on."""
-        self._thread.join(seconds if self._process.alive else ANSWER_SECONDS)
-        deadline = time.monotonic() + ANSWER_SECONDS
-        while self.running and time.monotonic() < deadline and (self._idle_since is None or self._has_input()):
+    def catch_up(self, sync: Sync, flush_seconds: float = 1.5 * FLUSH_SECONDS) -> bool:
+        """Waits until the events up to that moment have been handed on. False if its patience ran out first."""
+        if self._stop_asked or not self._process.alive:
+            self.request_stop()
+            self._wait_for_end(ANSWER_SECONDS, sync)
+            return not self.running
+        flushed_ns = sync.until_ns + int(flush_seconds * 1e9)
+        if self.running:
+            self._thread.join(max(0, flush_seconds - sync.elapsed))
+        while self.running and self._latest_ns < flushed_ns and (self._idle_since is None or self._has_input()):
+            if not sync.remaining:
+                return False
             self._thread.join(0.005)
+        return True
+
+    def request_stop(self) -> None:
+        """Returns at once. A runtime that is silent now still gets the request when it wakes."""
+        if self._stream is not None and not self._stop_asked:
+            self._stop_asked = time.monotonic()
+            with contextlib.suppress(OSError):
+                self._stream.shutdown(socket.SHUT_WR)
 
     def stop(self, patience: float = ANSWER_SECONDS) -> None:
-        """Ends the session, and returns once its last event is handed on, or after `patience` seconds of silence.
+        """Ends the session, and returns once its last event is handed on, or after `patience` seconds of silence."""
+        self.request_stop()
+        self._wait_for_end(patience, Sync.now())
 
-        A runtime that is silent now still gets the request when it wakes.
-        """
-        stream, asked = self._stream, time.monotonic()
-        if stream is None:
-            return
-        with contextlib.suppress(OSError):
-            stream.shutdown(socket.SHUT_WR)
-        while self.running:
+    def abort(self) -> None:
+        """Ends the session without waiting for its last events. It returns at once."""
+        if self._stream is not None:
+            with contextlib.suppress(OSError):
+                self._stream.shutdown(socket.SHUT_RDWR)
+
+    def _wait_for_end(self, patience: float, sync: Sync) -> None:
+        asked = self._stop_asked or 0
+        while self.running and sync.remaining:
             self._thread.join(_POLL_SECONDS)
             idle_since = self._idle_since
             silence = time.monotonic() - max(asked, idle_since) if idle_since else 0
             silent = silence > (2 * _POLL_SECONDS if self._process.stopped else patience) and not self._has_input()
             if silent or time.monotonic() - asked > _ENDLESS * patience:
                 self.abort()
-
-    def abort(self) -> None:
-        """Ends the session without waiting for its last events."""
-        if self._stream is not None:
-            with contextlib.suppress(OSError):
-                self._stream.shutdown(socket.SHUT_RDWR)
-            if self.running and threading.current_thread() is not self._thread:
-                self._thread.join()
 
     def __enter__(self) -> Session:
         self.start()
@@ -137,12 +160,12 @@ class Session:
         """The runtime's error code, or None if the session has begun."""
         self._asked_ns = time.monotonic_ns()
         order = relay.ORDER.pack(self._max_backlog, ipc.stop_request_header()) + request
-        stream, keepers_end = socket.socketpair()
+        stream, relays_end = socket.socketpair()
         with contextlib.ExitStack() as on_failure:
             on_failure.enter_context(stream)
-            with keepers_end, contextlib.closing(ipc.connect(self._process)) as connection:
-                _KEEPER.send(order, [connection.stream.fileno(), connection.address, keepers_end.fileno()])
-            self._stream = relay
+            with relays_end, contextlib.closing(ipc.connect(self._process)) as connection:
+                RELAY.send(order, [connection.stream.fileno(), connection.address, relays_end.fileno()])
+            self._stream = stream
             *_, failed = ipc.HEADER.unpack(self._answer(stream, ipc.HEADER.size, patience))
             value = int.from_bytes(self._answer(stream, 4 if failed else 8, patience), "little")
             if failed:
@@ -193,8 +216,9 @@ class Session:
             # A target in another time namespace has another CLOCK_MONOTONIC.
             same_clock = self._asked_ns <= self._reader.start_ns <= time.monotonic_ns()
             self._clock_shift = 0 if same_clock else self._asked_ns - self._reader.start_ns
+        self._latest_ns = event.time_ns + self._clock_shift
         if self._on_event:
-            self._on_event(event._replace(time_ns=event.time_ns + self._clock_shift) if self._clock_shift else event)
+            self._on_event(event._replace(time_ns=self._latest_ns) if self._clock_shift else event)
 
 
 def _receive(stream: socket.socket, size: int) -> bytes:
@@ -202,42 +226,3 @@ def _receive(stream: socket.socket, size: int) -> bytes:
         return stream.recv(size)
     except OSError:
         return b""
-
-
-class _Keeper:
-    """Our line to the one process of relay.py."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-
-    def control(self) -> socket.socket:
-        with self._lock:
-            if self._running and self._running[0].poll() is not None:
-                self._running[1].close()
-                self._running = None
-            if self._running is None:
-                ours, its = socket.socketpair(type=socket.SOCK_SEQPACKET)
-                with its:
-                    command = [sys.executable, "-I", "-S", os.path.abspath(relay.__file__)]
-                    quiet = subprocess.DEVNULL
-                    child = subprocess.Popen(
-                        command, stdin=its.fileno(), stdout=quiet, stderr=quiet, cwd="/", start_new_session=True
-                    )
-                self._running = child, ours
-            return self._running[1]
-
-    def send(self, order: bytes, descriptors: list[int]) -> None:
-        try:
-            socket.send_fds(self.control(), [order], descriptors)
-        except OSError as error:
-            raise Unreachable(f"cannot start the process that holds event sessions: {error.strerror}.") from None
-
-
-_KEEPER = _Keeper()
-
-
-def start_keeper() -> None:
-    """Saves the first session some 20 ms, which matters if the target is about to start and may be brief."""
-    with contextlib.suppress(OSError):
-        _KEEPER.control()

@@ -1,19 +1,23 @@
-"""What a running Mono lacks for names and whole stacks. Only start-up switches cure it."""
+"""What a running Mono lacks for names and whole stacks. Only start-up switches fix that."""
 
 from __future__ import annotations
 
 import os
 
-from dotnet_bpf.model import Mapping
+from dotnet_bpf.model import Diagnostic, Mapping, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.mono.flusher import SOURCE
 from dotnet_bpf.runtime.mono.perf_map import FRAME_POINTERS, MAP_SWITCH, UnflushedLines, map_path
 
 _STDIO_BLOCK_BYTES = 4096
-_NO_MAP = f"this Mono writes no map, so the methods that it compiles have no names. Restart it with {MAP_SWITCH}."
+_NO_MAP = Diagnostic(
+    WarningCode.MONO_SETUP,
+    "this Mono writes no map, so the methods that it compiles have no names",
+    f"Restart it with {MAP_SWITCH}.",
+)
 
 
-def diagnose(process: Process, *, starting: bool = False) -> list[str]:
+def diagnose(process: Process, *, starting: bool = False) -> list[Diagnostic]:
     """A warning for each thing that it lacks. One that is still starting is judged by its switches alone."""
     environment = process.environment()
     warnings = _frame_pointer_warnings(environment)
@@ -28,16 +32,14 @@ def is_aot_code(mapping: Mapping) -> bool:
     return mapping.executable and mapping.path.endswith((".dll.so", ".exe.so"))
 
 
-def _frame_pointer_warnings(environment: dict[str, str]) -> list[str]:
+def _frame_pointer_warnings(environment: dict[str, str]) -> list[Diagnostic]:
     if FRAME_POINTERS in environment.get("MONO_DEBUG", "").split(","):
         return []
-    return [
-        "this Mono keeps no frame pointers, so callers are missing even from stacks that look whole. "
-        f"Restart it with MONO_DEBUG={FRAME_POINTERS}."
-    ]
+    message = "this Mono keeps no frame pointers, so callers are missing even from stacks that look whole"
+    return [Diagnostic(WarningCode.MONO_SETUP, message, f"Restart it with MONO_DEBUG={FRAME_POINTERS}.")]
 
 
-def _map_warnings(process: Process) -> list[str]:
+def _map_warnings(process: Process) -> list[Diagnostic]:
     descriptor = process.open_written(os.path.basename(map_path(process.ns_pid)))
     if descriptor is None:
         return [_NO_MAP]
@@ -51,7 +53,8 @@ def _map_warnings(process: Process) -> list[str]:
             return []
     finally:
         os.close(descriptor)
-    return [
-        f"this Mono has not flushed its map, so {effect}. Start it after `--`, "
-        f"or build the flusher (mcs -out:Flusher.exe {SOURCE}) and restart it with --agent=Flusher.exe."
-    ]
+    hint = (
+        f"Start it after `--`, or build the flusher (mcs -out:Flusher.exe {SOURCE}) "
+        "and restart it with --agent=Flusher.exe."
+    )
+    return [Diagnostic(WarningCode.MONO_SETUP, f"this Mono has not flushed its map, so {effect}", hint)]

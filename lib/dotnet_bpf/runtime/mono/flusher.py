@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 
 from dotnet_bpf import cache
 from dotnet_bpf.errors import Error
+from dotnet_bpf.process.system_calls import sealed_file
 from dotnet_bpf.process.user import invoking_user
 
 SOURCE = os.path.join(os.path.dirname(__file__), "assets", "Flusher.cs")
 
 _BUILD_SECONDS = 30
 _BUILD_ENVIRONMENT = {"PATH": os.defpath, "MONO_DISABLE_SHARED_AREA": "1"}  # none of the target's Mono options
-_SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
 
 
 def open_flusher(mono: str) -> int:
@@ -24,9 +23,8 @@ def open_flusher(mono: str) -> int:
         source = file.read()
     # The user's own Mono may build it, so it is never handed to another user or another Mono.
     key = f"{invoking_user()} {mono} {source!r}"
-    descriptor = os.memfd_create("Flusher.exe", os.MFD_ALLOW_SEALING)
-    os.write(descriptor, cache.cached("mono-flusher-1", key, lambda: _build(mono, source)))
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, _SEALS)
+    descriptor = sealed_file("Flusher.exe", cache.cached("mono-flusher-1", key, lambda: _build(mono, source)))
+    os.set_inheritable(descriptor, True)
     return descriptor
 
 

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Sequence
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.runtime.mono.flusher import open_flusher
 from dotnet_bpf.runtime.mono.perf_map import FRAME_POINTERS, MAP_SWITCH, map_path
 
@@ -24,7 +25,7 @@ class MonoLaunch:
     def __init__(self, command: Sequence[str]) -> None:
         self.command = list(command)
         self.environment: dict[str, str] = {}
-        self.warnings: list[str] = []
+        self.diagnostics: list[Diagnostic] = []
         self._flusher: int | None = None
         self._owns_map = False
         program = os.path.realpath(shutil.which(command[0]) or os.devnull) if command else os.devnull
@@ -55,10 +56,12 @@ class MonoLaunch:
         try:
             self._flusher = open_flusher(mono)
         except (Error, OSError) as error:
-            self.warnings.append(
+            message = (
                 f"cannot build the agent that flushes Mono's map: {error}. If the program is killed, its newest "
-                "methods may lack names. Install Mono's C# compiler (apt install mono-mcs)."
+                "methods may lack names"
             )
+            hint = "Install Mono's C# compiler (apt install mono-mcs)."
+            self.diagnostics.append(Diagnostic(WarningCode.MONO_SETUP, message, hint))
             return []
         return [f"--agent=/proc/self/fd/{self._flusher}"]
 

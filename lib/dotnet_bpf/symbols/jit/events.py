@@ -14,14 +14,15 @@ from dotnet_bpf.formats.nettrace import clr_events
 from dotnet_bpf.formats.nettrace.clr_events import RUNDOWN, RUNTIME, IlMap, MethodEvent
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.model import Body
+from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.runtime.eventpipe.session import Provider, Session
+from dotnet_bpf.runtime.eventpipe.session import Provider, Session, Unreachable
+from dotnet_bpf.runtime.eventpipe.shared import Level, SharedSession, Subscription
 from dotnet_bpf.symbols.jit.code_table import CodeTable
 
 MAX_MODULES = 1 << 16
 
-_LIVE_BUFFER_MB = 16  # the runtime takes these from the target's memory, but only as they fill
-_RUNDOWN_BUFFER_MB = 64
+_RUNDOWN_BUFFER_MB = 64  # the runtime takes it from the target's memory, but only as it fills
 _RUNDOWN_PATIENCE = 30.0  # seconds; some runtimes send nothing until they have listed everything
 
 
@@ -59,11 +60,14 @@ class _Record:
 
 
 class EventNames:
-    def __init__(self, process: Process, lines: bool) -> None:
+    def __init__(self, process: Process, shared: SharedSession, lines: bool) -> None:
+        self._shared = shared
+        self._cancelled = False
         self._process = process
         self._keywords = (
             clr_events.LOADER_KEYWORD | clr_events.JIT_KEYWORD | (clr_events.IL_MAP_KEYWORD if lines else 0)
         )
+        self._rundown_keywords = self._keywords | clr_events.END_RUNDOWN_KEYWORD
         self.table: CodeTable[_Record] = CodeTable()
         self._modules: dict[int, _Module] = {}
         self._by_assembly: dict[int, _Module] = {}
@@ -105,7 +109,13 @@ class EventNames:
         if self._live:
             self._missed_earlier += self._live.lost + 1
         with self._listing():
-            self._live = self._open(self._keywords, _LIVE_BUFFER_MB, rundown=rundown_at_exit)
+            rundown = self._rundown_keywords if rundown_at_exit else 0
+            live = Subscription(self._handlers, self._on_event, self._keywords, Level.VERBOSE, rundown=rundown)
+            self._shared.subscribe(live)
+            self._shared.start()
+            if live.session is None:
+                raise Unreachable(live.failure)
+            self._live = live.session
             wait_for_start_up()
 
     def list_again(self) -> None:
@@ -125,38 +135,36 @@ class EventNames:
         body = record.body() if record else None
         return record.il_map.il_offset(address - body.address) if record and body and record.il_map else None
 
-    def catch_up(self, seconds: float) -> None:
-        if self._live:
-            self._live.catch_up(seconds)
+    def catch_up(self, sync: Sync, flush_seconds: float) -> bool:
+        return self._live.catch_up(sync, flush_seconds) if self._live else True
 
-    def close(self) -> None:
+    def cancel_rundown(self) -> None:
+        """Ends the one that is under way, and any later one. It returns at once."""
+        self._cancelled = True
         if self._rundown:
             self._rundown.abort()
-        if self._live:
-            self._live.stop(patience=1.0)
 
     @contextlib.contextmanager
     def _listing(self) -> Iterator[None]:
+        """A rundown comes only at the end of a session, so it needs one of its own."""
         with self._running_down:
-            session = self._rundown = self._open(0, _RUNDOWN_BUFFER_MB, rundown=True)
+            session = self._rundown = Session(
+                self._process,
+                [Provider(RUNTIME, 0)],
+                self._on_event,
+                wanted=self._handlers,
+                buffer_mb=_RUNDOWN_BUFFER_MB,
+                rundown=self._rundown_keywords,
+                stacks=False,
+            )
+            session.start()
             try:
                 yield
             finally:
+                if self._cancelled:
+                    session.abort()
                 session.stop(_RUNDOWN_PATIENCE)
                 self._missed_earlier += session.lost + (not session.complete)
-
-    def _open(self, keywords: int, buffer_mb: int, rundown: bool) -> Session:
-        session = Session(
-            self._process,
-            [Provider(RUNTIME, keywords)],
-            self._on_event,
-            wanted=self._handlers,
-            buffer_mb=buffer_mb,
-            rundown=self._keywords | clr_events.END_RUNDOWN_KEYWORD if rundown else 0,
-            stacks=False,
-        )
-        session.start()
-        return session
 
     def _on_event(self, event: Event) -> None:
         try:

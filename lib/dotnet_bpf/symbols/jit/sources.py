@@ -8,10 +8,13 @@ import time
 from collections.abc import Callable
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe import ipc
-from dotnet_bpf.runtime.eventpipe.session import Unreachable, start_keeper
+from dotnet_bpf.runtime.eventpipe.relay_client import start_relay
+from dotnet_bpf.runtime.eventpipe.session import Unreachable
+from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.symbols.jit.events import EventNames
 from dotnet_bpf.symbols.jit.memory import MemoryNames
 from dotnet_bpf.symbols.jit.perfmap import PerfMapNames
@@ -25,22 +28,26 @@ _MAX_SESSIONS = 20
 
 
 class JitSources:
-    """EventPipe is used only where the perf map will not do, and memory is there for whatever both miss."""
+    """The sources that are open. EventPipe is used only where the perf map will not do, and memory for what both miss.
 
-    def __init__(self, process: Process, runtime: Runtime | None, lines: bool) -> None:
+    Its thread learns when the runtime is ready for a session, so it also starts the shared one for other listeners.
+    """
+
+    def __init__(self, process: Process, runtime: Runtime | None, shared: SharedSession, lines: bool) -> None:
         self.map: PerfMapNames | None = None
         self.events: EventNames | None = None
         self.memory: MemoryNames | None = None
-        self.warnings: list[str] = []
-        self.ready = threading.Event()
+        self.diagnostics = Diagnostics()
+        self.ready = threading.Event()  # the code that was there at the start is known
+        self.finished = threading.Event()  # the thread has ended
+        self._shared = shared
         self._closing = threading.Event()
         self._process = process
         self._lines = lines
         self._opening_events = threading.Lock()
         if runtime is None:
-            start_keeper()
-        self._worker = threading.Thread(target=self._work, args=(runtime,), name="jit-names", daemon=True)
-        self._worker.start()
+            start_relay()
+        threading.Thread(target=self._work, args=(runtime,), name="jit-names", daemon=True).start()
 
     @property
     def closed(self) -> bool:
@@ -55,36 +62,34 @@ class JitSources:
 
     def open_events(self) -> EventNames:
         with self._opening_events:
-            self.events = self.events or EventNames(self._process, self._lines)
+            self.events = self.events or EventNames(self._process, self._shared, self._lines)
             return self.events
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, code: WarningCode, message: str, hint: str = "") -> None:
+        self.diagnostics.add(Diagnostic(code, message, hint))
 
-    def close(self) -> None:
-        """Takes in what is still on its way."""
-        if not self._process.alive:
-            self._worker.join()
-        if self.map and self.ready.is_set():
-            self.map.catch_up()
+    def request_close(self) -> None:
+        """Returns at once. The thread takes in what an ended process has sent, and then sets `finished`."""
         self._closing.set()
-        busy = True
-        while busy:  # the worker may be opening one more source
-            busy = self._worker.is_alive()
-            for source in self.announcing():
-                source.close()
-            self._worker.join(_IDLE_POLL)
+        if self.events and self._process.alive:
+            self.events.cancel_rundown()
 
     def _work(self, runtime: Runtime | None) -> None:
         try:
             runtime = runtime or self._await_runtime()
             if runtime and runtime.family is not Family.NATIVE_AOT:
                 self._follow(runtime)
-        except Error as error:
-            self.warn(f"JIT code has no names: {error}")
+        except (Error, OSError) as error:
+            self.warn(WarningCode.NO_JIT_SYMBOLS, f"JIT code has no names: {error}")
         finally:
-            self.ready.set()
+            try:
+                self._shared.start()
+                if self.map:
+                    self.map.catch_up()
+                    self.map.close()
+            finally:
+                self.ready.set()
+                self.finished.set()
 
     def _await_runtime(self) -> Runtime | None:
         while self._pause(_EAGER_POLL):
@@ -110,7 +115,9 @@ class JitSources:
                 if not self._process.stopped:
                     sessions = sessions + 1 if self._follow_events(runtime) else _MAX_SESSIONS
                 elif not (self.ready.is_set() or self.map or self.memory):
-                    self.warn("JIT code has no names while the process is stopped. Let it continue, with `kill -CONT`.")
+                    hint = "Let it continue, with `kill -CONT`."
+                    self.warn(WarningCode.NO_JIT_SYMBOLS, "JIT code has no names while the process is stopped", hint)
+            self._shared.start()
             self.ready.set()
             self._scan_memory(eager_until)
             if not self._pause(_IDLE_POLL if self.map else _RETRY_SECONDS):
@@ -128,7 +135,7 @@ class JitSources:
         return self.map is not None
 
     def _needs_events(self) -> bool:
-        if self.events and self.events.complete:
+        if self.closed or (self.events and self.events.complete):
             return False  # it follows, or the runtime ended the session on its way out
         return self.map is None or self._lines or (self.map.missed > 0 and self.memory is None)
 
@@ -143,9 +150,10 @@ class JitSources:
             )
         except Unreachable as error:
             if self.map is None and self.memory is None and not self.closed:
-                self.warn(f"JIT code has no names: {error} A process started with {MAP_SETTING} needs no socket.")
+                hint = f"A process started with {MAP_SETTING} needs no socket."
+                self.warn(WarningCode.NO_JIT_SYMBOLS, f"JIT code has no names: {error}", hint)
             elif self._lines and self._process.alive:
-                self.warn(f"JIT code has no exact line numbers: {error}")
+                self.warn(WarningCode.NO_LINES, f"JIT code has no exact line numbers: {error}")
             return self._process.stopped
         return True
 

@@ -145,9 +145,10 @@ class Assemblies:
             key = file.identity, part.offset, base
             if key not in self._loaded:
                 identity, warn = f"{file.identity}:{part.offset}", self._space.warn
-                self._loaded[key] = Assembly(
+                assembly = Assembly(
                     pe, path, identity, warn, code=code, base=base, bundle_offset=part.offset, maps=self._maps
                 )
+                self._loaded.setdefault(key, assembly)  # another thread may have been first
             return self._loaded[key]
         except FormatError as error:
             self._damaged(path, error)

@@ -13,7 +13,7 @@ from dotnet_bpf.formats.ecma335.metadata import Metadata, Table
 from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.readytorun.crossgen_map import CrossgenMap, image_signature
 from dotnet_bpf.formats.readytorun.image import Index, ReadyToRun
-from dotnet_bpf.model import Body, Mapping, Method, Tier
+from dotnet_bpf.model import Body, Diagnostic, Mapping, Method, Tier, WarningCode
 from dotnet_bpf.symbols.managed.map_folder import MapFolder
 
 _NO_BODIES = Index.from_bytes(b"")
@@ -31,7 +31,7 @@ class Assembly:
         pe: PE,
         path: str,
         identity: str,
-        warn: Callable[[str], None],
+        warn: Callable[[Diagnostic], None],
         *,
         code: Mapping | None = None,
         base: int = 0,
@@ -116,7 +116,8 @@ class Assembly:
             return self._maps.load(self.map_path, image_signature(self.pe), self.function_starts()[0], offset_to_rva)
         except FormatError as error:
             self.map_fault = str(error)
-            self._warn(f"ignored {self.map_path}: {error}; `dotnet-mapgen generate` writes a new one")
+            message, hint = f"ignored {self.map_path}: {error}", "`dotnet-mapgen generate` writes a new one."
+            self._warn(Diagnostic(WarningCode.MAP_IGNORED, message, hint, path=self.path))
             return None
 
     @cached_property
@@ -158,5 +159,6 @@ class Assembly:
         )
 
 
-def damage_warning(path: str, error: FormatError) -> str:
-    return f"{path} is damaged, so its methods may have no names: {error}"
+def damage_warning(path: str, error: FormatError) -> Diagnostic:
+    message = f"{path} is damaged, so its methods may have no names: {error}"
+    return Diagnostic(WarningCode.DAMAGED_FILE, message, path=path)

@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.portable_pdb import PortablePdb, embedded_pdb, pdb_references
 from dotnet_bpf.formats.source import FileSource
 from dotnet_bpf.formats.window import read_exactly
-from dotnet_bpf.model import Method
+from dotnet_bpf.model import Diagnostic, Method, WarningCode
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.space import AddressSpace
 
@@ -35,12 +35,12 @@ class ManagedLines:
             return table.line(method, il_offset) if table else None
         except FormatError as error:
             self._tables[method.assembly] = None
-            self._space.warn(f"no source lines for {method.assembly}: its PDB is damaged ({error}); deploy it again")
+            self._warn(method.assembly, f"its PDB is damaged ({error}); deploy it again")
             return None
 
     def _open(self, assembly: Assembly) -> _LineTable | None:
         if len({other.mvid for other in self._assemblies.all() if other.name == assembly.name}) > 1:
-            self._space.warn(f"no source lines for {assembly.name}: several builds of it are loaded")
+            self._warn(assembly.name, "several builds of it are loaded")
             return None
         fault = ""
         try:
@@ -55,8 +55,11 @@ class ManagedLines:
         except FormatError as error:
             fault = f"its PDB is damaged ({error}); deploy it again"
         if fault:
-            self._space.warn(f"no source lines for {assembly.name}: {fault}")
+            self._warn(assembly.name, fault)
         return None
+
+    def _warn(self, assembly: str, fault: str) -> None:
+        self._space.warn(Diagnostic(WarningCode.NO_LINES, f"no source lines for {assembly}: {fault}"))
 
     def _candidates(self, assembly: Assembly) -> Iterator[tuple[str, bytes]]:
         if embedded := embedded_pdb(assembly.pe):

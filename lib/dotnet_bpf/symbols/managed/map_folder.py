@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.readytorun.crossgen_map import MAX_MAP_BYTES, CrossgenMap
+from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.process.user import invoking_user
 
 
 class MapFolder:
-    def __init__(self, path: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, path: str, warn: Callable[[Diagnostic], None]) -> None:
         self._path = path
         self._warn = warn
         try:
@@ -43,10 +44,11 @@ class MapFolder:
             if not _mostly_among(loaded, starts):
                 raise FormatError("its addresses are not those of the assembly's code")
         if loaded.damaged:
-            self._warn(
+            message = (
                 f"{path}: skipped {len(loaded.damaged)} line(s) that are not `ADDRESS SIZE NAME` in UTF-8,"
                 f" first line {loaded.damaged[0]}"
             )
+            self._warn(Diagnostic(WarningCode.DAMAGED_FILE, message, count=len(loaded.damaged), path=path))
         return loaded
 
 

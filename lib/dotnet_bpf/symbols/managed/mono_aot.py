@@ -9,7 +9,7 @@ from dotnet_bpf.formats.ecma335.metadata import Table
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.elf.mono_aot import AotFunction, AotImage, flatten
 from dotnet_bpf.formats.source import FileSource
-from dotnet_bpf.model import Body, Mapping, Method, Tier
+from dotnet_bpf.model import Body, Diagnostic, Mapping, Method, Tier, WarningCode
 from dotnet_bpf.runtime.mono.diagnosis import is_aot_code
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.space import AddressSpace
@@ -46,7 +46,8 @@ class MonoAot:
                 self._images[mapping] = None if descriptor is None else _Image(descriptor, mapping, self._assemblies)
             except (FormatError, OSError) as error:
                 self._images[mapping] = None
-                self._space.warn(f"the methods in {mapping.path} may lack names: {error}. Start Mono with -O=-aot.")
+                message, hint = f"the methods in {mapping.path} may lack names: {error}", "Start Mono with -O=-aot."
+                self._space.warn(Diagnostic(WarningCode.MONO_SETUP, message, hint, path=mapping.path))
         return self._images[mapping]
 
     def _body(self, image: _Image, function: AotFunction) -> Body:

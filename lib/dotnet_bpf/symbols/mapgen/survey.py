@@ -7,11 +7,11 @@ import os
 import time
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Body
+from dotnet_bpf.model import Body, Diagnostic
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.symbols.jit.memory import MemoryNames
-from dotnet_bpf.symbols.jit.names import open_jit_names
+from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 
@@ -32,18 +32,18 @@ def require_coreclr(process: Process) -> Runtime:
     return runtime
 
 
-def runtime_bodies(space: LiveSpace, runtime: Runtime, assemblies: Assemblies) -> tuple[list[Body], list[str]]:
+def runtime_bodies(space: LiveSpace, runtime: Runtime, assemblies: Assemblies) -> tuple[list[Body], list[Diagnostic]]:
     """The bodies that the runtime tells of, and warnings about those that it does not."""
     unlisted = [row.start for row in assemblies.unlisted()]
     if not unlisted and (bodies := _from_memory(space.process, runtime)):
         return bodies, []
-    with contextlib.closing(open_jit_names(space.process, runtime, assemblies)) as names:
+    with contextlib.closing(JitNames(space.process, runtime, assemblies)) as names:
         names.wait_ready()
         names.remember(unlisted, time.monotonic_ns())  # which asks for a rundown, even beside a perf map
         names.sync()
         bodies = list(names.bodies())
     space.refresh()
-    return bodies, names.warnings
+    return bodies, list(names.diagnostics)
 
 
 def _from_memory(process: Process, runtime: Runtime) -> list[Body]:

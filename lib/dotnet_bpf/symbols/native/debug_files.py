@@ -11,6 +11,7 @@ from typing import BinaryIO
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource, Source
+from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.process.paths import reopen_regular
 from dotnet_bpf.symbols.space import AddressSpace
 
@@ -30,7 +31,8 @@ def open_debug_file(space: AddressSpace, path: str, elf: Elf, symbol_dirs: Seque
             if candidate.section(".symtab") or candidate.section(".debug_line"):
                 if _belongs_to(elf, candidate):
                     return open(descriptor, "rb")
-                space.warn(f"{place} belongs to another build of {posixpath.basename(path)}, so it is not used")
+                message = f"{place} belongs to another build of {posixpath.basename(path)}, so it is not used"
+                space.warn(Diagnostic(WarningCode.MISSING_FILE, message, path=place))
         except (FormatError, OSError):
             pass
         os.close(descriptor)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.process.capabilities import Capability, lacking
+
 _BLOCK_BYTES = 2048
 _TEXT_TYPES = (b"t", b"T", b"w", b"W")
 _END_MARKERS = (b"_etext", b"_einittext")
@@ -51,6 +54,18 @@ class KernelNames:
                     return
         if len(self._module_lines) > known:
             self._module_lines.sort()
+
+
+def why_hidden(path: str = "/proc/kallsyms") -> Diagnostic | None:
+    """Why no kernel function can be symbolized, if that is so."""
+    rows = (line.split() for block in _read_blocks(path) for line in block.splitlines())
+    if next((row[0] for row in rows if row[1] in _TEXT_TYPES), b"0").strip(b"0"):
+        return None
+    missing = lacking([Capability.SYSLOG])
+    hint = f"Allow {missing}." if missing else "Set kernel.kptr_restrict below 2."
+    return Diagnostic(
+        WarningCode.NO_KERNEL_SYMBOLS, f"{path} hides its addresses, so kernel frames have no names", hint
+    )
 
 
 def _read_blocks(path: str) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from dotnet_bpf.formats.elf.dwarf_lines import DwarfLines
 from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
 from dotnet_bpf.formats.elf.file import MAGIC, Elf, SymbolTable
 from dotnet_bpf.formats.source import FileSource
-from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Mapping
+from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, Mapping, WarningCode
 from dotnet_bpf.symbols.native.debug_files import open_debug_file
 from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.symbols.space import AddressSpace
@@ -160,4 +160,5 @@ def _warning_on_damage(space: AddressSpace, path: str) -> Iterator[None]:
     try:
         yield
     except (FormatError, OSError) as error:
-        space.warn(f"frames in {path} may lack names or lines: {error}")
+        message = f"frames in {path} may lack names or lines: {error}"
+        space.warn(Diagnostic(WarningCode.DAMAGED_FILE, message, path=path))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from dotnet_bpf.process.system_calls import sealed_file
+
 VDSO_PATH = "[vdso]"
 
 
@@ -20,6 +22,4 @@ def vdso_image() -> bytes:
 
 def open_image(image: bytes) -> int:
     """A descriptor of a file with these bytes, for an address space to hand out like any other."""
-    descriptor = os.memfd_create("vdso")
-    os.write(descriptor, image)
-    return descriptor
+    return sealed_file("vdso", image)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from dotnet_bpf.formats.chrome_trace.additions import Additions, Place
 from dotnet_bpf.formats.chrome_trace.frames import Epoch, Site
 from dotnet_bpf.formats.chrome_trace.maps import Region
-from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, FrameKind
+from dotnet_bpf.model import UNKNOWN_FRAME, Body, Diagnostic, Diagnostics, Frame, FrameKind, WarningCode
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.native.names import has_symbol
 from dotnet_bpf.symbols.offline.binaries import Binaries
@@ -32,12 +32,17 @@ class Score:
     is_verified: bool = True
 
 
-class TraceNamer:
+class TraceSymbolizer:
     def __init__(self, options: NameOptions, trace_folder: str) -> None:
         self.scores: defaultdict[str, Score] = defaultdict(Score)
-        self.warnings: list[str] = []
+        self._diagnostics = Diagnostics()
         self._options = options
         self._trace_folder = trace_folder
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        unusable = (_unusable(binary, score) for binary, score in self.scores.items() if score.problem)
+        return [*unusable, *self._diagnostics]
 
     def name_sites(self, epochs: Sequence[Epoch]) -> dict[int, Frame]:
         """Another tool's trace: frames by tag. A frame that processes share is named only if they agree."""
@@ -45,7 +50,8 @@ class TraceNamer:
         for epoch in epochs:
             if not epoch.layout.regions and not all(site.module for site in epoch.sites):
                 whose = f"process {epoch.pid}" if epoch.pid else "frames that name no process"
-                self.warnings.append(f"the trace has no memory maps for {whose}. Record it with detailed memory dumps.")
+                message, hint = f"the trace has no memory maps for {whose}", "Record it with detailed memory dumps."
+                self._diagnostics.add(Diagnostic(WarningCode.INCOMPLETE_INPUT, message, hint))
             perf_map = SavedPerfMap(epoch, [*self._options.symbol_dirs, self._trace_folder])
             with self._symbolizer(epoch.layout.regions, perf_map, self._options) as (space, symbolizer):
                 known: dict[tuple[int, str, bool], Frame | None] = {}
@@ -54,7 +60,8 @@ class TraceNamer:
                         known[site[1:]] = self._name_site(epoch.pid, site, space, symbolizer)
                     answers[site.tag].add(known[site[1:]])
         if disputed := sum(len(frames) > 1 for frames in answers.values()):
-            self.warnings.append(f"{disputed:,} frames mean different code in the processes that share them, and stay")
+            message = f"{disputed:,} frames mean different code in the processes that share them, and stay"
+            self._diagnostics.add(Diagnostic(WarningCode.AMBIGUOUS_FRAMES, message, count=disputed))
         return {tag: frame for tag, frames in answers.items() if len(frames) == 1 and (frame := frames.pop())}
 
     def name_places(self, additions: Additions, dumps: dict[str, list[Region]]) -> list[Frame]:
@@ -130,7 +137,7 @@ class TraceNamer:
         with contextlib.closing(Binaries(options.symbol_dirs, self._trace_folder)) as binaries:
             space = RecordedSpace(regions, binaries)
             yield space, Symbolizer(space, Assemblies(space, options.map_dir), bodies, options)
-            self.warnings += [warning for warning in space.warnings if warning not in self.warnings]
+            self._diagnostics.add(*space.diagnostics)
 
 
 class _Told:
@@ -145,8 +152,9 @@ class _Told:
         return self.place.il_offset
 
 
-def cure(binary: str, score: Score) -> str:
+def _unusable(binary: str, score: Score) -> Diagnostic:
     """What to tell the user of a binary that could not be used."""
     count = f"{len(score.failed):,} address{'es' * (len(score.failed) != 1)}"
-    name = os.path.basename(binary)
-    return f"{binary} is {score.problem}, which leaves {count} unnamed. Put the recorded {name} in a --symbol-dir."
+    message = f"{binary} is {score.problem}, which leaves {count} unnamed"
+    hint = f"Put the recorded {os.path.basename(binary)} in a --symbol-dir."
+    return Diagnostic(WarningCode.MISSING_FILE, message, hint, len(score.failed), path=binary)

@@ -13,7 +13,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.chrome_trace.maps import Region
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource
-from dotnet_bpf.model import Mapping
+from dotnet_bpf.model import Diagnostic, Diagnostics, Mapping
 from dotnet_bpf.symbols.native.debug_files import open_regular
 from dotnet_bpf.symbols.offline.binaries import Binaries, Found
 from dotnet_bpf.symbols.offline.offsets import file_offsets
@@ -25,7 +25,7 @@ class RecordedSpace:
     def __init__(self, regions: Sequence[Region], binaries: Binaries) -> None:
         """The regions are sorted, with no overlap."""
         self.pid = 0  # it means nothing on this machine
-        self.warnings: list[str] = []
+        self.diagnostics = Diagnostics()
         self._regions = regions
         self._binaries = binaries
         groups = defaultdict(list)
@@ -59,9 +59,8 @@ class RecordedSpace:
         descriptors = (open_regular(os.path.join(each, name)) for each in dict.fromkeys(folders))
         return next((descriptor for descriptor in descriptors if descriptor is not None), None)
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.add(diagnostic)
 
     def problem(self, mapping: Mapping) -> str:
         """Why the mapping's binary cannot be used; empty if it can, or if there is none."""

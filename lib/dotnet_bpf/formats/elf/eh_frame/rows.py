@@ -7,20 +7,19 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from operator import itemgetter
 
+from dotnet_bpf.abi.unwind import RuleKind
+from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.eh_frame.records import Cie, read_fdes
-from dotnet_bpf.formats.elf.eh_frame.rules import Interpreter, RuleKind
+from dotnet_bpf.formats.elf.eh_frame.rules import Interpreter
 from dotnet_bpf.formats.elf.file import Elf
-
-__all__ = ["RuleKind", "unwind_rows"]
 
 MAX_INSTRUCTION_BYTES = 4 << 20  # of distinct programs; libcoreclr.so has a twentieth of it
 MAX_ROWS = 4_000_000
 
 _CIE_COST = 256
-_X86_64 = 62
 _ADDRESS_MASK = 0xFFFFFFFF
-_PLT_ENTRY_BYTES = 16
+_PLT_ENTRY_BYTES = machine.PLT_ENTRY_BYTES
 
 # A function's start, end and rows. A row is `offset | rule << 32`, so adding the start makes it a row of the table.
 _Function = tuple[int, int, list[int]]
@@ -29,10 +28,10 @@ _Function = tuple[int, int, list[int]]
 def unwind_rows(elf: Elf) -> bytes:
     """Sorted little-endian (u32 ELF address, u32 rule) pairs, each of which holds until the next.
 
-    Neighbours differ, and the gaps and the end are UNKNOWN. eh_frame_rules.py describes a rule.
+    Neighbours differ, and the gaps and the end are UNKNOWN. bpf/abi/unwind.h describes a rule.
     """
-    if elf.machine != _X86_64:
-        raise FormatError("not an x86-64 ELF file")
+    if elf.machine != machine.ELF_MACHINE:
+        raise FormatError(f"not an {machine.TITLE} ELF file")
     table = array("Q")
     covered = last_rule = 0  # the end of the last function, and its last rule; 0 is UNKNOWN
     for start, end, rows in sorted([*_functions(elf), *_plain_plt(elf)], key=itemgetter(0)):
@@ -73,9 +72,9 @@ def _functions(elf: Elf) -> Iterator[_Function]:
 
 
 def _plain_plt(elf: Elf) -> Iterator[_Function]:
-    """lld, which links the runtime, describes no PLT. Its entries are the usual `jmp *slot; push index; jmp first`."""
+    """lld, which links the runtime, describes no PLT."""
     plt = elf.section(".plt")
     if plt is not None and plt.size > _PLT_ENTRY_BYTES:
         entry = elf.source[plt.offset + _PLT_ENTRY_BYTES : plt.offset + 2 * _PLT_ENTRY_BYTES]
-        if (entry[:2], entry[6:7], entry[11:12]) == (b"\xff\x25", b"\x68", b"\xe9") and plt.address % 16 == 0:
+        if instructions.is_plt_entry(entry) and plt.address % _PLT_ENTRY_BYTES == 0:
             yield plt.address + _PLT_ENTRY_BYTES, plt.address + plt.size, [RuleKind.PLT << 32]

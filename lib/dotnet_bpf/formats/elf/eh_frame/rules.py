@@ -1,31 +1,18 @@
-"""Runs x86-64 call frame instructions, keeping only what finds a caller: the CFA, rbp and the return address.
+"""Runs call frame instructions, keeping only what finds a caller: the CFA, the frame pointer and the return address.
 
-A rule is `kind | saved_bp << 4 | cfa_words << 12`. The return address is at CFA - 8. The caller's rbp is at
-CFA - 8 * saved_bp, or still in rbp if saved_bp is 0.
+bpf/abi/unwind.h describes the rules that come out.
 """
 
 from __future__ import annotations
 
-from enum import IntEnum
-
+from dotnet_bpf.abi.unwind import RULE_SAVED_BP_SHIFT, RULE_WORDS_SHIFT, RuleKind
+from dotnet_bpf.arch import machine
 from dotnet_bpf.formats.elf.eh_frame.records import Cie, read_signed, read_unsigned
 
-
-class RuleKind(IntEnum):
-    UNKNOWN = 0
-    SP = 1  # CFA = rsp + 8 * cfa_words
-    BP = 2  # CFA = rbp + 8 * cfa_words
-    END = 3  # a thread's start
-    PLT = 4  # CFA = rsp + 8, or rsp + 16 from byte 11 of each 16
-    SIGNAL = 5  # the interrupted registers are in a ucontext at rsp
-
-
-_RBP, _RSP = 6, 7
+_BP, _SP = machine.DWARF_FRAME_POINTER, machine.DWARF_STACK_POINTER
 _MAX_SAVED_STATES = 64
 _MAX_OFFSET = 0xFFFFFFFF
-_CFA_KINDS = {_RSP: int(RuleKind.SP), _RBP: int(RuleKind.BP)}
-_PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
-_SIGNAL_CFA = bytes.fromhex("77a00106")
+_CFA_KINDS = {_SP: int(RuleKind.SP), _BP: int(RuleKind.BP)}
 
 # Where a register's value is: an offset from the CFA, or one of these, which no aligned offset equals.
 _UNCHANGED, _UNDEFINED, _ELSEWHERE = 1, 2, 3
@@ -40,7 +27,9 @@ _VAL_OFFSET, _VAL_OFFSET_SIGNED, _VAL_EXPRESSION, _ARGS_SIZE = 0x14, 0x15, 0x16,
 _ADVANCE, _OFFSET, _RESTORE = 0x40, 0x80, 0xC0  # these hold an operand in their low six bits
 _ADVANCE_WIDTHS = {_ADVANCE: 0, _ADVANCE_1: 1, _ADVANCE_2: 2, _ADVANCE_4: 4}
 
-_State = tuple[int, int, int, int]  # the CFA's register and offset, and the places of rbp and the return address
+_State = tuple[
+    int, int, int, int
+]  # the CFA's register and offset, and the places of the frame pointer and the return address
 
 
 class Interpreter:
@@ -62,7 +51,7 @@ class Interpreter:
         self._cfa_register, self._cfa_offset, self._bp, self._return = self._initial
         self._saved.clear()
         known_rules, factor = self._known_rules, self._cie.code_factor
-        wanted_saves = (_OFFSET + _RBP, _OFFSET + self._cie.return_register)
+        wanted_saves = (_OFFSET + _BP, _OFFSET + self._cie.return_register)
         rows: list[int] = []
         at = offset = 0
         last_rule = -1
@@ -133,7 +122,7 @@ class Interpreter:
             slot, at = read_signed(code, at)
             self._cfa_register, self._cfa_offset = operand, slot * self._cie.data_factor
         elif opcode == _DEF_CFA_EXPRESSION:
-            known = {_PLT_CFA: _BY_PLT_EXPRESSION, _SIGNAL_CFA: _BY_SIGNAL_EXPRESSION}
+            known = {machine.PLT_CFA: _BY_PLT_EXPRESSION, machine.SIGNAL_CFA: _BY_SIGNAL_EXPRESSION}
             self._cfa_register = known.get(code[at : at + operand], _BY_OTHER_EXPRESSION)
             at += operand
         elif opcode in (_OFFSET_EXTENDED, _OFFSET_SIGNED):
@@ -156,10 +145,10 @@ class Interpreter:
         self._place(register, _ELSEWHERE if offset % 8 else offset)
 
     def _restore(self, register: int) -> None:
-        self._place(register, self._initial[2 if register == _RBP else 3])
+        self._place(register, self._initial[2 if register == _BP else 3])
 
     def _place(self, register: int, place: int) -> None:
-        if register == _RBP:
+        if register == _BP:
             self._bp = place
         elif register == self._cie.return_register:
             self._return = place
@@ -173,8 +162,8 @@ class Interpreter:
             return RuleKind.UNKNOWN
         saved_bp = 0 if self._bp == _UNCHANGED else -self._bp // 8
         if self._cfa_register == _BY_PLT_EXPRESSION:
-            return RuleKind.PLT | saved_bp << 4
+            return RuleKind.PLT | saved_bp << RULE_SAVED_BP_SHIFT
         kind = _CFA_KINDS.get(self._cfa_register)
         if kind is None or self._cfa_offset % 8 or not 0 < self._cfa_offset < 8 << 20:
             return RuleKind.UNKNOWN
-        return kind | saved_bp << 4 | self._cfa_offset // 8 << 12
+        return kind | saved_bp << RULE_SAVED_BP_SHIFT | self._cfa_offset // 8 << RULE_WORDS_SHIFT

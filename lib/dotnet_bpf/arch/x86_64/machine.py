@@ -1,0 +1,29 @@
+"""The numbers that Linux, ELF, DWARF and the calling convention have for this architecture."""
+
+from enum import IntEnum
+
+NAME = "x86_64"  # as uname gives it, and as its folder in bpf/arch is called
+TITLE = "x86-64"
+WORD = 8
+
+DEBUG_REGISTERS = 4
+BREAKPOINT_LENGTH = 8  # what the kernel demands of an execute breakpoint
+
+ARGUMENT_REGISTERS = 6
+FLOAT_REGISTERS = 8
+MAX_BYTES_IN_REGISTERS = 16
+
+ELF_MACHINE = 62
+DWARF_FRAME_POINTER, DWARF_STACK_POINTER = 6, 7
+# The DWARF expressions that give the CFA in a PLT entry and in the signal trampoline.
+PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
+SIGNAL_CFA = bytes.fromhex("77a00106")
+PLT_ENTRY_BYTES = 16
+
+
+class SystemCall(IntEnum):
+    PERF_EVENT_OPEN = 298
+    MEMFD_CREATE = 319
+    BPF = 321
+    MEMBARRIER = 324
+    PIDFD_OPEN = 434

@@ -1,0 +1,74 @@
+"""The interface of a collector, and what the collectors of a run share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from dotnet_bpf.model import Recording, Sample
+from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.model.throttling import Throttleable
+from dotnet_bpf.symbols.native.kallsyms import KernelNames
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.targets.tracker import Tracker
+from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder
+
+
+class Context:
+    """What the collectors of one run share."""
+
+    def __init__(self, tracker: Tracker, options: StackOptions) -> None:
+        self.tracker = tracker
+        self.options = options
+        self.kernel_names = KernelNames()
+        self.unwinder: Unwinder | None = None
+
+    def need_unwinder(self) -> Unwinder:
+        """The run's one unwinder. A run of the runtime's events alone has none."""
+        self.unwinder = self.unwinder or Unwinder(self.tracker, self.options)
+        return self.unwinder
+
+    def close(self) -> None:
+        if self.unwinder:
+            self.unwinder.close()
+
+
+class Cut(NamedTuple):
+    """The moment up to which samples are taken."""
+
+    sync: Sync
+    ended: Collection[Target]  # they are freed once these samples have been symbolized
+    for_report: bool  # or else only so that they can be freed
+
+
+class Collector(ABC):
+    """It counts one event. Its targets may come, go and gain a runtime while it runs.
+
+    Its constructor does all that is slow. The run loop calls `poll`, and meanwhile another thread may call `flush`,
+    `take_samples` and `take_recording`, in that order.
+    """
+
+    throttled: tuple[Throttleable, int] | None = None  # what the throttle works on, and the highest rate
+
+    @abstractmethod
+    def arm(self) -> None: ...
+
+    def poll(self) -> None:  # noqa: B027
+        """Follows the targets. It must not wait."""
+
+    @abstractmethod
+    def disarm(self) -> None:
+        """Stops counting, and leaves nothing attached. It is also called if `arm` failed, or never ran."""
+
+    def flush(self) -> Iterable[int]:
+        """Counts what is still under way, and gives the ids of the stacks that it will need again."""
+        return ()
+
+    @abstractmethod
+    def take_samples(self, cut: Cut) -> list[Sample]:
+        """Those since the last call. The targets' symbols are in step with the cut."""
+
+    @abstractmethod
+    def take_recording(self) -> Recording:
+        """What only it knows of the samples since the last call. The process and the times are added later."""

@@ -1,0 +1,26 @@
+"""What a collector gives."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dotnet_bpf.model.stack import RawStack
+
+
+class Labels(NamedTuple):
+    """Where a sample's events happened. What was not recorded stays empty."""
+
+    pid: int = 0
+    process: str = ""  # its name
+    tid: int = 0
+    thread: str = ""  # its name
+
+
+class Sample(NamedTuple):
+    """The summed weight of the events that share a stack and labels."""
+
+    event: str
+    stack: RawStack
+    weight: int
+    time_ns: int = 0  # CLOCK_MONOTONIC at the first of the events
+    labels: Labels = Labels()

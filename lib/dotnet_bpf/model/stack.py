@@ -1,0 +1,48 @@
+"""Stacks, as addresses and as frames. Every stack is leaf first."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from dotnet_bpf.abi.unwind import Ending
+
+
+class FrameKind(Enum):
+    JIT = "jit"
+    READY_TO_RUN = "r2r"
+    STUB = "stub"
+    NATIVE = "native"
+    KERNEL = "kernel"
+    UNKNOWN = "unknown"
+    LABEL = "label"  # no code: a type's name, [lost], [truncated], or the root that a report gives a thread
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and would run for each frame of each stack
+
+
+class Frame(NamedTuple):
+    """A named place in a stack."""
+
+    name: str
+    kind: FrameKind
+    module: str = ""  # the assembly's name, or the library's path
+    file: str = ""
+    line: int = 0
+
+
+UNKNOWN_FRAME = Frame("[unknown]", FrameKind.UNKNOWN)
+LOST_FRAME = Frame("[lost]", FrameKind.LABEL)
+TRUNCATED_FRAME = Frame("[truncated]", FrameKind.LABEL)
+
+Stack = tuple[Frame, ...]
+
+
+class RawStack(NamedTuple):
+    """A stack of addresses. The first is where the thread was, and the others are return addresses."""
+
+    pid: int
+    user: tuple[int, ...] = ()
+    kernel: tuple[int, ...] = ()
+    ending: Ending = Ending.COMPLETE
+    time_ns: int = 0  # CLOCK_MONOTONIC when it was walked; it picks among the owners of a reused address
+    leaf: str = ""  # what the event adds below the code, such as the type that was allocated

@@ -1,0 +1,101 @@
+"""One event of a profile's run: from its collector's samples to its report."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from dotnet_bpf.collect.collector import Context, Cut
+from dotnet_bpf.collect.events import Event
+from dotnet_bpf.model import Diagnostics, Ending, Labels, Profile, Recording, Sample
+from dotnet_bpf.run.throttle import Throttle
+from dotnet_bpf.symbols.native.kallsyms import why_hidden
+from dotnet_bpf.symbols.stacks import ProfileBuilder
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.tracker import Follow
+from dotnet_bpf.unwind.counts import full_storage_warnings
+
+if TYPE_CHECKING:
+    from dotnet_bpf.formats.chrome_trace.recording import RawRecording
+    from dotnet_bpf.run.recorder import Recorder
+
+
+class Selection(NamedTuple):
+    """What is kept of the samples."""
+
+    user_frames: bool
+    raw_with: NameOptions | None  # if it is given, their addresses too
+
+
+class EventReport(NamedTuple):
+    profile: Profile
+    raw: RawRecording | None
+
+
+class EventRun:
+    """An event's collector, its throttle, and the report that is growing."""
+
+    def __init__(self, event: Event, context: Context, selection: Selection) -> None:
+        self.collector = event.create(context)
+        self._context = context
+        self._selection = selection
+        self._throttle = Throttle(*self.collector.throttled) if self.collector.throttled else None
+        self._diagnostics = Diagnostics()
+        self._why_kernel_is_hidden = functools.cache(why_hidden)
+        self._builder, self._recorder = self._new_sinks()
+
+    def arm(self) -> None:
+        self.collector.arm()
+        if self._throttle:
+            self._throttle.start()
+
+    def disarm(self) -> None:
+        if self._throttle:
+            self._throttle.stop()
+        self.collector.disarm()
+
+    def take_samples(self, cut: Cut) -> None:
+        samples = list(self._selected(self.collector.take_samples(cut)))
+        stacks = [sample.stack for sample in samples]
+        self._diagnostics.add(*full_storage_warnings(stacks, self._context.options.storage_size))
+        if any(stack.kernel for stack in stacks) and (hidden := self._why_kernel_is_hidden()):
+            self._diagnostics.add(hidden)
+        self._builder.add(samples)
+        if self._recorder:
+            self._recorder.add(samples)
+
+    def take_recording(self) -> Recording:
+        recording = self.collector.take_recording().noting(*self._diagnostics.take())
+        if self._throttle and (estimate := self._throttle.take_diagnostic()):
+            return replace(recording, estimated=True, diagnostics=[estimate, *recording.diagnostics])
+        return recording
+
+    def finish(self, recording: Recording) -> EventReport:
+        builder, recorder = self._builder, self._recorder
+        self._builder, self._recorder = self._new_sinks()
+        return EventReport(builder.finish(recording), recorder.finish(recording) if recorder else None)
+
+    def _selected(self, samples: list[Sample]) -> Iterator[Sample]:
+        """Those that were asked for, each with its process's labels."""
+        tracker, shared_labels = self._context.tracker, functools.cache(Labels)
+        for event, stack, weight, time_ns, labels in samples:
+            target = tracker.at(stack.pid, stack.time_ns)
+            if target is None and tracker.follow is Follow.CHILDREN:
+                continue  # our own code, in a child that had yet to exec
+            if not self._selection.user_frames and stack.ending is not Ending.LOST:
+                if not stack.kernel:
+                    continue
+                stack = stack._replace(user=(), ending=Ending.COMPLETE)
+            name = target.name if target else "[unknown]"
+            yield Sample(event, stack, weight, time_ns, shared_labels(stack.pid, name, labels.tid, labels.thread))
+
+    def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
+        tracker, kernel_name = self._context.tracker, self._context.kernel_names.name
+        builder = ProfileBuilder(tracker.symbolizer_at, kernel_name)
+        if self._selection.raw_with is None:
+            return builder, None
+        from dotnet_bpf.run.recorder import Recorder
+
+        return builder, Recorder(tracker.at, kernel_name, self._selection.raw_with)

@@ -1,0 +1,43 @@
+"""Loads every function of every variant of every BPF program, and prints the verifier's work for each as JSON.
+
+Run it outside a guest first. The guest then finds the programs compiled, in the cache.
+"""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.kernel.bpf.sources import all_variants
+
+BUDGET = 300_000  # instructions for one function. The kernel's limit is a million.
+
+
+def verified_instructions(program, function):
+    """Or why it was refused."""
+    try:
+        description = Path(f"/proc/self/fdinfo/{program.function(function)}").read_text()
+    except Error as error:
+        return str(error)
+    return int(re.search(r"verified_insns:\s*(\d+)", description)[1])
+
+
+def assert_within_budget(output):
+    work = json.loads(output.splitlines()[-1])
+    assert {name.partition(":")[0] for name in work} == set(map(str, all_variants()))
+    assert {name: count for name, count in work.items() if not isinstance(count, int) or count > BUDGET} == {}
+    return max(work.values())
+
+
+def main():
+    work = {}
+    for variant in all_variants():
+        with contextlib.closing(Program(variant)) as program:
+            work |= {f"{variant}: {name}": verified_instructions(program, name) for name in program.function_names}
+    print(json.dumps(work))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Production kernels refuse programs that newer ones accept, so each change is tried on them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harness import dotnet, verifier
+from harness.guest import TESTED_IN_CI, run_in_guest
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+def here_and_in_guest(kernel, *command):
+    """The first run compiles the targets and the BPF programs, which takes minutes under emulation."""
+    command = ["env", f"PYTHONPATH={dotnet.ROOT / 'tests'}", sys.executable, *command]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return run_in_guest(kernel, command)
+
+
+@pytest.mark.parametrize("kernel", TESTED_IN_CI)
+def test_every_program_loads_within_the_budget(kernel):
+    verifier.assert_within_budget(here_and_in_guest(kernel, "-m", "harness.verifier"))
+
+
+def test_a_real_profile_and_a_real_probe_on_the_oldest_kernel():
+    chosen = ["-k", "without_root or overlayfs", dotnet.ROOT / "tests/live/test_known_answers.py"]
+    assert " 3 passed" in f" {here_and_in_guest(TESTED_IN_CI[0], '-m', 'pytest', '-p', 'no:cacheprovider', *chosen)}"

@@ -1,0 +1,204 @@
+"""One known answer for each event and each kind of probe.
+
+These also run under emulation, with other kernels and other releases of bcc. So they check counts and ratios, and
+compare times only with the target's own clock.
+"""
+
+import contextlib
+import re
+import subprocess
+
+import pytest
+from pytest import approx
+
+from dotnet_bpf.collect.events import EVENTS
+from harness import dotnet
+from harness.probes import UNTIERED, assert_counted, probe, probed
+from harness.programs import Target, Tool, as_nobody_with, start_target
+
+DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
+NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "branches", "branch-misses"}
+ANSWERS = {}
+
+
+def answer_for(event):
+    return lambda check: ANSWERS.setdefault(event, check)
+
+
+def profile(source, options, orders, before=(), **tool_options):
+    """The result, and the target's answers."""
+    with start_target(source, **UNTIERED) as target:
+        for order in before:
+            target.ask(order)
+        with Tool("dotnet-profile", *options.split(), target.pid, **tool_options) as tool:
+            answers = [target.ask(order) for order in orders]
+        assert target.alive
+    return tool.result, answers
+
+
+def assert_three_to_one(result):
+    heavy, light = (result.weight(f"Demo.Busy::{name}", "Demo.Busy::Spin") for name in ("Heavy", "Light"))
+    assert heavy + light > 300
+    assert heavy / (heavy + light) == approx(0.75, abs=0.08)
+
+
+@answer_for("cpu-clock")
+def cpu_time():
+    result, _ = profile("Busy.cs", "-F 499", ["split 3000", "deep 400"], before=["split 1"])
+    assert_three_to_one(result)
+    assert {stack.count("Demo.Busy::Descend") for stack in result.folded if "Demo.Busy::Spin" in stack} == {0, 400}
+
+
+@answer_for("page-faults")
+def page_faults():
+    result, _ = profile("Busy.cs", "-e page-faults -c 1", ["fault 1009"], before=["fault 1"])
+    assert result.weight("Demo.Busy::Touch") == 1009
+
+
+@answer_for("context-switches")
+def context_switches():
+    result, _ = profile("Waits.cs", "-e context-switches -c 1", ["sleep 20"], before=["sleep 1"])
+    assert 20 <= result.weight("Demo.Waits::Long") <= 30  # it may also be preempted
+
+
+@answer_for("offcpu")
+def blocked_time():
+    result, (times,) = profile("Waits.cs", "-e offcpu", ["sleep 30"], before=["sleep 1", "block"])
+    long, short = map(int, times.split())
+    assert [result.weight(f"Demo.Waits::{name}") for name in ("Long", "Short")] == approx([long, short], rel=0.15)
+    assert result.weight("Demo.Waits::WaitForResult") >= long + short  # it was asleep before the run
+
+
+@answer_for("wall")
+def wall_time():
+    result, (times,) = profile("Waits.cs", "-e wall -F 499", ["mixed 50"], before=["mixed 1"])
+    expected = [int(microseconds) for microseconds in times.split()]
+    assert [result.weight(f"Demo.Waits::{name}") for name in ("Work", "Short")] == approx(expected, rel=0.2)
+
+
+@answer_for("malloc")
+def native_allocations():
+    for option, freed in ("", 101 * 2003), ("--unfreed", 0):
+        result, _ = profile("Leaks.cs", f"-e malloc --max-rate 0 {option}", ["leak 101"], before=["leak 1"])
+        assert [result.weight(f"Demo.Leaks::{name}") for name in ("Leak", "Tidy")] == [101 * 1009, freed]
+
+
+@answer_for("alloc")
+def managed_allocations():
+    result, _ = profile("Eventful.cs", "-e alloc", ["buffers 100"])
+    assert result.weight("Demo.Eventful::MakeBuffers", "System.Byte[]") == approx(100e6, rel=0.1)
+
+
+@answer_for("exception")
+def exceptions():
+    result, _ = profile("Eventful.cs", "-e exception", ["throw 101"])
+    assert result.weight("Demo.Eventful::Refuse", "Demo.Refusal") == 101
+
+
+@answer_for("lock")
+def lock_waits():
+    result, (waited,) = profile("Eventful.cs", "-e lock", ["contend 20"], before=["contend 1"])
+    assert result.weight("Demo.Eventful::Enter") == approx(int(waited), rel=0.3)
+
+
+@answer_for("gc")
+def collections():
+    result, _ = profile("Eventful.cs", "-e gc", ["full 7"])
+    assert "gen 2, induced: 7 collections" in result.stderr
+
+
+@pytest.mark.parametrize("event", [kind.name for kind in EVENTS if kind.name not in NEED_HARDWARE])
+def test_event(event):
+    """A new event fails here until it has an answer."""
+    ANSWERS[event]()
+
+
+def test_a_first_run_compiles_its_program(tmp_path):
+    cold = dotnet.environment(XDG_CACHE_HOME=str(tmp_path))
+    assert_three_to_one(profile("Busy.cs", "-F 499", ["split 3000"], before=["split 1"], env=cold)[0])
+
+
+def test_a_whole_profile_without_root():
+    prefix = as_nobody_with(*DOCUMENTED_CAPABILITIES)
+    result, _ = profile("Busy.cs", "-F 499", ["split 3000", "fault 50000"], before=["split 1"], prefix=prefix)
+    assert_three_to_one(result)
+    assert result.weight("Demo.Busy::Touch", "asm_exc_page_fault")
+    assert "warning" not in result.stderr
+    assert float(re.search(r"([\d.]+)% of stacks reach", result.stderr)[1]) > 99
+
+
+def test_every_call_of_jit_and_precompiled_code():
+    with probed(**UNTIERED) as target:
+        target.ask("static+ready 1")
+        orders = ["static+ready 509", "static+ready 100 5"]
+        report = probe(target, "--max-rate", 0, "Probed::Plain", "System.IO.Directory::Exists", orders=orders)
+    assert [(method["calls"], method["exact"]) for method in report.methods] == [(1009, True)] * 2
+    assert report.callers("::Plain") == {"Demo.Probed::CallPlain": 1009}
+    assert report.callers("::Exists") == {"Demo.Probed::CallFramework": 1009}
+
+
+def test_calls_through_the_tiers():
+    with probed() as target:
+        assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013)
+
+
+def test_latency_arguments_and_a_filter():
+    with probed(**UNTIERED) as target:
+        target.ask("sometimes 1")
+        options = ["--slower-than", 300, "--arg", "milliseconds", "--where", "milliseconds > 0"]
+        report = probe(target, *options, "Probed::Nap", orders=["sometimes 30"])
+    method = report["::Nap"]
+    assert (method["calls"], method["latency"]["timed"], len(report.content["slow_calls"])) == (3, 3, 3)
+    assert method["args"] == {"milliseconds": {"400": 3}}
+    assert 400e6 <= method["latency"]["p50_ns"] < 500e6
+
+
+@contextlib.contextmanager
+def overlay(lower, scratch):
+    """As a container has it. Its layers are on different file systems, so that a copy-up changes the inode."""
+    scratch.mkdir()
+    with contextlib.ExitStack() as mounted:
+
+        def mount(kind, options, folder):
+            subprocess.run(["mount", "-t", kind, "-o", options, kind, folder], check=True)
+            mounted.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+
+        mount("tmpfs", "rw", scratch)
+        upper, work, merged = (scratch / name for name in ("upper", "work", "merged"))
+        for folder in upper, work, merged:
+            folder.mkdir()
+        mount("overlay", f"lowerdir={lower},upperdir={upper},workdir={work}", merged)
+        yield merged
+
+
+def give_away(path):
+    subprocess.run(["chown", "-R", "65534", path], check=True)
+
+
+def test_arguments_of_an_app_that_overlayfs_has_copied_up(tmp_path):
+    dll = dotnet.compile_csharp("Probed.cs")
+    command = dotnet.dotnet_command(dll)
+    with overlay(dll.parent, tmp_path / "app") as app:
+        give_away(app)
+        with Target(
+            [word.replace(str(dll.parent), str(app)) for word in command], dotnet.environment(**UNTIERED)
+        ) as target:
+            target.ask("order 1")
+            # Only root may open /proc/PID/map_files, so others find the file in another way.
+            for prefix in (), as_nobody_with(*DOCUMENTED_CAPABILITIES):
+                report = probe(target, "--arg", "quantity", "Probed::Order", orders=["order 303"], prefix=prefix)
+                assert report["::Order"]["args"] == {"quantity": {"-5": 101, "100": 101, "200": 101}}
+
+
+def test_precompiled_code_that_overlayfs_copies_up_after_the_start(tmp_path):
+    """A uprobe would go on the copy, and never fire."""
+    command, root = dotnet.dotnet_command(dotnet.compile_csharp("Probed.cs")), dotnet.dotnet_root("10.0")
+    with (
+        overlay(root.parent, tmp_path / "runtime") as libraries,
+        Target(
+            [word.replace(str(root.parent), str(libraries)) for word in command], dotnet.environment(**UNTIERED)
+        ) as target,
+    ):
+        target.ask("ready 1")
+        give_away(next(libraries.glob("dotnet/shared/*/*/System.Private.CoreLib.dll")))
+        assert probe(target, "System.IO.Directory::Exists", orders=["ready 101"])["::Exists"]["calls"] == 101

@@ -1,0 +1,69 @@
+"""The known answers, from a wheel, with each release's bcc and Python under each kernel."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+
+from harness import dotnet, userlands, verifier
+from harness.guest import TESTED_IN_CI, run_in_guest
+from harness.programs import installed
+from harness.userlands import PYTHON, USERLANDS, inside
+
+pytestmark = pytest.mark.timeout(3600)
+
+HERE = "this machine's kernel"
+ANSWERS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=900", "tests/live/test_known_answers.py"]
+VERSIONS = """
+import os, platform
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
+print(f"Linux {os.uname().release}, bcc {load_bcc().__version__}, Python {platform.python_version()}")
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    dotnet.copy_checkout(folder / "source")
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "-o", folder, folder / "source"], check=True, capture_output=True
+    )
+    return next(folder.glob("*.whl"))
+
+
+@functools.cache
+def prepare(suite, wheel):
+    """Builds the targets and compiles the programs outside the guests, where that is quick."""
+    subprocess.run([sys.executable, *ANSWERS], check=True, capture_output=True)
+    userlands.install_wheel(suite, wheel)
+    run(HERE, suite, "-m", "harness.verifier")
+
+
+def run(kernel, suite, *arguments):
+    command = inside(suite, "PYTHONPATH=tests", "CI=true", PYTHON, *arguments)
+    if kernel != HERE:
+        return run_in_guest(kernel, command, timeout=3000)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("kernel", [HERE, *TESTED_IN_CI])
+@pytest.mark.parametrize("suite", [pytest.param(suite, marks=pytest.mark.xdist_group(suite)) for suite in USERLANDS])
+def test_programs_load_and_answers_are_right(suite, kernel, wheel):
+    prepare(suite, wheel)
+    most = verifier.assert_within_budget(run(kernel, suite, "-m", "harness.verifier"))
+    outcome = run(kernel, suite, *ANSWERS).splitlines()[-1]
+    print(f"{run(kernel, suite, '-c', VERSIONS).strip()}: {outcome}; at most {most:,} verified instructions")
+
+
+def test_an_older_kernel_is_told_what_it_lacks():
+    refusal = f"! {installed('dotnet-profile')} --all 1"
+    (message,) = run_in_guest("5.10", ["sh", "-c", refusal]).splitlines()
+    assert "the helper bpf_get_attach_cookie, the helper bpf_task_pt_regs" in message
+
+
+def test_asking_an_older_kernel_about_allocation_raises_no_warning():
+    ask = "from dotnet_bpf.kernel.bpf import features; print(features.allocates_in_tracing())"
+    assert run_in_guest("5.10", [sys.executable, "-c", ask]).split() == ["False"]
