@@ -48,7 +48,7 @@ _KEPT_VARIABLES = ("PATH", "HOME", "CI", "XDG_CACHE_HOME", "DOTNET_BPF_DEPS")
 _COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|Kernel panic")
 
 
-def run_in_guest(kernel, command, timeout=1200):
+def run_in_guest(kernel, command, timeout=1200, kernel_options=""):
     """The command's output, both streams in one. It must succeed, and the kernel must log no warning."""
     variables = [f"{name}={os.environ[name]}" for name in _KEPT_VARIABLES if name in os.environ]
     line = shlex.join(["/usr/bin/env", "LANG=C.UTF-8", *variables, *map(str, command)])
@@ -60,7 +60,7 @@ def run_in_guest(kernel, command, timeout=1200):
         qemu += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
         qemu += ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
         qemu += [word for port in (console, output, status) for word in ("-serial", f"file:{port}")]
-        qemu += ["-kernel", folder / "vmlinuz", "-initrd", initrd, "-append", _KERNEL_OPTIONS]
+        qemu += ["-kernel", folder / "vmlinuz", "-initrd", initrd, "-append", f"{_KERNEL_OPTIONS} {kernel_options}"]
         try:
             subprocess.run(qemu, stdin=subprocess.DEVNULL, check=True, timeout=timeout)
         except subprocess.TimeoutExpired:

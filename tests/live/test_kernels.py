@@ -16,7 +16,8 @@ def here_and_in_guest(kernel, *command):
     command = ["env", f"PYTHONPATH={dotnet.ROOT / 'tests'}", sys.executable, *command]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return run_in_guest(kernel, command)
+    # Above 2, Debian's kernels demand CAP_SYS_ADMIN, which would hide the want of any other capability.
+    return run_in_guest(kernel, command, kernel_options="sysctl.kernel.perf_event_paranoid=2")
 
 
 @pytest.mark.parametrize("kernel", TESTED_IN_CI)

@@ -7,6 +7,7 @@ compare times only with the target's own clock.
 import contextlib
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -17,6 +18,8 @@ from harness.probes import UNTIERED, assert_counted, probe, probed
 from harness.programs import Target, Tool, as_nobody_with, start_target
 
 DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
+if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debian's and Ubuntu's kernels have it
+    DOCUMENTED_CAPABILITIES += ("sys_admin",)
 NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "branches", "branch-misses"}
 ANSWERS = {}
 

@@ -1,13 +1,14 @@
-"""Each failure of dotnet-profile is one message, with the cause and the cure."""
+"""Each failure of dotnet-profile is one message, with the cause and the fix."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
 from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
-from harness.programs import AS_NOBODY, installed, run, start_target
+from harness.programs import AS_NOBODY, as_nobody_with, installed, run, start_target
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,21 @@ def test_root_without_the_capabilities(pid):
     assert "CAP_BPF" in run_under(powerless, pid).stderr
 
 
+@pytest.mark.parametrize("lacking", ["bpf", "perfmon", "sys_ptrace", "dac_override"])
+@pytest.mark.parametrize("event", ["cpu-clock", "exception"])
+def test_the_one_capability_that_is_lacking_is_named(pid, lacking, event):
+    held = {"bpf", "perfmon", "sys_ptrace", "dac_override"} - {lacking}
+    (message,) = run_under(as_nobody_with(*held), "-e", event, pid, 0.1).stderr.splitlines()
+    assert re.findall(r"CAP_\w+", message) == [f"CAP_{lacking.upper()}"]
+
+
+def test_hidden_kernel_symbols_are_a_warning(pid):
+    prefix = as_nobody_with("bpf", "perfmon", "sys_ptrace", "dac_override")
+    hidden = not int(subprocess.check_output([*prefix, "grep", "-m1", " T ", "/proc/kallsyms"]).split()[0], 16)
+    result = run("dotnet-profile", "-e", "offcpu", "-I", pid, 0.1, prefix=prefix)
+    assert ("kernel frames have no names. Allow CAP_SYSLOG" in result.stderr) == hidden
+
+
 def test_bcc_is_not_installed(pid):
     hide = f'mount -t tmpfs none {os.path.dirname(load_bcc().__file__)} && exec "$@"'
     hidden = ["unshare", "--mount", "sh", "-c", hide, "sh"]
@@ -66,6 +82,7 @@ def test_check_lists_what_works_for_a_process(pid):
         line[:29].strip(): line[29:].split(maxsplit=1)
         for line in run("dotnet-profile", "--check", pid).stdout.splitlines()
     }
+    assert {rows[f"BPF program {name}.c"][0] for name in ("sample", "offcpu", "malloc", "probe")} == {"yes"}
     assert rows["names of JIT code"] == ["yes", "from EventPipe"]
     assert rows["whole stacks"] == rows["runtime events and heapshots"] == ["yes"]
     assert rows["its debug registers"] == ["yes", "4 of 4 debug registers are free"]

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from harness.leftovers import eventually, traces
+from harness.namespaces import in_own_pid_namespace, run_job
 from harness.programs import Tool, run, start_target
 
 CYCLES = 100
@@ -84,3 +85,16 @@ def test_memory_and_open_files_stay_flat_over_ten_minutes(target, tmp_path):
     assert len(list(tmp_path.iterdir())) >= 120
     assert_steady(memory, 3 * MIB)
     assert_steady(files, 0)
+
+
+@in_own_pid_namespace
+def test_a_thousand_brief_processes_leave_memory_and_open_files_flat():
+    memory, files = [], []
+    with Tool("dotnet-profile", "--all", "-i", 5, "-o", "/dev/null") as tool:
+        ours = psutil.Process(tool.popen.pid)
+        for _ in range(1000):
+            run_job("burn 150")
+            memory.append(ours.memory_info().rss + sum(relay.memory_info().rss for relay in ours.children()))
+            files.append(ours.num_fds())
+    assert_steady(memory, 5 * MIB)
+    assert_steady(files, 40)  # those of one process, since up to two seconds' worth are open at any time

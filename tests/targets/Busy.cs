@@ -49,6 +49,23 @@ namespace Demo
                 Touch((byte*)memory + done * 4096L, Math.Min(500, pages - done));
         }
 
+        [DllImport("libc")] static extern unsafe int clock_gettime(int clock, long* time);
+
+        static unsafe long ThreadCpuNanoseconds()
+        {
+            const int ThreadCpuClock = 3;
+            long* time = stackalloc long[2];
+            clock_gettime(ThreadCpuClock, time);
+            return time[0] * 1000000000 + time[1];
+        }
+
+        // It counts CPU time, so a busy machine does not change its samples.
+        [MethodImpl(Apart)]
+        static void Burn(int milliseconds)
+        {
+            for (long end = ThreadCpuNanoseconds() + milliseconds * 1000000L; ThreadCpuNanoseconds() < end;) sink += Spin(20000);
+        }
+
         static Action CompileTree()
         {
             Expression<Func<long>> tree = () => Spin(100000) + 1;
@@ -72,6 +89,7 @@ namespace Demo
                 case "unicode": Repeat(number, Größe計算); break;
                 case "tree": Repeat(number, CompileTree()); break;
                 case "deep": Repeat(500, () => Descend(number)); break;
+                case "burn": Burn(number); break;
                 case "fault": Fault(number); break;
                 case "exit": Environment.Exit(number); break;
             }

@@ -81,7 +81,7 @@ def _why_refused() -> str:
     if missing := lacking([Capability.PERFMON]):
         return f", for lack of {missing}"
     if not (missing := lacking([Capability.SYS_ADMIN])):
-        return ""
+        return "; a container's seccomp rules may forbid it"
     with contextlib.suppress(OSError):
         if (level := int(_PARANOID.read_text("ascii"))) > 2:  # a level of Debian's and Ubuntu's own
             return f": this kernel asks for {missing} while kernel.perf_event_paranoid is {level}, and not 2"

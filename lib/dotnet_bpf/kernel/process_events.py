@@ -89,10 +89,7 @@ class ProcessEvents:
                 self._rings[descriptor] = mmap.mmap(descriptor, mmap.PAGESIZE + _DATA_BYTES)
         except OSError as error:
             self.close()
-            raise Error(
-                f"the kernel does not allow perf events here ({error.strerror}). "
-                "Run this as root, and on the host if a container's seccomp rules forbid them."
-            ) from None
+            raise Error(f"cannot open a perf event ({error.strerror}).") from None
 
     def descriptors(self) -> list[int]:
         return list(self._rings)
@@ -127,6 +124,8 @@ def _parse(data: bytes) -> Iterator[ProcessEvent]:
         body = data[at + _HEADER.size : at + size - _TIME_BYTES]
         at += size
         time_ns = int.from_bytes(data[at - _TIME_BYTES : at], "little")
+        if not pid and kind != _RECORD_LOST:
+            continue  # it is outside our PID namespace
         if kind == _RECORD_MMAP2:
             yield Mapped(time_ns, pid, _mapping(body))
         elif kind == _RECORD_COMM and misc & _COMM_BY_EXEC:

@@ -82,8 +82,7 @@ class Profiler:
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """Those of the processes that are traced now."""
-        unwinder = self._context.unwinder
-        return list(Diagnostics([*(unwinder.diagnostics if unwinder else ()), *self._of(self.tracker.all)]))
+        return list(Diagnostics(self._of(self.tracker.all)))
 
     def arm(self) -> None:
         ready = Sync(time.monotonic_ns(), _START_PATIENCE if self.tracker.follow is Follow.ALL else math.inf)
@@ -126,7 +125,9 @@ class Profiler:
         process, pid = self._main[1:] if self._main else ("", 0)
         if self.tracker.follow is Follow.ALL:
             process, pid = "all .NET processes", 0
+        unwinder = self._context.unwinder
         shared = [*self.diagnostics, *self._passing.take(), *self.tracker.diagnostics.take()]
+        shared += unwinder.diagnostics.take() if unwinder else []
         reports = []
         for run in self._runs:
             recording = run.take_recording().noting(*shared)

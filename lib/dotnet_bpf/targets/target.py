@@ -121,6 +121,8 @@ class Target:
         with self._detecting:
             if self.runtime or not (runtime := detect(self.process, self.space.mappings())):
                 return
+            if self.process.alive:  # the kernel tells of an exec before the arguments are in place
+                self.name = application_name(self.process)
             _log.info("%s (pid %d) runs %s", self.name, self.pid, runtime)
             self.runtime = runtime
             if runtime.family is Family.MONO:

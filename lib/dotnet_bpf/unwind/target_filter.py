@@ -28,6 +28,9 @@ class TargetFilter:
         self._slots: dict[tuple[int, int], int] = {}
         self._keys: dict[Process, int] = {}
 
+    def __contains__(self, process: Process) -> bool:
+        return process in self._keys
+
     def trace_only(self, processes: Collection[Process]) -> list[Process]:
         """Gives those for which there is no room."""
         for process in self._keys.keys() - processes:

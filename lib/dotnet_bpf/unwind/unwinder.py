@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from dotnet_bpf.unwind.store import StackStore
 from dotnet_bpf.unwind.tables import TableBuilder
 from dotnet_bpf.unwind.target_filter import TargetFilter, in_pid_namespace
 
+_LATE_NS = 50 * 10**6  # about as long as a runtime takes to reach Main
 _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
 _RING_BYTES_A_STACK = 64  # the ring holds only the stacks of one tick
@@ -136,11 +138,18 @@ class Unwinder:
                 regions = self._regions[target] = CodeRegions(target, self._tables)
                 regions.update()
                 self._maps.set_regions(target.pid, regions.current)
-        for process in self._filter.trace_only(self._tracker.processes):
+        processes = self._tracker.processes
+        newcomers = [target for target in running if target.started_ns and target.process not in self._filter]
+        for process in self._filter.trace_only(processes):
             message = "it is left out, since too many processes are traced already"
-            self.diagnostics.add(
-                Diagnostic(WarningCode.PROCESS_LEFT_OUT, message, pid=process.pid, process=process.name)
-            )
+            self._warn(WarningCode.PROCESS_LEFT_OUT, message, process.pid, process.name)
+        for target in newcomers:
+            if target.process in self._filter and (late_ns := time.monotonic_ns() - target.started_ns) > _LATE_NS:
+                message = f"its first {late_ns / 1e6:,.0f} ms were over before it was traced."
+                self._warn(WarningCode.FIRST_EVENTS_MISSED, message, target.pid, target.name)
+
+    def _warn(self, code: WarningCode, message: str, pid: int, name: str) -> None:
+        self.diagnostics.add(Diagnostic(code, message, pid=pid, process=name))
 
 
 def _shared_maps(storage_size: int, unwind_rows: int) -> dict[str, MapSpec]:

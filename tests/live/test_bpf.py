@@ -1,0 +1,65 @@
+"""The loader and the maps, against the real kernel."""
+
+import contextlib
+import logging
+import os
+import shutil
+
+import pytest
+
+from dotnet_bpf.abi.layout import U32
+from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bpf import btf, compiler
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
+from dotnet_bpf.kernel.bpf.maps import MapError, MapFull, MapSpec, MapType
+from dotnet_bpf.kernel.bpf.program import MapSet, load_function
+from dotnet_bpf.kernel.bpf.sources import source_folder
+from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, AttachType, ProgramType
+
+
+@pytest.fixture
+def two_entries():
+    with contextlib.closing(MapSet({"pairs": MapSpec(MapType.HASH, 4, 4, 2)})) as maps:
+        yield maps.map("pairs", U32, U32)
+
+
+def test_a_missing_key_and_a_full_map_are_told_from_other_failures(two_entries):
+    two_entries[1], two_entries[2] = 10, 20
+    assert (two_entries.get(3), sorted(two_entries.items())) == (None, [(1, 10), (2, 20)])
+    with pytest.raises(MapFull):
+        two_entries[3] = 30
+    two_entries.delete_all([3, 1])
+    assert two_entries.items() == [(2, 20)]
+
+
+@pytest.mark.parametrize("use", [lambda it: it.get(1), lambda it: it.delete(1), lambda it: it.items()])
+def test_a_failed_read_is_never_taken_for_an_empty_map(two_entries, use):
+    with open(os.devnull) as other:
+        os.dup2(other.fileno(), two_entries.descriptor)
+    with pytest.raises(MapError, match="pairs"):
+        use(two_entries)
+
+
+def test_a_refused_function_is_one_line_and_its_log_is_for_verbose(caplog):
+    exit_with_no_result = INSTRUCTION.pack(0x95, 0, 0, 0)
+    with caplog.at_level(logging.INFO), pytest.raises(Error, match=r"^[^\n]*bad of x.c: R0 !read_ok. -v shows[^\n]*$"):
+        load_function("bad", exit_with_no_result, ProgramType.PERF_EVENT, "x.c")
+    assert "0: (95) exit" in caplog.text
+
+
+def test_a_kernel_function_has_the_id_that_libbpf_finds():
+    theirs = load_bcc().lib.libbpf_find_vmlinux_btf_id(b"task", AttachType.ITERATOR)
+    assert btf.kernel_function_id("bpf_iter_task") == theirs
+    with pytest.raises(Error, match="does not describe"):
+        btf.kernel_function_id("no_such_function")
+
+
+def test_the_cache_key_has_the_flags_and_the_stand_in_headers(monkeypatch, tmp_path):
+    shutil.copytree(source_folder() / "kernel_headers", tmp_path / "kernel_headers")
+    keys = [compiler.cache_key("text")]
+    monkeypatch.setattr(compiler, "source_folder", lambda: tmp_path)
+    assert [compiler.cache_key("text")] == keys
+    (tmp_path / "kernel_headers/include/linux/types.h").write_text("typedef int other;")
+    keys.append(compiler.cache_key("text"))
+    monkeypatch.setattr(compiler, "_CLANG_FLAGS", ("-O1",))
+    assert len({*keys, compiler.cache_key("text")}) == 3
