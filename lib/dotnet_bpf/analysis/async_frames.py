@@ -6,9 +6,7 @@ A weight never moves to another method's self: where the infrastructure itself w
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -56,10 +54,7 @@ def readable(profile: Profile, as_is: bool = False) -> Profile:
     roles = {frame: _role(frame) for frame in set(chain.from_iterable(profile.stacks))}
     if not any(role.infrastructure or role.shown != frame for frame, role in roles.items()):
         return profile
-    stacks: Counter[Stack] = Counter()
-    for stack, weight in profile.stacks.items():
-        stacks[_fold(map(roles.__getitem__, reversed(stack)))] += weight
-    return replace(profile, stacks=stacks, by_labels={})
+    return profile.map_stacks(lambda stack: _fold(map(roles.__getitem__, reversed(stack))))
 
 
 def _role(frame: Frame) -> _Role:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from dataclasses import replace
 from itertools import chain, filterfalse
 from typing import NamedTuple
 
@@ -26,13 +26,14 @@ class Filters(NamedTuple):
             return profile
         frames = set(chain.from_iterable(profile.stacks))
         focused, ignored, hidden = (_matching(pattern, frames) for pattern in self)
-        stacks: Counter[Stack] = Counter()
-        for stack, weight in profile.stacks.items():
+
+        def shown(stack: Stack) -> Stack:
             wanted = (not self.focus or not focused.isdisjoint(stack)) and ignored.isdisjoint(stack)
-            if wanted and (shown := tuple(filterfalse(hidden.__contains__, stack))):
-                stacks[shown] += weight
-        note = Diagnostic(WarningCode.FILTERED, self._describe(profile, sum(stacks.values())))
-        return Profile(profile.recording.noting(note), stacks)
+            return tuple(filterfalse(hidden.__contains__, stack)) if wanted else ()
+
+        kept = profile.map_stacks(shown)
+        note = Diagnostic(WarningCode.FILTERED, self._describe(profile, kept.total))
+        return replace(kept, recording=profile.recording.noting(note), complete=None)
 
     def _describe(self, whole: Profile, kept: int) -> str:
         given = " ".join(f"--{name} '{rule.pattern}'" for name, rule in zip(self._fields, self, strict=True) if rule)

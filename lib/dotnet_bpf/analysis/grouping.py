@@ -24,8 +24,9 @@ class Grouping(NamedTuple):
         if not any(self):
             return profile
         stacks: Counter[Stack] = Counter()
+        by_labels = {}
         for labels, weights in profile.by_labels.items():
             roots = self.roots(labels)
-            for stack, weight in weights.items():
-                stacks[stack + roots] += weight
-        return Profile(profile.recording, stacks, profile.complete)
+            by_labels[labels] = {stack + roots: weight for stack, weight in weights.items()}
+            stacks.update(by_labels[labels])
+        return Profile(profile.recording, stacks, profile.complete, by_labels)

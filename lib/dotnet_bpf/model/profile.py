@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Recording:
     lost_events: int = 0  # dropped before they had a weight, so in no stack
     diagnostics: list[Diagnostic] = field(default_factory=list)
     histograms: list[Histogram] = field(default_factory=list)
+    slice_ms: int = 0  # the length of a slice of the timeline, or 0 if there is none
 
     @property
     def warnings(self) -> list[str]:
@@ -63,6 +65,21 @@ class Profile:
     complete: int | None = None  # the weight of the stacks that reach their thread's start, if known
     # The same weights, split by their labels. It is empty where the labels are not known.
     by_labels: dict[Labels, dict[Stack, int]] = field(default_factory=dict, compare=False, repr=False)
+
+    def map_stacks(self, change: Callable[[Stack], Stack]) -> Profile:
+        """A profile with each stack changed, under the same labels. One that becomes empty is dropped."""
+        changed = {stack: change(stack) for stack in self.stacks}
+
+        def mapped(weights: dict[Stack, int]) -> dict[Stack, int]:
+            sums: dict[Stack, int] = {}
+            for stack, weight in weights.items():
+                if new := changed[stack]:
+                    sums[new] = sums.get(new, 0) + weight
+            return sums
+
+        stacks = mapped(self.stacks)
+        groups = ((labels, stacks if each is self.stacks else mapped(each)) for labels, each in self.by_labels.items())
+        return replace(self, stacks=stacks, by_labels={labels: weights for labels, weights in groups if weights})
 
     @property
     def total(self) -> int:

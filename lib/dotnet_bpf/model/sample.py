@@ -14,6 +14,7 @@ class Labels(NamedTuple):
     process: str = ""  # its name
     tid: int = 0
     thread: str = ""  # its name
+    time_ms: int = 0  # on a timeline, when its slice begins, from the recording's start
 
 
 class Sample(NamedTuple):
