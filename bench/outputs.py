@@ -26,7 +26,7 @@ def main():
     for name, writer in WRITERS.items():
         if writer.write:
             start = time.process_time()
-            written[name] = writer.write(profile, Style())
+            written[name] = b"".join(writer.write([profile], Style()))
             print(f"{name:<12}{time.process_time() - start:6.2f} s {len(written[name]) / 2**20:8.1f} MiB")
     with tempfile.TemporaryDirectory() as folder:
         measure_page(written["html"], Path(folder))

@@ -48,6 +48,8 @@ enum ending {
 };
 
 struct run_settings {
+    u64 slice_ns;  // the length of a slice of the timeline, or 0 if there is none
+    u64 origin_ns; // when its first slice begins, or 0 until that is known
     u8 in_pid_namespace, kernel_frames, by_thread;
 };
 
@@ -92,6 +94,7 @@ struct count_key {
     u32 tag;   // the program's own, such as the method that was called
     u32 tid;
     char thread_name[16];
+    u32 slice, slice_count; // on a timeline, the weight is spread evenly over these
 };
 
 struct count_value {

@@ -44,10 +44,48 @@ static __always_inline void add_to_key(struct count_key *key, u64 weight)
         __sync_fetch_and_add(&count->weight, weight);
 }
 
+static __always_inline u64 since_origin(struct run_settings *settings, u64 time_ns)
+{
+    return settings->origin_ns && time_ns > settings->origin_ns ? time_ns - settings->origin_ns : 0;
+}
+
+// For an event that happens now.
 static __always_inline void add_to_count(struct count_key *key, u64 weight)
 {
+    struct run_settings settings = get_run_settings();
     key->epoch = current_epoch();
+    if (settings.slice_ns) {
+        key->slice = since_origin(&settings, bpf_ktime_get_ns()) / settings.slice_ns;
+        key->slice_count = 1;
+    }
     add_to_key(key, weight);
+}
+
+// Adds the nanoseconds between two times. On a timeline, they are a first slice, any whole ones, and a last.
+static __always_inline void add_span_to_count(struct count_key *key, u64 from_ns, u64 to_ns)
+{
+    struct run_settings settings = get_run_settings();
+    u64 length = settings.slice_ns, from = since_origin(&settings, from_ns), to = since_origin(&settings, to_ns);
+    u64 rest = to_ns - from_ns;
+    key->epoch = current_epoch();
+    if (length) {
+        u64 first = from / length, last = to / length, tail = to - last * length;
+        key->slice_count = 1;
+        if (last > first) {
+            key->slice = last;
+            add_to_key(key, tail);
+            rest -= tail;
+        }
+        if (last > first + 1) {
+            key->slice = first + 1;
+            key->slice_count = last - first - 1;
+            add_to_key(key, key->slice_count * length);
+            rest -= key->slice_count * length;
+            key->slice_count = 1;
+        }
+        key->slice = first;
+    }
+    add_to_key(key, rest);
 }
 
 static __always_inline void count_stack(u64 thread, u64 stack, u32 tag, u64 weight)

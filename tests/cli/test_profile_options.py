@@ -1,7 +1,7 @@
 import pytest
 
 from dotnet_bpf.cli.profile.command import build_parser
-from dotnet_bpf.cli.profile.options import read_event, read_scope
+from dotnet_bpf.cli.profile.options import read_events, read_scope
 from dotnet_bpf.collect.events import SampledEvent
 from harness.programs import run
 
@@ -35,7 +35,7 @@ def test_the_process_and_the_duration(line, pid, duration):
     ],
 )
 def test_the_event_and_its_rate(line, expected):
-    assert read_event(parse(line)) == SampledEvent(*expected)
+    assert read_events(parse(line)) == [SampledEvent(*expected)]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,11 @@ def test_the_event_and_its_rate(line, expected):
         ("-e cycles/x 1", "the frequency in"),
         ("-e cycles/9 -F 9 1", "has its rate"),
         ("-e alloc -F 9 1", "does not apply"),
+        ("-e gc,gc 1", "twice"),
+        ("-e alloc,gc -F 9 1", "does not apply"),
+        ("-e malloc --unfreed --timeline 1", "cannot go with --timeline"),
+        ("--time 1-2 1", "--time goes"),
+        ("--time 2-1 --from x", "in that order"),
         ("--unfreed 1", "does not apply"),
         ("--freq 9 1", "unrecognized"),
         ("--from x.folded -p 1", "take no process"),

@@ -11,6 +11,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from dotnet_bpf.process.capabilities import Capability
 from harness import dotnet
 
 # It may still read files, so that the checkout can be anywhere.
@@ -23,7 +24,8 @@ def as_nobody_with(*capabilities):
     cache = dotnet.BUILD / "cache-of-nobody"
     cache.mkdir(parents=True, exist_ok=True)
     os.chown(cache, 65534, 65534)
-    held = ",".join(f"+{name}" for name in ("dac_read_search", *capabilities))
+    numbers = (Capability[name.upper()].value for name in capabilities)  # an old setpriv lacks the newer names
+    held = ",".join(["+dac_read_search", *(f"+cap_{number}" for number in numbers)])
     return [*AS_NOBODY[:4], f"--inh-caps={held}", f"--ambient-caps={held}", "env", f"XDG_CACHE_HOME={cache}"]
 
 

@@ -3,7 +3,7 @@
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.report.trace.writer import write_trace
 from dotnet_bpf.run.recorder import Recorder
-from dotnet_bpf.symbols.stacks import ProfileBuilder
+from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 
 
 def profile_and_trace(samples, recording, target, kernel_name, options):

@@ -7,7 +7,7 @@ from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.report.folded import reader as folded_reader
 from dotnet_bpf.report.folded.writer import folded_text
-from dotnet_bpf.report.readers import Input, read_profile
+from dotnet_bpf.report.readers import Input, read_profiles
 from harness.profiles import shop, weights_of
 
 TEXT = "[unknown];Größe 3\nmain;a b 4\n"
@@ -17,7 +17,7 @@ TEXT = "[unknown];Größe 3\nmain;a b 4\n"
 def read(tmp_path):
     def read(data):
         (tmp_path / "in").write_bytes(data)
-        return read_profile(Input(str(tmp_path / "in")))
+        return read_profiles(Input(str(tmp_path / "in")))[0]
 
     return read
 
@@ -86,7 +86,7 @@ def test_an_empty_file_is_marked(read):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(Error, match=r"cannot read .*gone: No such file"):
-        read_profile(Input(str(tmp_path / "gone")))
+        read_profiles(Input(str(tmp_path / "gone")))
 
 
 @pytest.mark.parametrize(

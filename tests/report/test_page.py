@@ -163,6 +163,6 @@ def test_an_empty_profile_survives_every_key(tab):
 
 
 def test_speedscope_itself_opens_our_file(driver, tmp_path):
-    name = viewers.open_in_speedscope(driver, speedscope.write(shop(), Style()), tmp_path)
+    name = viewers.open_in_speedscope(driver, speedscope.write([shop()], Style()), tmp_path)
     assert name.startswith("Shop (pid 4242): cpu-clock")
     driver.get_log("browser")  # its own complaints are not ours

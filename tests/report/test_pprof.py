@@ -7,10 +7,10 @@ import pytest
 from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Diagnostic, Unit, WarningCode
-from dotnet_bpf.report.pprof import reader as pprof_reader
+from dotnet_bpf.report.pprof import parser
 from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.pprof.schema import profile_class
-from dotnet_bpf.report.readers import Input, read_profile
+from dotnet_bpf.report.readers import Input, read_profiles
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.writers import WRITERS
 from harness import viewers
@@ -27,7 +27,7 @@ def seen_by_pprof(path, *options):
 
 
 def read(path):
-    return read_profile(Input(str(path)))
+    return read_profiles(Input(str(path)))[0]
 
 
 @pytest.mark.parametrize("unit", Unit)
@@ -95,9 +95,9 @@ def test_refusals(path, monkeypatch):
         with pytest.raises(FormatError, match=cause):
             read(path)
     path.write_bytes(foreign(1))
-    for limit, cause in (("MAX_FRAMES", "2 frames"), ("MAX_ROWS", "2 samples"), ("MAX_BYTES", "MiB")):
-        monkeypatch.setattr(pprof_reader, limit, 2)
-        with pytest.raises(FormatError, match=cause):
+    for limit, cause in (("MAX_FRAMES", "1 frames"), ("MAX_ROWS", "1 samples"), ("MAX_BYTES", "MiB")):
+        with monkeypatch.context() as patch, pytest.raises(FormatError, match=cause):
+            patch.setattr(parser, limit, 1)
             read(path)
 
 
@@ -110,7 +110,7 @@ def test_damage_is_refused_or_can_be_written(path):
         data[chance.randrange(len(data))] = chance.randrange(256)
         path.write_bytes(data)
         try:
-            assert chance.choice(writers)(read(path), Style())
+            assert b"".join(chance.choice(writers)([read(path)], Style()))
         except FormatError:
             refused += 1
     assert 0 < refused < 400

@@ -12,7 +12,7 @@ from harness.profiles import shop, weights_of
 
 @pytest.mark.parametrize("unit", Unit)
 def test_the_schema_accepts_it_and_the_weights_are_whole(unit):
-    document = json.loads(speedscope.write(shop(unit), Style()))
+    document = json.loads(speedscope.write([shop(unit)], Style()))
     jsonschema.validate(document, json.loads((viewers.speedscope_folder() / "file-format-schema.json").read_text()))
     frames, (sampled,) = document["shared"]["frames"], document["profiles"]
     weights = dict.fromkeys(weights_of(shop()), 0)

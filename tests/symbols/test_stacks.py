@@ -2,7 +2,7 @@
 
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.model import Frame, FrameKind, Labels, RawStack, Recording, Sample, Unit
-from dotnet_bpf.symbols.stacks import ProfileBuilder
+from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 from harness.profiles import weights_of
 
 

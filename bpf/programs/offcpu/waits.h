@@ -57,7 +57,7 @@ static __always_inline void count_span(struct count_key *key, u64 from, u64 to)
     from = from > open->start_ns ? from : open->start_ns;
     to = to < open->end_ns ? to : open->end_ns;
     if (from < to)
-        add_to_count(key, to - from);
+        add_span_to_count(key, from, to);
 }
 
 static __always_inline void end_wait(u64 task)

@@ -21,7 +21,7 @@ class Wait(NamedTuple):
     counted_to_ns: int = 0
 
 
-WAIT = record_layout(Wait, "40sQQ")
+WAIT = record_layout(Wait, "48sQQ")
 
 
 class Window(NamedTuple):

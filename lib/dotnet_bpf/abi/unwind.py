@@ -46,12 +46,14 @@ class Ending(IntEnum):
 
 
 class RunSettings(NamedTuple):
+    slice_ns: int = 0
+    origin_ns: int = 0
     in_pid_namespace: int = 0
     kernel_frames: int = 0
     by_thread: int = 0
 
 
-RUN_SETTINGS = record_layout(RunSettings, "BBB")
+RUN_SETTINGS = record_layout(RunSettings, "QQBBBxxxxx")
 
 
 class PidNamespace(NamedTuple):
@@ -110,9 +112,11 @@ class CountKey(NamedTuple):
     tag: int = 0
     tid: int = 0
     thread_name: bytes = b""
+    slice: int = 0
+    slice_count: int = 0
 
 
-COUNT_KEY = record_layout(CountKey, "QIIII16s")
+COUNT_KEY = record_layout(CountKey, "QIIII16sII")
 
 
 class CountValue(NamedTuple):

@@ -7,6 +7,8 @@ import os
 import re
 import sys
 import time
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from dotnet_bpf.analysis.comparison import comparable
 from dotnet_bpf.analysis.filters import Filters
@@ -16,8 +18,8 @@ from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.export.push import Pusher
 from dotnet_bpf.export.pyroscope import Server
-from dotnet_bpf.model import Profile, Recording, WarningCode
-from dotnet_bpf.report.folded.writer import folded_text
+from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.report.folded import writer as folded
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import write_table
 from dotnet_bpf.report.text import log2_histogram
@@ -99,19 +101,34 @@ class ProfileOutput:
         """Whether the table goes to standard output. It holds the totals, the warnings and the histograms."""
         return self._format == "table" and self._path is None and not self._only_pushed
 
-    def write(self, profile: Profile) -> None:
+    @property
+    def holds_several_events(self) -> bool:
+        return self._writer.several_events or self._only_pushed
+
+    def require_room(self, *, events: int, timeline: bool) -> None:
+        """Raises UsageError if the format would lose a part of what is about to be recorded."""
+        if events > 1 and not self.holds_several_events:
+            able = ", ".join(name for name, writer in WRITERS.items() if writer.several_events)
+            raise UsageError(f"{self._format} holds only one event. Give -o FILE or --format, for one of {able}.")
+        if timeline and not (self._writer.timeline and not self._only_pushed):
+            able = " or ".join(f"-o FILE{writer.suffixes[0]}" for writer in WRITERS.values() if writer.timeline)
+            raise UsageError(f"{'--push' if self._only_pushed else self._format} holds no timeline. Give {able}.")
+
+    def write(self, *profiles: Profile) -> None:
+        """A profile for each event."""
         assert self._writer.write, "a raw recording goes through write_bytes"
-        shown = self._filters.apply(profile)
+        shown = [self._filters.apply(profile) for profile in profiles]
         if self._pusher:
-            self._pusher.push(shown)
+            for profile in shown:
+                self._pusher.push(profile)
         if not self._only_pushed:
             style = self._style._replace(width=None) if self._path else self._style
-            self.write_bytes(self._writer.write(shown, style), profile.recording, shown)
-        if not self.shows_table:
+            self.write_bytes(self._writer.write(shown, style), shown[0].recording, shown)
+        for profile, whole in zip(shown, profiles, strict=True) if not self.shows_table else ():
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
-            for diagnostic in shown.recording.diagnostics:
-                if diagnostic.code is WarningCode.FILTERED:
+            for diagnostic in profile.recording.diagnostics:
+                if diagnostic not in whole.recording.diagnostics:
                     say(diagnostic.text)
 
     def write_difference(self, before: Profile, after: Profile, normalize: bool) -> None:
@@ -119,23 +136,26 @@ class ProfileOutput:
         assert self._writer.write_difference, "the options were checked"
         before, after = map(self._filters.apply, (comparable(before, after, normalize), after))
         style = self._style._replace(width=None) if self._path else self._style
-        self.write_bytes(self._writer.write_difference(before, after, style), after.recording)
+        self.write_bytes([self._writer.write_difference(before, after, style)], after.recording)
         if self._path and self._format != "table":
-            self._print(write_table(before, after, self._style))
+            self._print([write_table(before, after, self._style)])
 
-    def write_bytes(self, data: bytes, recording: Recording, fallback: Profile | None = None) -> None:
+    def write_bytes(self, pieces: Iterable[bytes], recording: Recording, fallback: Sequence[Profile] = ()) -> None:
         """If the file cannot be written after all, as on a full disk, `fallback` is printed so that it is not lost."""
         if self._path is None:
-            self._print(data)
+            self._print(pieces)
             return
         path = self._path.replace(TIME_MARK, self._unique_time(recording))
         try:
-            OutputFile(path).write(data)
+            with OutputFile(path).open() as file:
+                file.writelines(pieces)
         except Error as error:
-            if fallback is None:
+            if not fallback:
                 raise
             try:
-                self._print(folded_text(fallback, self._style.annotate).encode())
+                for profile in fallback:
+                    heading = [f"# {profile.recording.event}\n".encode()] if fallback[1:] else []
+                    self._print(chain(heading, folded.write(profile, self._style)))
             except OSError:
                 raise error from None
             raise Error(f"{error} The folded stacks went to standard output instead; --from reads them.") from error
@@ -184,11 +204,11 @@ class ProfileOutput:
         self._last_time = text
         return f"{text}_{self._repeats:03}" if self._repeats else text
 
-    def _print(self, data: bytes) -> None:
+    def _print(self, pieces: Iterable[bytes]) -> None:
         sys.stdout.flush()
         if self._printed and self._format == "table":
-            data = b"\n" + data
-        sys.stdout.buffer.write(data)
+            sys.stdout.buffer.write(b"\n")
+        sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
         self._printed = True
 

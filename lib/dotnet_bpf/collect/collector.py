@@ -23,11 +23,17 @@ class Context:
         self.options = options
         self.kernel_names = KernelNames()
         self.unwinder: Unwinder | None = None
+        self.origin_ns = 0  # when the timeline begins
 
     def need_unwinder(self) -> Unwinder:
         """The run's one unwinder. A run of the runtime's events alone has none."""
         self.unwinder = self.unwinder or Unwinder(self.tracker, self.options)
         return self.unwinder
+
+    def start_timeline(self, origin_ns: int) -> None:
+        self.origin_ns = origin_ns
+        if self.unwinder:
+            self.unwinder.start_timeline(origin_ns)
 
     def close(self) -> None:
         if self.unwinder:

@@ -34,9 +34,11 @@ class WallCollector(Collector):
 
     def take_samples(self, cut: Cut) -> list[Sample]:
         period_us = self._on_cpu.period_ns / 1000
-        running = self._on_cpu.take_samples(cut)
-        timed = (sample._replace(event=self._name, weight=round(sample.weight * period_us)) for sample in running)
-        return [*self._off_cpu.take_samples(cut), *timed]
+        running = (
+            Sample(self._name, stack, round(count * period_us), time_ns, labels._replace(state="running"))
+            for _, stack, count, time_ns, labels in self._on_cpu.take_samples(cut)
+        )
+        return [*self._off_cpu.take_samples(cut), *running]
 
     def take_recording(self) -> Recording:
         return replace(self._off_cpu.take_recording(), estimated=True)

@@ -63,6 +63,8 @@ class WarningCode(Enum):
     INCOMPLETE_INPUT = "incomplete-input"
     UNIT_ASSUMED = "unit-assumed"
     NOT_COMPARABLE = "not-comparable"
+    TIMELINE_COARSENED = "timeline-coarsened"
+    OTHER_EVENTS = "other-events"
     SCALED = "scaled"
     FILTERED = "filtered"
     PUSH_FAILED = "push-failed"

@@ -14,6 +14,7 @@ class Labels(NamedTuple):
     process: str = ""  # its name
     tid: int = 0
     thread: str = ""  # its name
+    state: str = ""  # of the thread, where an event tells: "running", "blocked" or "preempted"
     time_ms: int = 0  # on a timeline, when its slice begins, from the recording's start
 
 
@@ -23,5 +24,5 @@ class Sample(NamedTuple):
     event: str
     stack: RawStack
     weight: int
-    time_ns: int = 0  # CLOCK_MONOTONIC at the first of the events
+    time_ns: int = 0  # CLOCK_MONOTONIC at the first of the events; on a timeline, within their slice
     labels: Labels = Labels()

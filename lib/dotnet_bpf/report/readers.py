@@ -6,7 +6,6 @@ import gzip
 import io
 import re
 import zlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.mlpd import container as mlpd
 from dotnet_bpf.formats.text import decode_text
-from dotnet_bpf.model import Profile, Stack, Unit
+from dotnet_bpf.model import Profile, Unit
+from dotnet_bpf.report.choice import choose_events
 from dotnet_bpf.report.folded import reader as folded_reader
 from dotnet_bpf.report.pprof import reader as pprof_reader
 
@@ -31,40 +31,49 @@ class Input(NamedTuple):
     path: str
     unit: Unit | None = None
     names: NameOptions | None = None  # for a file that holds addresses
+    events: Sequence[str] = ()  # those that -e asks for
 
 
 class Reader(NamedTuple):
     recognizes: Callable[[bytes], object]  # given the first bytes, after gunzip
-    read: Callable[[io.BufferedReader, Input], Profile]
+    read: Callable[[io.BufferedReader, Input], list[Profile]]  # one for each event that is shown
 
 
-def _refuse_view(stream: io.BufferedReader, source: Input) -> Profile:
+def _chosen(profiles: Sequence[Profile], source: Input) -> list[Profile]:
+    """Of the events in a file, those that -e asks for, or else the first."""
+    chosen, notes = choose_events(
+        [[each.recording.event] for each in profiles], source.events, [0], range(len(profiles))
+    )
+    return [replace(profiles[index], recording=profiles[index].recording.noting(*notes)) for index in chosen]
+
+
+def _refuse_view(stream: io.BufferedReader, source: Input) -> list[Profile]:
     raise FormatError("pages, pictures and speedscope files cannot be read back. Record to .pb.gz, which can.")
 
 
-def _read_trace(stream: io.BufferedReader, source: Input) -> Profile:
+def _read_trace(stream: io.BufferedReader, source: Input) -> list[Profile]:
     from dotnet_bpf.report.trace.reader import read_trace
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
-    return read_trace(stream, source.path, source.names or NameOptions())
+    return _chosen([read_trace(stream, source.path, source.names or NameOptions())], source)
 
 
-def _read_mono_log(stream: io.BufferedReader, source: Input) -> Profile:
+def _read_mono_log(stream: io.BufferedReader, source: Input) -> list[Profile]:
     from dotnet_bpf.formats.mlpd.samples import read_samples
 
-    return read_samples(stream)
+    return _chosen([read_samples(stream)], source)
 
 
 READERS = (
     Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
     Reader(lambda head: re.match(r'\s*(\{\s*"|\[\s*\{)', decode_text(head).text), _read_trace),
     Reader(lambda head: head.startswith(mlpd.MAGIC), _read_mono_log),
-    Reader(folded_reader.is_text, lambda stream, source: folded_reader.read(stream, source.unit)),
-    Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream)),  # it has no mark, so it comes last
+    Reader(folded_reader.is_text, lambda stream, source: [folded_reader.read(stream, source.unit)]),
+    Reader(lambda head: True, lambda stream, source: pprof_reader.read(stream, source.events)),  # it has no mark
 )
 
 
-def read_profile(source: Input) -> Profile:
+def read_profiles(source: Input) -> list[Profile]:
     try:
         with open(source.path, "rb") as file:
             stream: io.BufferedReader = file
@@ -82,29 +91,3 @@ def read_profile(source: Input) -> Profile:
         raise Error(f"cannot read {source.path}: it does not fit in memory. Split it, or allow more.") from error
     except OSError as error:
         raise Error(f"cannot read {source.path}: {error.strerror}") from error
-
-
-def add_up(profiles: Sequence[Profile]) -> Profile:
-    """One profile from several of one event, such as the intervals of a long run."""
-    if len(profiles) == 1:
-        return profiles[0]
-    recordings = [profile.recording for profile in profiles]
-    if len({(each.event, each.unit, each.period_ns) for each in recordings}) > 1:
-        raise Error("the profiles differ in event, unit or sampling rate, so they cannot be added. Read them apart.")
-    stacks: Counter[Stack] = Counter()
-    for profile in profiles:
-        stacks.update(profile.stacks)
-    first = recordings[0]
-    recording = replace(
-        first,
-        process=", ".join(dict.fromkeys(each.process for each in recordings if each.process)),
-        pid=first.pid if all(each.pid == first.pid for each in recordings) else 0,
-        start_ns=min(each.start_ns for each in recordings),
-        duration_ns=sum(each.duration_ns for each in recordings),
-        estimated=any(each.estimated for each in recordings),
-        lost_events=sum(each.lost_events for each in recordings),
-        diagnostics=list(dict.fromkeys(warning for each in recordings for warning in each.diagnostics)),
-        histograms=[histogram for each in recordings for histogram in each.histograms],
-    )
-    known = [profile.complete for profile in profiles if profile.complete is not None]
-    return Profile(recording, stacks, sum(known) if len(known) == len(profiles) else None)

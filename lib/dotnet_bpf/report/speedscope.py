@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from dotnet_bpf.model import Frame, Profile
@@ -12,30 +13,31 @@ from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
 
 
-def write(profile: Profile, style: Style) -> bytes:
+def write(profiles: Sequence[Profile], style: Style) -> bytes:
     places: dict[tuple[str, str, int], int] = {}  # tiers of one method are one frame
-    numbers = {
-        frame: places.setdefault(_place(frame), len(places))
-        for frame in dict.fromkeys(chain.from_iterable(profile.stacks))
+    frames = dict.fromkeys(chain.from_iterable(stack for profile in profiles for stack in profile.stacks))
+    numbers = {frame: places.setdefault(_place(frame), len(places)) for frame in frames}
+    document = {
+        "$schema": "https://www.speedscope.app/file-format-schema.json",
+        "name": summary.title(profiles[0].recording),
+        "exporter": "dotnet-bpf",
+        "shared": {"frames": [_frame(*place) for place in places]},
+        "profiles": [_sampled(profile, numbers) for profile in profiles],
     }
-    name = summary.title(profile.recording)
-    sampled = {
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
+
+
+def _sampled(profile: Profile, numbers: Mapping[Frame, int]) -> dict[str, object]:
+    name = f"{summary.title(profile.recording)}, {summary.facts(profile)}."
+    return {
         "type": "sampled",
-        "name": " ".join([f"{name}, {summary.facts(profile)}.", *summary.caveats(profile)]),  # its only free text
+        "name": " ".join([name, *summary.caveats(profile)]),  # its only free text
         "unit": measure(profile.recording.unit).speedscope,
         "startValue": 0,
         "endValue": profile.total,
         "samples": [list(map(numbers.__getitem__, reversed(stack))) for stack in profile.stacks],
         "weights": list(profile.stacks.values()),
     }
-    document = {
-        "$schema": "https://www.speedscope.app/file-format-schema.json",
-        "name": name,
-        "exporter": "dotnet-bpf",
-        "shared": {"frames": [_frame(*place) for place in places]},
-        "profiles": [sampled],
-    }
-    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 
 def _place(frame: Frame) -> tuple[str, str, int]:
@@ -43,4 +45,8 @@ def _place(frame: Frame) -> tuple[str, str, int]:
 
 
 def _frame(name: str, file: str, line: int) -> dict[str, object]:
-    return {"name": name, **({"file": file} if file else {}), **({"line": line} if line else {})}
+    return {
+        "name": name,
+        **({"file": file} if file else {}),
+        **({"line": line} if line else {}),
+    }

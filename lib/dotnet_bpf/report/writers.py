@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.model import Profile
@@ -13,21 +13,39 @@ from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal import difference, table
 
+Write = Callable[[Sequence[Profile], Style], Iterable[bytes]]  # a profile for each event in, the file's pieces out
+
 
 class Writer(NamedTuple):
     suffixes: tuple[str, ...]
-    write: Callable[[Profile, Style], bytes] | None  # None if it holds addresses, which a Profile no longer has
+    write: Write | None  # None if it holds addresses, which a Profile no longer has
     write_difference: Callable[[Profile, Profile, Style], bytes] | None = None
     binary: bool = False
+    several_events: bool = False
+    timeline: bool = False
+
+
+def _tables(profiles: Sequence[Profile], style: Style) -> list[bytes]:
+    return [b"\n".join(table.write(profile, style) for profile in profiles)]
 
 
 WRITERS = {
-    "table": Writer((".txt",), table.write, difference.write_table),
-    "folded": Writer((".folded", ".collapsed"), folded.write, folded.write_difference),
-    "html": Writer((".html", ".htm"), page.write, page.write_difference),
-    "svg": Writer((".svg",), svg.write, svg.write_difference),
-    "pprof": Writer((".pb.gz", ".pprof"), pprof.write, binary=True),
-    "speedscope": Writer((".speedscope.json",), speedscope.write),
+    "table": Writer((".txt",), _tables, difference.write_table, several_events=True),
+    "folded": Writer(
+        (".folded", ".collapsed"), lambda only, style: folded.write(only[0], style), folded.write_difference
+    ),
+    "html": Writer(
+        (".html", ".htm"),
+        lambda profiles, style: [page.write(profiles[0], style)],
+        page.write_difference,
+        several_events=True,
+        timeline=True,
+    ),
+    "svg": Writer((".svg",), lambda only, style: [svg.write(only[0], style)], svg.write_difference),
+    "pprof": Writer((".pb.gz", ".pprof"), pprof.write_all, binary=True, several_events=True, timeline=True),
+    "speedscope": Writer(
+        (".speedscope.json",), lambda each, style: [speedscope.write(each, style)], several_events=True
+    ),
     "trace": Writer((".trace.json",), None),
 }
 

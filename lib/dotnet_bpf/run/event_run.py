@@ -12,7 +12,7 @@ from dotnet_bpf.collect.events import Event
 from dotnet_bpf.model import Diagnostics, Ending, Labels, Profile, Recording, Sample
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.symbols.native.kallsyms import why_hidden
-from dotnet_bpf.symbols.stacks import ProfileBuilder
+from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.unwind.counts import full_storage_warnings
@@ -26,6 +26,7 @@ class Selection(NamedTuple):
     """What is kept of the samples."""
 
     user_frames: bool
+    timeline_bytes: int
     raw_with: NameOptions | None  # if it is given, their addresses too
 
 
@@ -56,8 +57,9 @@ class EventRun:
             self._throttle.stop()
         self.collector.disarm()
 
-    def take_samples(self, cut: Cut) -> None:
-        samples = list(self._selected(self.collector.take_samples(cut)))
+    def take_samples(self, cut: Cut, start_ns: int) -> None:
+        """`start_ns` is when the report that they belong to began."""
+        samples = list(self._selected(self.collector.take_samples(cut), start_ns))
         stacks = [sample.stack for sample in samples]
         self._diagnostics.add(*full_storage_warnings(stacks, self._context.options.storage_size))
         if any(stack.kernel for stack in stacks) and (hidden := self._why_kernel_is_hidden()):
@@ -77,9 +79,10 @@ class EventRun:
         self._builder, self._recorder = self._new_sinks()
         return EventReport(builder.finish(recording), recorder.finish(recording) if recorder else None)
 
-    def _selected(self, samples: list[Sample]) -> Iterator[Sample]:
-        """Those that were asked for, each with its process's labels."""
+    def _selected(self, samples: list[Sample], start_ns: int) -> Iterator[Sample]:
+        """Those that were asked for, each with its process and its slice among its labels."""
         tracker, shared_labels = self._context.tracker, functools.cache(Labels)
+        slice_ms = self._context.options.slice_ms
         for event, stack, weight, time_ns, labels in samples:
             target = tracker.at(stack.pid, stack.time_ns)
             if target is None and tracker.follow is Follow.CHILDREN:
@@ -89,11 +92,16 @@ class EventRun:
                     continue
                 stack = stack._replace(user=(), ending=Ending.COMPLETE)
             name = target.name if target else "[unknown]"
-            yield Sample(event, stack, weight, time_ns, shared_labels(stack.pid, name, labels.tid, labels.thread))
+            # After the first report, the slices no longer begin with it, so each goes to the nearest.
+            time_ms = max(0, round((time_ns - start_ns) / 1e6 / slice_ms)) * slice_ms if slice_ms else 0
+            labels = shared_labels(stack.pid, name, labels.tid, labels.thread, labels.state, time_ms)
+            yield Sample(event, stack, weight, time_ns, labels)
 
     def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
         tracker, kernel_name = self._context.tracker, self._context.kernel_names.name
-        builder = ProfileBuilder(tracker.symbolizer_at, kernel_name)
+        builder = ProfileBuilder(
+            tracker.symbolizer_at, kernel_name, self._context.options.slice_ms, self._selection.timeline_bytes
+        )
         if self._selection.raw_with is None:
             return builder, None
         from dotnet_bpf.run.recorder import Recorder

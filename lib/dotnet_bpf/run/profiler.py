@@ -17,6 +17,7 @@ from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.run.event_run import EventReport, EventRun, Selection
 from dotnet_bpf.run.tracking import diagnostics_of, tracking
+from dotnet_bpf.symbols.profile_builder import MAX_TIMELINE_BYTES
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
@@ -25,7 +26,7 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 _START_PATIENCE = 1.0  # seconds for all of many processes to list their methods; their symbols can come later
 _REPORT_PATIENCE = 0.5  # seconds that a running process may hold up an interval's report
 _ENDED_PATIENCE = 5.0  # one that has ended has sent all it had, so only our own work is waited for
-_RELEASE_SECONDS = 2.0  # how long an ended process's files are held, if no report comes first
+_CHORE_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -61,7 +62,11 @@ class Profiler:
     def __init__(self, request: ProfileRequest, subject: Subject, context: Context) -> None:
         self.tracker = tracker = context.tracker
         self._context = context
-        selection = Selection(request.user_frames, request.names if request.keep_addresses else None)
+        selection = Selection(
+            request.user_frames,
+            MAX_TIMELINE_BYTES // len(request.events),
+            request.names if request.keep_addresses else None,
+        )
         for event in request.events:
             event.check()
         # The runtime's events must subscribe before a target's session opens. BPF is compiled while it opens.
@@ -94,6 +99,7 @@ class Profiler:
         for run in self._runs:
             run.arm()
         self._since_ns = self._last_cut_ns = time.monotonic_ns()
+        self._context.start_timeline(self._since_ns)
 
     def descriptors(self) -> list[int]:
         unwinder = self._context.unwinder
@@ -107,10 +113,11 @@ class Profiler:
             run.collector.poll()
 
     def chore(self) -> Callable[[], None] | None:
-        """A long run must not hold the files of every process that has ended since the last report."""
-        if time.monotonic_ns() - self._last_cut_ns < _RELEASE_SECONDS * 1e9:
+        """A long run must hold neither the files of every process that has ended, nor a timeline in the kernel."""
+        if time.monotonic_ns() - self._last_cut_ns < _CHORE_SECONDS * 1e9:
             return None
-        return self._release_ended if any(target.finished for target in self.tracker.all) else None
+        is_needed = self._context.options.slice_ms or any(target.finished for target in self.tracker.all)
+        return self._make_room if is_needed else None
 
     def disarm(self) -> None:
         self._stopped_ns = time.monotonic_ns()
@@ -119,8 +126,9 @@ class Profiler:
                 each_even_if_another_fails.callback(run.disarm)
 
     def drain(self) -> list[EventReport]:
-        since_ns, self._since_ns = self._since_ns, self._stopped_ns or time.monotonic_ns()
-        self._cut(self._since_ns, for_report=True)
+        since_ns, until_ns = self._since_ns, self._stopped_ns or time.monotonic_ns()
+        self._cut(until_ns, for_report=True)
+        self._since_ns = until_ns
         start_ns = time.time_ns() - (time.monotonic_ns() - since_ns)
         process, pid = self._main[1:] if self._main else ("", 0)
         if self.tracker.follow is Follow.ALL:
@@ -137,7 +145,7 @@ class Profiler:
             reports.append(run.finish(timed))
         return reports
 
-    def _release_ended(self) -> None:
+    def _make_room(self) -> None:
         self._cut(time.monotonic_ns(), for_report=False)
 
     def _cut(self, time_ns: int, *, for_report: bool) -> None:
@@ -156,9 +164,11 @@ class Profiler:
                     target, sync._replace(patience=max(sync.patience, _ENDED_PATIENCE)) if target.ended else sync
                 )
         for run in self._runs:
-            run.take_samples(Cut(sync, ended, for_report))
+            run.take_samples(Cut(sync, ended, for_report), self._since_ns)
         if unwinder and running:
             unwinder.stacks.forget(stacks_in_use)
+        elif unwinder:
+            unwinder.stacks.clear()
         self._passing.add(*self._of(ended))
         self.tracker.release(ended)
         self._last_cut_ns = time.monotonic_ns()

@@ -1,4 +1,4 @@
-"""From stacks of addresses to stacks of frames, and from samples to a profile."""
+"""From stacks of addresses to stacks of frames."""
 
 from __future__ import annotations
 
@@ -13,11 +13,7 @@ from dotnet_bpf.model import (
     Ending,
     Frame,
     FrameKind,
-    Labels,
-    Profile,
     RawStack,
-    Recording,
-    Sample,
     Stack,
     WarningCode,
 )
@@ -93,30 +89,3 @@ def reuse_warnings(count: int) -> list[Diagnostic]:
         "a stack through one is named after the code that was there when the stack was first seen"
     )
     return [Diagnostic(WarningCode.ADDRESS_REUSED, message, count=count)] if count else []
-
-
-class ProfileBuilder:
-    """Sums samples into a profile. They may come in batches, and a process's symbols are needed only for its batch."""
-
-    def __init__(self, symbolizer_at: SymbolizerAt, kernel_name: KernelName) -> None:
-        self._sources = symbolizer_at, kernel_name
-        self._by_labels: dict[Labels, dict[Stack, int]] = {}
-        self._complete = self._reused = 0
-
-    def add(self, samples: Iterable[Sample]) -> None:
-        symbolizer = StackSymbolizer(*self._sources)
-        for _, raw, weight, _, labels in sorted(samples, key=lambda sample: sample.stack.time_ns):
-            weights, stack = self._by_labels.setdefault(labels, {}), symbolizer.symbolize(raw)
-            known = len(weights)
-            before = weights.setdefault(stack, weight)  # hashing a deep stack is slow, and most are new
-            if len(weights) == known:
-                weights[stack] = before + weight
-            self._complete += weight if raw.ending is Ending.COMPLETE else 0
-        self._reused += len(symbolizer.reused)
-
-    def finish(self, recording: Recording) -> Profile:
-        first, *others = [*self._by_labels.values()] or [{}]
-        stacks = dict(first) if others else first
-        for stack, weight in chain.from_iterable(weights.items() for weights in others):
-            stacks[stack] = stacks.get(stack, 0) + weight
-        return Profile(recording.noting(*reuse_warnings(self._reused)), stacks, self._complete, self._by_labels)

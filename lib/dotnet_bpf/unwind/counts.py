@@ -50,11 +50,17 @@ class StackCounts:
     def _resolve(self, items: list[tuple[CountKey, CountValue]]) -> list[Counted]:
         stacks = self._unwinder.stacks
         stacks.catch_up()
-        return [
-            Counted(key.tag, stacks.get(key.stack, key.pid), weight, first_ns, labels_of(key))
-            for key, (weight, first_ns) in items
-            if 0 < weight < 1 << 63  # a free whose allocation was counted under [lost] leaves less than nothing
-        ]
+        origin_ns, slice_ns = self._unwinder.origin_ns, self._unwinder.options.slice_ms * 10**6
+        counts = []
+        for key, (weight, first_ns) in items:
+            if 0 < weight < 1 << 63:  # a free whose allocation was counted under [lost] leaves less than nothing
+                stack, labels = stacks.get(key.stack, key.pid), labels_of(key)
+                if not key.slice_count:
+                    counts.append(Counted(key.tag, stack, weight, first_ns, labels))
+                for number in range(key.slice, key.slice + key.slice_count):
+                    time_ns = origin_ns + number * slice_ns
+                    counts.append(Counted(key.tag, stack, weight // key.slice_count, time_ns, labels))
+        return counts
 
 
 def labels_of(key: CountKey) -> Labels:

@@ -50,3 +50,8 @@ class StackStore:
             self._older = {stack_id: self._older[stack_id] for stack_id in self._older.keys() & in_use} | announced
             self._stacks, self._addresses = {}, {}
         self._known.delete_all(announced)
+
+    def clear(self) -> None:
+        """After the last report, whose writer can use the memory."""
+        with self._lock:
+            self._stacks, self._older, self._addresses = {}, {}, {}

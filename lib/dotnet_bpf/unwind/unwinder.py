@@ -41,6 +41,7 @@ class StackOptions(NamedTuple):
     storage_size: int = DEFAULT_STORAGE_SIZE
     kernel_frames: bool = True
     by_thread: bool = False
+    slice_ms: int = 0  # the length of a slice of the timeline, or 0 for none
 
 
 class Unwinder:
@@ -63,8 +64,7 @@ class Unwinder:
             rows = _ROWS_FOR_MANY if tracker.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
             self._shared = cleanup.enter_context(contextlib.closing(MapSet(_shared_maps(options.storage_size, rows))))
             self._tables = cleanup.enter_context(contextlib.closing(TableBuilder()))
-            settings = abi.RunSettings(in_pid_namespace(), options.kernel_frames, options.by_thread)
-            self._shared.map("run_settings", U32, abi.RUN_SETTINGS)[0] = settings
+            self.start_timeline(0)
             self._filter = TargetFilter(self._shared, in_pid_namespace())
             self._maps = UnwindMaps(self._shared, self._tables.forget)
             self.stacks = StackStore(self._shared, self._on_stack)
@@ -83,6 +83,13 @@ class Unwinder:
         with waiting_for("the unwind tables to be built"):
             self._tables.wait()
         self.poll()
+
+    def start_timeline(self, origin_ns: int) -> None:
+        """What is counted before it goes to the first slice."""
+        options, self.origin_ns = self.options, origin_ns
+        self._shared.map("run_settings", U32, abi.RUN_SETTINGS)[0] = abi.RunSettings(
+            options.slice_ms * 10**6, origin_ns, in_pid_namespace(), options.kernel_frames, options.by_thread
+        )
 
     def descriptors(self) -> list[int]:
         return [self.stacks.fileno(), self._tables.fileno()]

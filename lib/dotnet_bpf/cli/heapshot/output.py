@@ -43,7 +43,7 @@ class HeapOutput:
                 return report.types_text(snapshot, rows, holders, style)
             write = WRITERS[kind].write
             assert write, "the formats were checked"
-            return write(_profile(analysis, names), style)
+            return b"".join(write([_profile(analysis, names)], style))
 
         say(report.totals_line(snapshot))
         self._emit(render)

@@ -10,7 +10,7 @@ from functools import partial
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.output import add_output_options
 from dotnet_bpf.cli.profile.convert import add_convert_options, convert, wants_convert
-from dotnet_bpf.cli.profile.options import add_event_options, read_event, read_scope
+from dotnet_bpf.cli.profile.options import add_event_options, read_events, read_scope
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.kernel.bpf.sources import joined_text
 
@@ -27,6 +27,7 @@ _EXAMPLES = """\
   dotnet-profile -o cpu.html Shop 30    # a flame graph of the app named Shop
   dotnet-profile -e wall 181 30         # running and blocked time
   dotnet-profile -e alloc 181 30        # managed allocations, by stack and type
+  dotnet-profile -e cpu-clock,offcpu,gc --timeline -o run.html 181 60
   dotnet-profile -- dotnet app.dll      # a program from start to exit
   dotnet-profile --all -i 60 -o %t.pb.gz  # every .NET process, one file a minute"""
 
@@ -67,14 +68,14 @@ def _run(options: argparse.Namespace, command: list[str] | None) -> int:
         from dotnet_bpf.cli.profile import check
 
         return check.check(options.pid or options.process) if options.check else check.list_events()
-    event = read_event(options)
+    events = read_events(options)
     if options.ebpf:
-        if not event.uses_bpf:
-            raise UsageError(f"-e {event.name} comes from the runtime's own events, and has no BPF program")
-        print(joined_text(event.programs()), end="")
+        if not (programs := [program for event in events for program in event.programs()]):
+            raise UsageError(f"-e {options.event} comes from the runtime's own events, and has no BPF program")
+        print(joined_text(programs), end="")
         return 0
     scope = read_scope(options, command)
     from dotnet_bpf.cli.profile.sampling import sample
 
-    sample(event, scope, options)
+    sample(events, scope, options)
     return 0

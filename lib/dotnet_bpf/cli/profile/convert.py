@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
+from dotnet_bpf.analysis.addition import add_up
+from dotnet_bpf.analysis.timeline import Stretch
 from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.output import ProfileOutput
+from dotnet_bpf.cli.profile.options import event_words
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile, Unit
 from dotnet_bpf.report import summary
-from dotnet_bpf.report.readers import Input, add_up, read_profile
+from dotnet_bpf.report.choice import other_events
+from dotnet_bpf.report.readers import Input, read_profiles
 
 
 def add_convert_options(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +33,14 @@ def add_convert_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--diff", nargs=2, metavar=("BEFORE", "AFTER"), help="show what grew and shrank between two saved profiles")
     add = group.add_argument
+    add(
+        "--time",
+        type=_stretch,
+        action="append",
+        default=[],
+        metavar="START-END",
+        help="keep only these seconds of a timeline; END may be left out. With --diff, give it once for each side",
+    )
     add("--normalize", action="store_true", help="with --diff, scale BEFORE to the total of AFTER")
     units = [unit.value for unit in Unit]
     add("--unit", choices=units, metavar="UNIT", help="what a folded file counts: %(choices)s (default: samples)")
@@ -36,6 +52,10 @@ def wants_convert(options: argparse.Namespace) -> bool:
         raise UsageError("--normalize goes with --diff")
     if options.unit and not (options.from_files or options.diff):
         raise UsageError("--unit goes with --from or --diff")
+    if len(options.time) > (2 if options.diff else 1 if options.from_files else 0):
+        raise UsageError("--time goes once with --from, and once or twice with --diff")
+    if options.timeline and (options.from_files or options.diff):
+        raise UsageError("--timeline is for recording. A file's timeline is always read")
     return bool(options.from_files or options.diff)
 
 
@@ -43,21 +63,56 @@ def convert(options: argparse.Namespace) -> None:
     output = ProfileOutput(options)
     if output.wants_raw:
         raise UsageError("a raw recording can only be made from a running process. Choose another format.")
+    events = event_words(options) if options.event_given else []
     if options.diff:
-        before, after = (_read(path, options) for path in options.diff)
-        output.write_difference(before, after, options.normalize)
+        if events[1:]:
+            raise UsageError("--diff compares one event at a time")
+        stretches = (options.time * 2)[:2] or [None, None]
+        sides = [
+            _cut(_only_first(_read(path, events, options)), path, when)
+            for path, when in zip(options.diff, stretches, strict=True)
+        ]
+        output.write_difference(sides[0], sides[1], options.normalize)
         return
-    profile = add_up([_read(path, options) for path in options.from_files])
-    if not output.shows_table:
-        say("\n".join([f"Read {summary.facts(profile)}.", *summary.caveats(profile)]))
-    output.write(profile)
+    output.require_room(events=len(events), timeline=False)
+    files = [_read(path, events, options) for path in options.from_files]
+    if len(set(map(len, files))) > 1:
+        raise Error("the files hold different events, so they cannot be added. Choose one with -e.")
+    profiles = [add_up(same_event) for same_event in zip(*files, strict=True)]
+    if not output.holds_several_events:
+        profiles = [_only_first(profiles)]
+    profiles = [_cut(profile, options.from_files[0], next(iter(options.time), None)) for profile in profiles]
+    for profile in profiles if not output.shows_table else ():
+        event = f"{profile.recording.event}: " if profiles[1:] else ""
+        say("\n".join([f"Read {event}{summary.facts(profile)}.", *summary.caveats(profile)]))
+    output.write(*profiles)
     if not output.close():
         raise Error("the profile did not reach the server. Check the URL of --push, and try again.")
 
 
-def _read(path: str, options: argparse.Namespace) -> Profile:
+def _read(path: str, events: Sequence[str], options: argparse.Namespace) -> list[Profile]:
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
     unit = Unit(options.unit) if options.unit else None
     names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
-    return read_profile(Input("/dev/stdin" if path == "-" else path, unit, names))
+    return read_profiles(Input("/dev/stdin" if path == "-" else path, unit, names, events))
+
+
+def _only_first(profiles: Sequence[Profile]) -> Profile:
+    first, *others = profiles
+    return replace(first, recording=first.recording.noting(*other_events([each.recording.event for each in others])))
+
+
+def _cut(profile: Profile, path: str, stretch: Stretch | None) -> Profile:
+    try:
+        return stretch.apply(profile) if stretch else profile
+    except Error as error:
+        raise Error(f"cannot cut {path} by --time: {error}") from None
+
+
+def _stretch(text: str) -> Stretch:
+    number = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
+    found = re.fullmatch(f"{number}-{number}?", text)
+    if not found or (found[2] and float(found[2]) <= float(found[1])):
+        raise argparse.ArgumentTypeError(f"{text!r} is not START-END, in seconds and in that order, such as 12-14.5")
+    return Stretch(float(found[1]), float(found[2] or math.inf))

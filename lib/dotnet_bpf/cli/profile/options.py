@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from dotnet_bpf.cli.common import positive_number, whole_number
 from dotnet_bpf.collect.events import EVENTS, Event, find_event
@@ -23,11 +24,28 @@ _FLAGS = {
 }
 
 
+class _StoreEvent(argparse.Action):
+    """A file has its own default, so it matters whether -e was given."""
+
+    def __call__(self, parser: object, options: argparse.Namespace, value: object, flag: object = None) -> None:
+        options.event, options.event_given = value, True
+
+
 def add_event_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("events")
     add = group.add_argument
     names = ", ".join(event.name for event in EVENTS)
-    add("-e", "--event", default=EVENTS[0].name, metavar="EVENT[/HZ]", help=f"{names} (default: %(default)s)")
+    add(
+        "-e",
+        "--event",
+        action=_StoreEvent,
+        default=EVENTS[0].name,
+        metavar="EVENT[/HZ]",
+        help=f"one or several, with commas between: {names} (default: %(default)s). "
+        "With --from and --diff, which of a file's events or sample types",
+    )
+    parser.set_defaults(event_given=False)
+    add("--timeline", action="store_true", help="keep when each weight fell, to 100 ms, and on which thread")
     add("--list-events", action="store_true", help="show which events work on this machine")
     add = group.add_mutually_exclusive_group().add_argument
     add("-F", "--frequency", type=_frequency, metavar="HZ", help=f"samples a second (default: {DEFAULT_FREQUENCY})")
@@ -55,20 +73,38 @@ def add_event_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_event(options: argparse.Namespace) -> Event:
-    name, slash, hertz = options.event.partition("/")
-    kind = find_event(name)
+def read_events(options: argparse.Namespace) -> list[Event]:
+    """Each flag goes to all the events that take it."""
     given = {field: getattr(options, field) for field in _FLAGS if getattr(options, field) is not None}
+    events = [_read_event(word, given) for word in event_words(options)]
+    names = [event.name for event in events]
+    for field in given.keys() - {field for event in events for field in event.options()}:
+        raise UsageError(f"{_FLAGS[field]} does not apply to -e {','.join(names)}")
+    if len(set(names)) < len(names):
+        raise UsageError(f"-e {options.event} has an event twice")
+    if options.timeline and options.unfreed:
+        raise UsageError("--unfreed shows what is left at the end, so it cannot go with --timeline")
+    return events
+
+
+def event_words(options: argparse.Namespace) -> list[str]:
+    return [word.strip() for word in options.event.split(",")]
+
+
+def _read_event(word: str, given: Mapping[str, Any]) -> Event:
+    name, slash, hertz = word.partition("/")
+    kind = find_event(name)
+    own = {field: value for field, value in given.items() if field in kind.type.options()}
     if slash:
-        if given.keys() & {"frequency", "period"}:
-            raise UsageError(f"-e {options.event} has its rate, so it cannot go with -F or -c")
+        if "frequency" not in kind.type.options():
+            raise UsageError(f"{_FLAGS['frequency']} does not apply to -e {kind.name}")
+        if own.keys() & {"frequency", "period"}:
+            raise UsageError(f"-e {word} has its rate, so it cannot go with -F or -c")
         try:
-            given["frequency"] = _frequency(hertz)
+            own["frequency"] = _frequency(hertz)
         except argparse.ArgumentTypeError as error:
-            raise UsageError(f"the frequency in -e {options.event}: {error}") from None
-    for field in given.keys() - kind.type.options():
-        raise UsageError(f"{_FLAGS[field]} does not apply to -e {kind.name}")
-    return kind.type(kind.name, **given)
+            raise UsageError(f"the frequency in -e {word}: {error}") from None
+    return kind.type(kind.name, **own)
 
 
 class Scope(NamedTuple):

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import sys
 import time
+from collections.abc import Sequence
 
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli.launching import launched
@@ -23,14 +24,23 @@ from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.tracker import Follow, Tracker
 from dotnet_bpf.unwind.unwinder import StackOptions
 
+SLICE_MS = 100
 
-def sample(event: Event, scope: Scope, options: argparse.Namespace) -> None:
+
+def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -> None:
     require_tracing()
     output = ProfileOutput(options)
+    output.require_room(events=len(events), timeline=options.timeline)
+    stacks = StackOptions(
+        options.stack_storage_size,
+        kernel_frames=not options.user_stacks_only,
+        by_thread=options.threads or options.timeline,
+        slice_ms=SLICE_MS if options.timeline else 0,
+    )
     request = ProfileRequest(
-        [event],
+        events,
         NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir),
-        StackOptions(options.stack_storage_size, kernel_frames=not options.user_stacks_only, by_thread=options.threads),
+        stacks,
         user_frames=not options.kernel_stacks_only,
         keep_addresses=output.wants_raw,
     )
@@ -50,7 +60,7 @@ def sample(event: Event, scope: Scope, options: argparse.Namespace) -> None:
         def on_armed() -> None:
             notice.close()
             reporter.warnings.update(profiler.diagnostics)
-            say(_announcement(event, scope, profiler.tracker))
+            say(_announcement(events, scope, profiler.tracker))
             if launch:
                 launch.release()
 
@@ -69,20 +79,21 @@ class _Reporter:
     def report(self, reports: list[EventReport]) -> None:
         if self._timestamps:
             (print if self._output.shows_table else say)(time.strftime("[%H:%M:%S]"))
-        for profile, raw in reports:
-            shown = self._grouping.apply(profile)
-            if raw:
-                from dotnet_bpf.report.trace.writer import write_trace
+        profiles = [report.profile for report in reports]
+        shown = list(map(self._grouping.apply, profiles))
+        if raw := reports[0].raw:
+            from dotnet_bpf.report.trace.writer import write_trace
 
-                self._output.write_bytes(write_trace(raw, self._grouping), raw.recording, shown)
-            else:
-                self._output.write(shown)
-            if not (self._output.shows_table and sys.stdout.isatty()):
-                self.warnings.update(profile.recording.diagnostics)
-            say(closing_line(profile))
+            self._output.write_bytes([write_trace(raw, self._grouping)], raw.recording, shown)
+        else:
+            self._output.write(*shown)
+        if not (self._output.shows_table and sys.stdout.isatty()):
+            self.warnings.update(list(dict.fromkeys(each for it in profiles for each in it.recording.diagnostics)))
+        for profile in profiles:
+            say((f"{profile.recording.event}: " if profiles[1:] else "") + closing_line(profile))
 
 
-def _announcement(event: Event, scope: Scope, tracker: Tracker) -> str:
+def _announcement(events: Sequence[Event], scope: Scope, tracker: Tracker) -> str:
     if scope.command:
         subject = scope.command[0]
     elif scope.process is None:
@@ -90,8 +101,12 @@ def _announcement(event: Event, scope: Scope, tracker: Tracker) -> str:
     else:
         target = tracker.all[0]
         subject = f"{target.name} (pid {target.pid}, {target.runtime})"
-    sampled, rate = event.on_cpu if isinstance(event, WallEvent) else event, ""
-    if isinstance(sampled, SampledEvent):
-        rate = f" once in {sampled.period:,}" if sampled.period else f" at {sampled.frequency} Hz"
     until = f"for {scope.duration:g} s" if scope.duration else "until Ctrl-C"
-    return f"Sampling {event.name}{rate} in {subject} {until}."
+    return f"Sampling {', '.join(map(_with_rate, events))} in {subject} {until}."
+
+
+def _with_rate(event: Event) -> str:
+    sampled = event.on_cpu if isinstance(event, WallEvent) else event
+    if not isinstance(sampled, SampledEvent):
+        return event.name
+    return f"{event.name} once in {sampled.period:,}" if sampled.period else f"{event.name} at {sampled.frequency} Hz"

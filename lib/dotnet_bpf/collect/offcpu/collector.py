@@ -19,7 +19,7 @@ from dotnet_bpf.collect.offcpu.idle import IdleStacks
 from dotnet_bpf.collect.offcpu.sleepers import Blocked, OpenWait, Sleepers
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.on_demand import call
-from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Recording, Sample, Unit, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Labels, Recording, Sample, Unit, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.unwind.counts import StackCounts, labels_of
@@ -91,6 +91,8 @@ class OffCpuCollector(Collector):
 
     def take_samples(self, cut: Cut) -> list[Sample]:
         idle_stacks = functools.cache(IdleStacks)
+        judged = functools.cache(lambda judge, target, stack: judge(idle_stacks(target), stack))
+        in_state = functools.cache(Labels._replace)
         without_tracing = functools.cache(self._without_tracing)
         samples = []
         for tag, stack, ns, time_ns, labels in self._counts.take():
@@ -102,9 +104,10 @@ class OffCpuCollector(Collector):
             else:
                 continue
             target = None if self._event.include_idle else self._tracker.at(stack.pid, stack.time_ns)
-            if target and is_idle(idle_stacks(target), stack):
+            if target and judged(is_idle, target, stack):
                 self._idle_ns += ns
             elif microseconds := round(ns / 1000):
+                labels = in_state(labels, state="preempted" if tag == WaitTag.PREEMPTED else "blocked")
                 samples.append(Sample(self._event.name, stack, microseconds, time_ns, labels))
         with self._lock:
             self._sleepers.sweep(self._tags_in_use)

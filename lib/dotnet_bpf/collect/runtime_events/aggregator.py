@@ -25,7 +25,7 @@ class Aggregator(ABC):
     max_level = Level.VERBOSE  # see Subscription
 
     def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
-        """`add` takes the event whose stack it is, a weight, and a label for the leaf."""
+        """`add` takes the event whose stack and time it is, a weight, and a label for the leaf."""
         self.add = add
 
     @abstractmethod

@@ -76,7 +76,7 @@ class RuntimeEventCollector(Collector):
     def _open_stream(self, target: Target) -> None:
         with self._lock:
             if not self._disarmed:
-                stream = self._streams[target] = Stream(target, self._name, self._aggregator, self._context.options)
+                stream = self._streams[target] = Stream(target, self._name, self._aggregator, self._context)
                 if self._armed:
                     stream.begin(0)
 

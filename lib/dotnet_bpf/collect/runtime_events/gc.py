@@ -113,7 +113,7 @@ class Pauses(Aggregator):
             self._pause.kind, self._pause.cause = kind, cause
 
     def _count(self, pause: _Pause, microseconds: float) -> None:
-        self.add(pause.cause, microseconds, f"[{pause.kind}]")
+        self.add(pause.cause._replace(time_ns=pause.start_ns), microseconds, f"[{pause.kind}]")
         totals = self._totals[pause.kind]
         totals.paused_us += microseconds
         totals.longest_us = max(totals.longest_us, microseconds)

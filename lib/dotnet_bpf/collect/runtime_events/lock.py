@@ -31,7 +31,8 @@ class LockWaits(Aggregator):
             start, counted_ns = wait
             # The runtime's own figure keeps a start from pairing with a far later stop, across lost events.
             began_ns = event.time_ns - (read_wait_ns(event.payload) or event.time_ns - start.time_ns)
-            self.add(start, max(0, event.time_ns - max(counted_ns, began_ns)) / 1000, "")
+            from_ns = max(counted_ns, began_ns)
+            self.add(start._replace(time_ns=from_ns), max(0, event.time_ns - from_ns) / 1000, "")
 
     def flush(self, until_ns: int, complete: bool) -> None:
         """A thread that still waits, as in a deadlock, counts up to now. After a loss, it may not be waiting at all."""
@@ -39,5 +40,5 @@ class LockWaits(Aggregator):
             self._waiting.clear()
         for thread, (start, counted_ns) in self._waiting.items():
             if counted_ns < until_ns:
-                self.add(start, (until_ns - counted_ns) / 1000, "")
+                self.add(start._replace(time_ns=counted_ns), (until_ns - counted_ns) / 1000, "")
                 self._waiting[thread] = start, until_ns

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import re
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from dotnet_bpf.collect.collector import Context
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
 from dotnet_bpf.formats.nettrace.reader import Event
-from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Labels, RawStack, Recording, Sample, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Labels, RawStack, Recording, Sample, Unit, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.threads import outer_id, thread_name
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.runtime.eventpipe.shared import Subscription
 from dotnet_bpf.targets.target import Target
-from dotnet_bpf.unwind.unwinder import StackOptions
 
 BUFFER_MB = 32
 RUNTIME_MAX_FRAMES = 100
@@ -28,16 +29,18 @@ class _Key(NamedTuple):
     addresses: tuple[int, ...]
     leaf: str
     labels: Labels
+    slice_ns: int  # on a timeline, when the slice begins
 
 
 class Stream:
     """A subscription to a target's session, whose events come on that session's thread."""
 
-    def __init__(self, target: Target, event: str, aggregator: type[Aggregator], options: StackOptions) -> None:
+    def __init__(self, target: Target, event: str, aggregator: type[Aggregator], context: Context) -> None:
         assert target.runtime
         self.target = target
         self._event = event
-        self._options = options
+        self._context = context
+        self._options = context.options
         self._aggregator = aggregator(self._add, target)
         self._lock = threading.Lock()
         self._weights: dict[_Key, float] = {}
@@ -102,7 +105,13 @@ class Stream:
         if weights:
             self.target.sync(sync)
         samples = [
-            Sample(self._event, self._raw_stack(key, first_seen[key]), round(weight), first_seen[key], key.labels)
+            Sample(
+                self._event,
+                self._raw_stack(key, first_seen[key]),
+                round(weight),
+                key.slice_ns or first_seen[key],
+                key.labels,
+            )
             for key, weight in weights.items()
         ]
         samples.append(Sample(self._event, RawStack(self.target.pid, ending=Ending.LOST), overflow, sync.until_ns))
@@ -148,7 +157,25 @@ class Stream:
                     self._damaged += 1
 
     def _add(self, cause: Event, weight: float, leaf: str) -> None:
-        key = _Key(cause.stack, leaf, self._labels(cause.thread) if self._options.by_thread else Labels())
+        labels = self._labels(cause.thread) if self._options.by_thread else Labels()
+        for slice_ns, part in self._by_slice(cause.time_ns, weight):
+            self._add_part(_Key(cause.stack, leaf, labels, slice_ns), cause, part)
+
+    def _by_slice(self, time_ns: int, weight: float) -> Iterator[tuple[int, float]]:
+        """A weight that is a duration begins at that time, and may fill several slices."""
+        length = self._options.slice_ms * 10**6
+        start_ns = time_ns - (time_ns - self._context.origin_ns) % length if length else 0
+        while (
+            length
+            and self._aggregator.unit is Unit.MICROSECONDS
+            and weight > (room := (start_ns + length - time_ns) / 1000)
+        ):
+            yield start_ns, room
+            weight -= room
+            start_ns = time_ns = start_ns + length
+        yield start_ns, weight
+
+    def _add_part(self, key: _Key, cause: Event, weight: float) -> None:
         if key in self._weights:
             self._weights[key] += weight
         elif len(self._weights) < self._options.storage_size:

@@ -2,83 +2,140 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections import Counter
-from collections.abc import Sized
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, Profile, Recording, Stack, Unit, WarningCode
+from dotnet_bpf.model import (
+    UNKNOWN_FRAME,
+    Diagnostic,
+    Frame,
+    FrameKind,
+    Labels,
+    Profile,
+    Recording,
+    Stack,
+    Unit,
+    WarningCode,
+)
+from dotnet_bpf.report.choice import choose_events
 from dotnet_bpf.report.folded.reader import MAX_FRAMES, MAX_TOTAL
 from dotnet_bpf.report.labels import guess_kind
-from dotnet_bpf.report.pprof.schema import MAPPING_TAGS, profile_class
+from dotnet_bpf.report.pprof.parser import Parsed, RawLabels, parse
+from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS
 
-MAX_BYTES = 64 << 20  # after gunzip
-MAX_ROWS = 4_000_000  # in all tables together
+MAX_SAMPLE_TYPES = 256
 _KINDS = {tag: kind for kind, tag in MAPPING_TAGS.items()}
+_FIELDS = {key: (field, unit is not None) for field, (key, unit) in LABEL_KEYS.items()}
 _MICROSECONDS = {"nanoseconds": (1, 1000), "microseconds": (1, 1), "milliseconds": (1000, 1), "seconds": (10**6, 1)}
 
 
-def read(stream: io.BufferedReader) -> Profile:
-    from google.protobuf.message import DecodeError
-
-    data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise FormatError(f"it holds more than {MAX_BYTES >> 20} MiB, the limit for a pprof file.")
+def read(stream: io.BufferedReader, wanted: Sequence[str] = ()) -> list[Profile]:
+    """The events or sample types that are `wanted`; else each event that we recorded, or another tool's default."""
     try:
-        message = profile_class().FromString(data)
-        if message.sample_type and message.string_table[:1] == [b""]:
-            return _profile(message)
-    except DecodeError:
-        pass
+        return _File(parse(stream)).profiles(wanted)
     except LookupError as error:
         raise FormatError("it is a damaged pprof file: it refers to an entry that it lacks.") from error
-    raise FormatError("it is neither text nor a whole pprof file. Give a profile that dotnet-profile wrote.")
 
 
-def _check_size(message: Any) -> None:
-    rows = sum(len(table) for _, table in message.ListFields() if isinstance(table, Sized))
-    if rows > MAX_ROWS or rows + sum(len(location.line) for location in message.location) > MAX_ROWS:
-        raise FormatError(f"it has more than {MAX_ROWS:,} samples, names and locations. Split it.")
+class _File:
+    def __init__(self, parsed: Parsed) -> None:
+        self._parsed = parsed
+        self._message = message = parsed.tables
+        if len(message.sample_type) > MAX_SAMPLE_TYPES:
+            raise FormatError(f"it has more than {MAX_SAMPLE_TYPES} sample types.")
+        self._strings = strings = dict(
+            enumerate(text.decode(errors="backslashreplace") for text in message.string_table)
+        )
+        self._types = [(strings[each.type], strings[each.unit]) for each in message.sample_type]
+        self._comments = [strings[index] for index in dict.fromkeys(message.comment)]
+        self._period = strings[message.period_type.type], strings[message.period_type.unit]
+        self._locations = _locations(message, strings)
+        self._stack = functools.cache(self._make_stack)
+        self._frames = 0
 
+    def profiles(self, wanted: Sequence[str]) -> list[Profile]:
+        recordings = [self._recording(column) for column in range(len(self._types))]
+        names = [[recording.event or name, name] for recording, (name, _) in zip(recordings, self._types, strict=True)]
+        ours = [column for column in range(len(names)) if "unit" in dict(self._notes(column))]
+        default = ours or [self._preferred_column()]
+        # Our `cpu` only repeats the samples, for pprof's sake.
+        shown = [column for column in range(len(names)) if column in (ours or self._parsed.columns)]
+        chosen, notes = choose_events(names, wanted, default, shown)
+        return [self._profile(column, recordings[column].noting(*notes)) for column in chosen]
 
-def _profile(message: Any) -> Profile:
-    _check_size(message)
-    strings = dict(enumerate(text.decode(errors="backslashreplace") for text in message.string_table))
-    comments = [strings[index].partition(": ")[::2] for index in message.comment]
-    notes = dict(comments)
-    column = _column(message, strings)
-    name, unit_name = strings[message.sample_type[column].type], strings[message.sample_type[column].unit]
-    period_name = strings[message.period_type.type]
-    in_cpu_time = name == "samples" and (period_name, strings[message.period_type.unit]) == ("cpu", "nanoseconds")
-    recording = Recording(
-        event=notes.get("event", period_name if in_cpu_time else "" if "unit" in notes else name),
-        unit=_unit(unit_name, notes.get("unit")),
-        process=notes.get("process", ""),
-        pid=_number(notes.get("pid")) or 0,
-        start_ns=max(0, message.time_nanos),
-        duration_ns=max(0, message.duration_nanos),
-        period_ns=max(0, message.period) if in_cpu_time else 0,
-        estimated="estimated" in notes,
-        lost_events=_number(notes.get("lost events")) or 0,
-        diagnostics=[Diagnostic(WarningCode.RECORDED, text) for key, text in comments if key == "warning"],
-    )
-    times, divisor = _MICROSECONDS.get(unit_name, (1, 1))
-    weights = _weights(message, column, _locations(message, strings))
-    stacks = +Counter({stack: (weight * times + divisor // 2) // divisor for stack, weight in weights.items()})
-    if sum(stacks.values()) * max(1, recording.period_ns) > MAX_TOTAL:
-        raise FormatError("it is a damaged pprof file: its weights overflow.")
-    complete, _, total = notes.get("in whole stacks", "").partition(" of ")
-    untouched = _number(total) == sum(stacks.values())  # pprof keeps the comments when it merges or filters
-    return Profile(recording, stacks, _number(complete) if untouched else None)
+    def _preferred_column(self) -> int:
+        """The type that the file prefers; else the samples, which are exact; else the first that has any weight."""
+        names = [name for name, _ in self._types]
+        named = (self._strings[self._message.default_sample_type], "samples")
+        order = [*(names.index(name) for name in named if name in names), *range(len(names))]
+        return next((column for column in order if column in self._parsed.columns), order[0])
 
+    def _notes(self, column: int) -> list[tuple[str, str]]:
+        """Our own comments on a sample type. In a file of one event they are about the first."""
+        mark = self._types[column][0] + EVENT_MARK
+        marked = [text.removeprefix(mark) for text in self._comments if text.startswith(mark)]
+        return [text.partition(": ")[::2] for text in marked or (self._comments if column == 0 else ())]
 
-def _column(message: Any, strings: dict[int, str]) -> int:
-    """The type that the file prefers; else the samples, which are exact; else the last, as in pprof."""
-    names = [strings[each.type] for each in message.sample_type]
-    wanted = (name for name in (strings[message.default_sample_type], "samples") if name in names)
-    return names.index(next(wanted, names[-1]))
+    def _recording(self, column: int) -> Recording:
+        message, (name, unit_name), comments = self._message, self._types[column], self._notes(column)
+        notes = dict(comments)
+        in_cpu_time = name in ("samples", "cpu-clock") and self._period == ("cpu", "nanoseconds")
+        return Recording(
+            event=notes.get("event", self._period[0] if in_cpu_time else "" if "unit" in notes else name),
+            unit=_unit(unit_name, notes.get("unit")),
+            process=notes.get("process", ""),
+            pid=_number(notes.get("pid")) or 0,
+            start_ns=max(0, message.time_nanos),
+            duration_ns=max(0, message.duration_nanos),
+            period_ns=max(0, message.period) if in_cpu_time else 0,
+            estimated="estimated" in notes,
+            lost_events=_number(notes.get("lost events")) or 0,
+            diagnostics=[Diagnostic(WarningCode.RECORDED, text) for key, text in comments if key == "warning"],
+            slice_ms=_number(notes.get("slice ms")) or 0,
+        )
+
+    def _profile(self, column: int, recording: Recording) -> Profile:
+        sums: dict[Labels, Counter[int]] = {}
+        for raw, weights in self._parsed.columns.get(column, {}).items():
+            if min(weights.values()) < 0:
+                raise FormatError("it has negative weights, as a difference does. Give each profile to --diff.")
+            sums.setdefault(self._labels(raw, recording), Counter()).update(weights)
+        times, divisor = _MICROSECONDS.get(self._types[column][1], (1, 1))
+        stacks: Counter[Stack] = Counter()
+        by_labels: dict[Labels, dict[Stack, int]] = {}
+        for labels, numbered in sums.items():
+            exact: Counter[Stack] = Counter()
+            for number, weight in numbered.items():
+                exact[self._stack(number)] += weight
+            rounded = ((stack, (weight * times + divisor // 2) // divisor) for stack, weight in exact.items())
+            by_labels[labels] = {stack: weight for stack, weight in rounded if weight}
+            stacks.update(by_labels[labels])
+        if stacks.total() * max(1, recording.period_ns) > MAX_TOTAL:
+            raise FormatError("it is a damaged pprof file: its weights overflow.")
+        complete, _, total = dict(self._notes(column)).get("in whole stacks", "").partition(" of ")
+        untouched = _number(total) == stacks.total()  # pprof keeps the comments when it merges or filters
+        has_labels = recording.slice_ms or any(any(labels) for labels in by_labels)
+        return Profile(recording, stacks, _number(complete) if untouched else None, by_labels if has_labels else {})
+
+    def _labels(self, raw: RawLabels, recording: Recording) -> Labels:
+        fields: dict[str, Any] = {}
+        for key, text, number in raw:
+            field, is_number = _FIELDS.get(self._strings[key], ("", False))
+            if field and (field != "time_ms" or recording.slice_ms):
+                fields[field] = max(0, number) if is_number else self._strings[text]
+        return Labels(**fields)
+
+    def _make_stack(self, number: int) -> Stack:
+        parts = list(map(self._locations.__getitem__, self._parsed.stacks[number]))
+        self._frames += sum(map(len, parts))
+        if self._frames > MAX_FRAMES:
+            raise FormatError(f"it has more than {MAX_FRAMES:,} frames. Split it.")
+        return tuple(chain.from_iterable(parts)) or (UNKNOWN_FRAME,)
 
 
 def _unit(pprof_unit: str, our_unit: str | None) -> Unit:
@@ -107,17 +164,3 @@ def _locations(message: Any, strings: dict[int, str]) -> dict[int, Stack]:
             frames.append(Frame(name, kind, module if tag in _KINDS else mapping, file, max(0, line.line)))
         locations[location.id] = tuple(frames) or (Frame(f"{location.address:#x}", FrameKind.UNKNOWN, mapping),)
     return locations
-
-
-def _weights(message: Any, column: int, locations: dict[int, Stack]) -> Counter[Stack]:
-    weights: Counter[Stack] = Counter()
-    frames = 0
-    for sample in message.sample:
-        parts = list(map(locations.__getitem__, sample.location_id))
-        frames += sum(map(len, parts))
-        if frames > MAX_FRAMES:
-            raise FormatError(f"it has more than {MAX_FRAMES:,} frames. Split it.")
-        if (weight := sample.value[column]) < 0:
-            raise FormatError("it has negative weights, as a difference does. Give each profile to --diff.")
-        weights[tuple(chain.from_iterable(parts)) or (UNKNOWN_FRAME,)] += weight
-    return weights

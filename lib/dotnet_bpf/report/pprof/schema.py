@@ -13,7 +13,8 @@ _MESSAGES = {
         *Function function 5, *bytes string_table 6, int64 time_nanos 9, int64 duration_nanos 10,
         ValueType period_type 11, int64 period 12, *int64 comment 13, int64 default_sample_type 14""",
     "ValueType": "int64 type 1, int64 unit 2",
-    "Sample": "*uint64 location_id 1, *int64 value 2",
+    "Sample": "*uint64 location_id 1, *int64 value 2, *Label label 3",
+    "Label": "int64 key 1, int64 str 2, int64 num 3, int64 num_unit 4",
     "Mapping": "uint64 id 1, int64 filename 5, bool has_functions 7, bool has_filenames 8, bool has_line_numbers 9",
     "Location": "uint64 id 1, uint64 mapping_id 2, uint64 address 3, *Line line 4",
     "Line": "uint64 function_id 1, int64 line 2",
@@ -29,6 +30,17 @@ MAPPING_TAGS = {
     FrameKind.UNKNOWN: "[unknown]",
     FrameKind.LABEL: "[label]",
 }
+
+# The key of each field of Labels, and its unit if it is a number.
+LABEL_KEYS = {
+    "pid": ("pid", ""),
+    "process": ("process", None),
+    "tid": ("tid", ""),
+    "thread": ("thread", None),
+    "state": ("state", None),
+    "time_ms": ("time", "milliseconds"),
+}
+EVENT_MARK = " | "  # in a file of several events, between a comment's sample type and its text
 
 
 @functools.cache

@@ -3,36 +3,66 @@
 from __future__ import annotations
 
 import functools
-import gzip
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 
-from dotnet_bpf.model import Frame, Profile, Recording, Unit
+from dotnet_bpf.model import Frame, Labels, Profile, Recording, Unit
 from dotnet_bpf.model.units import measure
-from dotnet_bpf.report.pprof.schema import MAPPING_TAGS, profile_class
+from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS, profile_class
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
 
+_SAMPLES_A_PIECE = 2048
+
 
 def write(profile: Profile, style: Style) -> bytes:
-    recording = profile.recording
-    tables = _Tables(recording.process or "dotnet")
+    return b"".join(write_all([profile], style))
+
+
+def write_all(profiles: Sequence[Profile], style: Style) -> Iterator[bytes]:
+    """A sample type for each event. Protocol buffers may be joined, so a long timeline is never whole in memory."""
+    compressor = zlib.compressobj(wbits=zlib.MAX_WBITS | 16)
+    yield from map(compressor.compress, _pieces(profiles))
+    yield compressor.flush()
+
+
+def _pieces(profiles: Sequence[Profile]) -> Iterator[bytes]:
+    first = profiles[0].recording
+    tables = _Tables(first.process or "dotnet")
     message, string = tables.message, tables.string
-    name = sample_type(recording)
-    message.sample_type.add(type=string(name), unit=string(measure(recording.unit).pprof))
-    message.default_sample_type = string(name)  # the weights of every other format
-    scales = [1]
-    if is_cpu_time(recording):
+    message.time_nanos, message.duration_nanos = first.start_ns, first.duration_ns
+    # Of several, each is called by its event, since `samples` could be there twice.
+    names = [each.recording.event for each in profiles] if profiles[1:] else [sample_type(first)]
+    for name, profile in zip(names, profiles, strict=True):
+        message.sample_type.add(type=string(name), unit=string(measure(profile.recording.unit).pprof))
+        mark = name + EVENT_MARK if profiles[1:] else ""
+        message.comment.extend(string(f"{mark}{key}: {value}") for key, value in _comments(profile) if value != "")
+    message.default_sample_type = string(names[0])  # the weights of every other format
+    message.period_type.CopyFrom(message.sample_type[0])
+    message.period = 1
+    scales = [[int(row == column) for column in range(len(profiles))] for row in range(len(profiles))]
+    if timed := next((each for each in profiles if is_cpu_time(each.recording)), None):
         message.period_type.CopyFrom(message.sample_type.add(type=string("cpu"), unit=string("nanoseconds")))
-        scales.append(recording.period_ns)
-    else:
-        message.period_type.CopyFrom(message.sample_type[0])
-    message.period = scales[-1]
-    message.time_nanos, message.duration_nanos = recording.start_ns, recording.duration_ns
-    message.comment.extend(string(f"{key}: {value}") for key, value in _comments(profile) if value != "")
-    for stack, weight in profile.stacks.items():
-        message.sample.add(location_id=list(map(tables.location, stack)), value=[weight * scale for scale in scales])
-    return gzip.compress(message.SerializeToString(), compresslevel=6, mtime=0)
+        message.period = timed.recording.period_ns
+        scales = [[*row, message.period * (each is timed)] for row, each in zip(scales, profiles, strict=True)]
+    for profile, scale in zip(profiles, scales, strict=True):
+        yield from _samples(profile, scale, tables)
+    yield message.SerializeToString()
+
+
+def _samples(profile: Profile, scales: Sequence[int], tables: _Tables) -> Iterator[bytes]:
+    is_labelled = profile.recording.slice_ms or len(profile.by_labels) > 1
+    piece = profile_class()()
+    for labels, weights in profile.by_labels.items() if is_labelled else [(Labels(), profile.stacks)]:
+        fields = list(tables.label_fields(labels, timeline=bool(profile.recording.slice_ms)))
+        for stack, weight in weights.items():
+            values = [weight * scale for scale in scales]
+            piece.sample.add(location_id=list(map(tables.location, stack)), value=values, label=fields)
+            if len(piece.sample) == _SAMPLES_A_PIECE:
+                yield piece.SerializeToString()
+                piece = profile_class()()
+    yield piece.SerializeToString()
 
 
 def is_cpu_time(recording: Recording) -> bool:
@@ -53,6 +83,7 @@ def _comments(profile: Profile) -> Iterator[tuple[str, object]]:
     yield from (("process", recording.process), ("pid", recording.pid or ""))
     yield from (("event", recording.event), ("unit", recording.unit.value))
     yield "estimated", "yes" if recording.estimated else ""
+    yield "slice ms", recording.slice_ms or ""
     yield "lost events", recording.lost_events or ""
     yield "in whole stacks", "" if profile.complete is None else f"{profile.complete} of {profile.total}"
     yield from (("warning", warning) for warning in recording.warnings)
@@ -69,6 +100,12 @@ class _Tables:
         self._function = functools.cache(self._add_function)
         self.string("")
         self._mapping(program)  # readers take the first mapping for the program
+
+    def label_fields(self, labels: Labels, *, timeline: bool) -> Iterator[dict[str, int]]:
+        for field, (key, unit) in LABEL_KEYS.items():
+            if (value := getattr(labels, field)) or (timeline and field == "time_ms"):
+                content = {"str": self.string(value)} if unit is None else {"num": value, "num_unit": self.string(unit)}
+                yield {"key": self.string(key), **content}
 
     def _add_string(self, text: str) -> int:
         self.message.string_table.append(printable(text).encode())

@@ -1,0 +1,46 @@
+"""Cutting a stretch of time out of a profile."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, Profile, Stack, WarningCode
+
+
+class Stretch(NamedTuple):
+    """In seconds from the recording's start."""
+
+    start: float
+    end: float = math.inf
+
+    def apply(self, profile: Profile) -> Profile:
+        """It grows to whole slices, and a warning says which."""
+        recording = profile.recording
+        slice_ms, length_ms = recording.slice_ms, recording.duration_ns / 1e6
+        if not slice_ms:
+            raise Error("it has no timeline. Record with --timeline, to a .pb.gz file.")
+        if self.start * 1000 >= length_ms:
+            raise Error(f"it ends at {length_ms / 1000:g} s, before {self.start:g} s.")
+        start_ms = round(self.start * 1000) // slice_ms * slice_ms
+        end_ms = math.ceil(round(self.end * 1000) / slice_ms) * slice_ms if self.end * 1000 < length_ms else math.inf
+        by_labels = {
+            labels._replace(time_ms=labels.time_ms - start_ms): weights
+            for labels, weights in profile.by_labels.items()
+            if start_ms <= labels.time_ms < end_ms
+        }
+        stacks: Counter[Stack] = Counter()
+        for weights in by_labels.values():
+            stacks.update(weights)
+        end_ms = min(end_ms, length_ms)
+        note = f"This is {start_ms / 1000:g} to {end_ms / 1000:.5g} s of a recording of {length_ms / 1000:,.1f} s."
+        cut = replace(
+            recording.noting(Diagnostic(WarningCode.FILTERED, note)),
+            start_ns=recording.start_ns and recording.start_ns + start_ms * 10**6,
+            duration_ns=round((end_ms - start_ms) * 1e6),
+            histograms=[],
+        )
+        return Profile(cut, stacks, None, by_labels)
