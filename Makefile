@@ -34,7 +34,7 @@ soak: test-setup ## run the long tests (needs root)
 
 matrix: test-setup ## check known answers with each kernel and each bcc (needs root)
 	@$(WITH_HARNESS) scripts/install_deps.py --matrix
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP tests/matrix
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP --verbose tests/matrix
 
 bench: test-setup ## run each benchmark (needs root)
 	@scripts/install-packages bench

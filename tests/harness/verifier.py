@@ -5,10 +5,12 @@ Run it outside a guest first. The guest then finds the programs compiled, in the
 
 import contextlib
 import json
+import platform
 import re
 from pathlib import Path
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.kernel.bpf.sources import all_variants
 
@@ -25,10 +27,11 @@ def verified_instructions(program, function):
 
 
 def assert_within_budget(output):
-    work = json.loads(output.splitlines()[-1])
+    """Gives a line that says what was run."""
+    system, work = json.loads(re.search(r'^\["Linux.*', output, re.MULTILINE)[0])
     assert {name.partition(":")[0] for name in work} == set(map(str, all_variants()))
     assert {name: count for name, count in work.items() if not isinstance(count, int) or count > BUDGET} == {}
-    return max(work.values())
+    return f"{system}, at most {max(work.values()):,} verified instructions"
 
 
 def main():
@@ -36,7 +39,8 @@ def main():
     for variant in all_variants():
         with contextlib.closing(Program(variant)) as program:
             work |= {f"{variant}: {name}": verified_instructions(program, name) for name in program.function_names}
-    print(json.dumps(work))
+    system = f"Linux {platform.release()}, bcc {load_bcc().__version__}, Python {platform.python_version()}"
+    print(json.dumps([system, work]))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def blocked_time():
 
 @answer_for("wall")
 def wall_time():
-    result, (times,) = profile("Waits.cs", "-e wall -F 499", ["mixed 50"], before=["mixed 1"])
+    result, (times,) = profile("Waits.cs", "-e wall", ["mixed 100"], before=["mixed 1"])
     expected = [int(microseconds) for microseconds in times.split()]
     assert [result.weight(f"Demo.Waits::{name}") for name in ("Work", "Short")] == approx(expected, rel=0.2)
 

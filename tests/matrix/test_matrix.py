@@ -1,6 +1,7 @@
 """The known answers, from a wheel, with each release's bcc and Python under each kernel."""
 
 import functools
+import shlex
 import subprocess
 import sys
 
@@ -15,11 +16,6 @@ pytestmark = pytest.mark.timeout(3600)
 
 HERE = "this machine's kernel"
 ANSWERS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=900", "tests/live/test_known_answers.py"]
-VERSIONS = """
-import os, platform
-from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
-print(f"Linux {os.uname().release}, bcc {load_bcc().__version__}, Python {platform.python_version()}")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +31,14 @@ def wheel(tmp_path_factory):
 @functools.cache
 def prepare(suite, wheel):
     """Builds the targets and compiles the programs outside the guests, where that is quick."""
-    subprocess.run([sys.executable, *ANSWERS], check=True, capture_output=True)
+    subprocess.run([sys.executable, *ANSWERS], capture_output=True)
     userlands.install_wheel(suite, wheel)
-    run(HERE, suite, "-m", "harness.verifier")
+    return run(HERE, suite)
 
 
-def run(kernel, suite, *arguments):
-    command = inside(suite, "PYTHONPATH=tests", "CI=true", PYTHON, *arguments)
+def run(kernel, suite):
+    both = f"{PYTHON} -m harness.verifier && {shlex.join([PYTHON, *ANSWERS])}"
+    command = inside(suite, "PYTHONPATH=tests", "CI=true", "sh", "-c", both)
     if kernel != HERE:
         return run_in_guest(kernel, command, timeout=3000)
     done = subprocess.run(command, capture_output=True, text=True)
@@ -52,10 +49,9 @@ def run(kernel, suite, *arguments):
 @pytest.mark.parametrize("kernel", [HERE, *TESTED_IN_CI])
 @pytest.mark.parametrize("suite", [pytest.param(suite, marks=pytest.mark.xdist_group(suite)) for suite in USERLANDS])
 def test_programs_load_and_answers_are_right(suite, kernel, wheel):
-    prepare(suite, wheel)
-    most = verifier.assert_within_budget(run(kernel, suite, "-m", "harness.verifier"))
-    outcome = run(kernel, suite, *ANSWERS).splitlines()[-1]
-    print(f"{run(kernel, suite, '-c', VERSIONS).strip()}: {outcome}; at most {most:,} verified instructions")
+    here = prepare(suite, wheel)
+    output = here if kernel == HERE else run(kernel, suite)
+    print(f"{verifier.assert_within_budget(output)}: {output.splitlines()[-1]}")
 
 
 def test_an_older_kernel_is_told_what_it_lacks():
