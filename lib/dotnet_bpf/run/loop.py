@@ -6,6 +6,7 @@ The loop itself only polls. A report is made on another thread, so the kernel's 
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import os
 import select
@@ -94,6 +95,8 @@ def run(
             source.disarm()
         worker.finish()
         source.poll()
+        if not schedule.embedded:
+            gc.disable()  # the command is about to exit, and would spend a sixth of a large report on scanning stacks
         report()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dotnet_bpf.model import UNKNOWN_FRAME, Profile
+from dotnet_bpf.model import LOST_FRAME, TRUNCATED_FRAME, UNKNOWN_FRAME, Profile
 from dotnet_bpf.model.units import percent, quantity
 
 
@@ -15,16 +15,18 @@ def closing_line(profile: Profile) -> str:
     if total and profile.complete is not None:
         parts.append(f"{percent(profile.complete, total)} of stacks reach their thread's start")
     if total:
-        parts.append(f"{profile.lost:,} lost, {profile.truncated:,} truncated")
-        parts.append(f"{_unknown_share(profile)} of frames unknown")
+        parts += _gaps(profile)
     if recording.lost_events:
         parts.append(f"{recording.lost_events:,} events dropped")
     return "; ".join(parts) + "."
 
 
-def _unknown_share(profile: Profile) -> str:
-    unknown = frames = 0
+def _gaps(profile: Profile) -> list[str]:
+    """The profile is fresh from a run, so a mark is a stack's root. That spares two passes over every frame."""
+    lost = truncated = unknown = frames = 0
     for stack, weight in profile.stacks.items():
+        lost += weight * (stack[-1] == LOST_FRAME)
+        truncated += weight * (stack[-1] == TRUNCATED_FRAME)
         unknown += weight * stack.count(UNKNOWN_FRAME)
         frames += weight * len(stack)
-    return percent(unknown, frames)
+    return [f"{lost:,} lost, {truncated:,} truncated", f"{percent(unknown, frames)} of frames unknown"]
