@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dotnet_bpf.run.recorder import Recorder
 
 
-class Selection(NamedTuple):
+class SampleOptions(NamedTuple):
     """What is kept of the samples."""
 
     user_frames: bool
@@ -38,10 +38,10 @@ class EventReport(NamedTuple):
 class EventRun:
     """An event's collector, its throttle, and the report that is growing."""
 
-    def __init__(self, event: Event, context: Context, selection: Selection) -> None:
+    def __init__(self, event: Event, context: Context, options: SampleOptions) -> None:
         self.collector = event.create(context)
         self._context = context
-        self._selection = selection
+        self._options = options
         self._throttle = Throttle(*self.collector.throttled) if self.collector.throttled else None
         self._diagnostics = Diagnostics()
         self._why_kernel_is_hidden = functools.cache(why_hidden)
@@ -87,7 +87,7 @@ class EventRun:
             target = tracker.at(stack.pid, stack.time_ns)
             if target is None and tracker.follow is Follow.CHILDREN:
                 continue  # our own code, in a child that had yet to exec
-            if not self._selection.user_frames and stack.ending is not Ending.LOST:
+            if not self._options.user_frames and stack.ending is not Ending.LOST:
                 if not stack.kernel:
                     continue
                 stack = stack._replace(user=(), ending=Ending.COMPLETE)
@@ -100,10 +100,10 @@ class EventRun:
     def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
         tracker, kernel_name = self._context.tracker, self._context.kernel_names.name
         builder = ProfileBuilder(
-            tracker.symbolizer_at, kernel_name, self._context.options.slice_ms, self._selection.timeline_bytes
+            tracker.symbolizer_at, kernel_name, self._context.options.slice_ms, self._options.timeline_bytes
         )
-        if self._selection.raw_with is None:
+        if self._options.raw_with is None:
             return builder, None
         from dotnet_bpf.run.recorder import Recorder
 
-        return builder, Recorder(tracker.at, kernel_name, self._selection.raw_with)
+        return builder, Recorder(tracker.at, kernel_name, self._options.raw_with)

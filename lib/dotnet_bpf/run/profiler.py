@@ -15,7 +15,7 @@ from dotnet_bpf.collect.events import Event
 from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.run.event_run import EventReport, EventRun, Selection
+from dotnet_bpf.run.event_run import EventReport, EventRun, SampleOptions
 from dotnet_bpf.run.tracking import diagnostics_of, tracking
 from dotnet_bpf.symbols.profile_builder import MAX_TIMELINE_BYTES
 from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -62,7 +62,7 @@ class Profiler:
     def __init__(self, request: ProfileRequest, subject: Subject, context: Context) -> None:
         self.tracker = tracker = context.tracker
         self._context = context
-        selection = Selection(
+        options = SampleOptions(
             request.user_frames,
             MAX_TIMELINE_BYTES // len(request.events),
             request.names if request.keep_addresses else None,
@@ -70,9 +70,9 @@ class Profiler:
         for event in request.events:
             event.check()
         # The runtime's events must subscribe before a target's session opens. BPF is compiled while it opens.
-        runs = {event: EventRun(event, context, selection) for event in request.events if not event.uses_bpf}
+        runs = {event: EventRun(event, context, options) for event in request.events if not event.uses_bpf}
         _add_subject(tracker, subject)
-        runs |= {event: EventRun(event, context, selection) for event in request.events if event.uses_bpf}
+        runs |= {event: EventRun(event, context, options) for event in request.events if event.uses_bpf}
         self._runs = [runs[event] for event in request.events]
         self._since_ns = self._last_cut_ns = 0
         self._stopped_ns: int | None = None

@@ -24,6 +24,7 @@ MAP_SETTING = "COMPlus_PerfMapEnabled=3"
 _START_UP_SECONDS = 5.0  # the longest that a loaded runtime is given to start
 _EAGER_POLL, _IDLE_POLL = 0.002, 0.1
 _EAGER_SECONDS = _RETRY_SECONDS = 1.0
+_WATCH_SECONDS = 10.0  # a session seldom breaks, and with a hundred targets each wake-up counts
 _MAX_SESSIONS = 20
 
 
@@ -120,7 +121,8 @@ class JitSources:
             self._shared.start()
             self.ready.set()
             self._scan_memory(eager_until)
-            if not self._pause(_IDLE_POLL if self.map else _RETRY_SECONDS):
+            may_retry = sessions < _MAX_SESSIONS and self._needs_events()
+            if not self._pause(_IDLE_POLL if self.map else _RETRY_SECONDS if may_retry else _WATCH_SECONDS):
                 return
 
     def _scan_memory(self, until: float) -> None:
