@@ -1,5 +1,6 @@
 """The long runs, for `make soak`. The target throws and collects all the time, and checks its own results."""
 
+import os
 import statistics
 import time
 
@@ -9,6 +10,7 @@ import pytest
 from harness.leftovers import eventually, traces
 from harness.namespaces import in_own_pid_namespace, run_job
 from harness.programs import Tool, run, start_target
+from harness.workloads import web_service
 
 CYCLES = 100
 CALLS = 1009
@@ -98,3 +100,14 @@ def test_a_thousand_brief_processes_leave_memory_and_open_files_flat():
             files.append(ours.num_fds())
     assert_steady(memory, 5 * MIB)
     assert_steady(files, 40)  # those of one process, since up to two seconds' worth are open at any time
+
+
+def test_ten_minutes_of_a_busy_services_timeline_stay_within_400_mib(tmp_path):
+    path = tmp_path / "x.pb.gz"
+    with web_service() as service:
+        events = "cpu-clock,offcpu,alloc,gc"
+        with Tool("dotnet-profile", "-e", events, "--timeline", "-o", path, service.pid, 600) as tool:
+            _, status, usage = os.wait4(tool.popen.pid, 0)
+    print(f"{usage.ru_maxrss / 1024:.0f} MiB, {path.stat().st_size / MIB:.1f} MiB on disk\n{tool.result.stderr}")
+    assert (status, usage.ru_maxrss * 1024 < 400 * MIB) == (0, True)
+    assert run("dotnet-profile", "--from", path, "--time", "590-600").weight("Shop.Catalog::Find")
