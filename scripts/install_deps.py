@@ -1,4 +1,4 @@
-"""Installs what the tests download and still lack: .NET from conda-forge, speedscope from npm, and Debian's kernels.
+"""Installs what the tests download and still lack: .NET from conda-forge, two packages from npm, and Debian's kernels.
 
 Usage: install_deps.py [NAME... | --matrix]
 """
@@ -32,7 +32,7 @@ RUNTIMES = {
 CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.30.0"
 NODE = "nodejs=22"
-SPEEDSCOPE = "speedscope@1.25.0"
+NPM_PACKAGES = {"speedscope": "1.25.0", "node-api-dotnet": "0.9.27"}  # the second has a real Native AOT library
 DOWNLOADS = DEPS / "downloads"
 
 
@@ -64,17 +64,16 @@ def ensure_runtime(name):
         create_environment(DEPS / name, RUNTIMES[name])
 
 
-def ensure_speedscope(name):
+def ensure_npm_package(name):
+    os.environ["PATH"] += f":{DEPS / 'node' / 'bin'}"
+    if not (shutil.which("npm") and shutil.which("node")):
+        create_environment(DEPS / "node", [NODE])
     if (DEPS / name).exists():
         return
-    if not shutil.which("npm"):
-        create_environment(DOWNLOADS / "node", [NODE])
-        os.environ["PATH"] += f":{DOWNLOADS / 'node' / 'bin'}"
-    print(f"Installing {SPEEDSCOPE} in {DEPS / name}", file=sys.stderr)
+    package = f"{name}@{NPM_PACKAGES[name]}"
+    print(f"Installing {package} in {DEPS / name}", file=sys.stderr)
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
-    subprocess.run(
-        ["npm", "install", *options, "--prefix", DOWNLOADS / name, SPEEDSCOPE], check=True, stdout=sys.stderr
-    )
+    subprocess.run(["npm", "install", *options, "--prefix", DOWNLOADS / name, package], check=True, stdout=sys.stderr)
     (DOWNLOADS / name).rename(DEPS / name)
 
 
@@ -94,7 +93,7 @@ def ensure_python(name):
 def main(names):
     if platform.machine() != "x86_64":
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
-    steps = {**dict.fromkeys(RUNTIMES, ensure_runtime), "speedscope": ensure_speedscope}
+    steps = {**dict.fromkeys(RUNTIMES, ensure_runtime), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}

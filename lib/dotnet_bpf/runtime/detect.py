@@ -18,6 +18,10 @@ from dotnet_bpf.process.live import Process
 _MONO_FILES = ("mono", "mono-sgen", "mono-boehm", "libmonosgen-2.0", "libmonoboehm-2.0", "libmono-2.0")
 _WRITABLE = 2
 _MAX_DATA_BYTES = 16 << 20
+_AOT_SECTION = "__managedcode"
+_MAX_KNOWN_LIBRARIES = 1 << 14
+
+_aot_by_library: dict[tuple[int, int, str, int], bool] = {}
 
 
 class Family(Enum):
@@ -30,6 +34,7 @@ class Runtime(NamedTuple):
     family: Family
     major: int  # of CoreCLR; 0 if it is not known
     mapping: Mapping  # the runtime's own code
+    is_library: bool = False  # Native AOT code in another program, which may yet load CoreCLR or Mono
 
     def __str__(self) -> str:
         return f".NET {self.major}" if self.major else self.family.value
@@ -47,7 +52,10 @@ def detect(process: Process, maps: Sequence[Mapping]) -> Runtime | None:
     program = process.executable()
     # A single-file app also maps its assemblies from the program, and they lie after the host's own code.
     own_code = min((mapping for mapping in code if mapping.path == program), key=lambda m: m.offset, default=None)
-    return _linked_in(process, own_code) if own_code else None
+    if own_code and (runtime := _linked_in(process, own_code)):
+        return runtime
+    library = next((mapping for mapping in code if mapping.path != program and _is_native_aot(process, mapping)), None)
+    return Runtime(Family.NATIVE_AOT, 0, library, is_library=True) if library else None
 
 
 def exported_address(process: Process, runtime: Runtime, symbol: str) -> tuple[int, int] | None:
@@ -65,13 +73,26 @@ def _linked_in(process: Process, mapping: Mapping) -> Runtime | None:
     with _open_elf(process, mapping) as elf:
         if elf is None:
             return None
-        if elf.section("__managedcode") or _exports(elf, "DotNetRuntimeDebugHeader"):
+        if elf.section(_AOT_SECTION) or _exports(elf, "DotNetRuntimeDebugHeader"):
             return Runtime(Family.NATIVE_AOT, 0, mapping)
         if _exports(elf, "g_dacTable") or _exports(elf, "DotNetRuntimeInfo"):
             return Runtime(Family.CORECLR, _stamped_major(elf), mapping)
         if _exports(elf, "mono_jit_init"):
             return Runtime(Family.MONO, 0, mapping)
     return None
+
+
+def _is_native_aot(process: Process, mapping: Mapping) -> bool:
+    """Every library of every process may be asked about, and most processes share them."""
+    key = mapping.device, mapping.inode, mapping.path, mapping.end - mapping.start
+    if (known := _aot_by_library.get(key)) is not None:
+        return known
+    with _open_elf(process, mapping) as elf:
+        if elf:
+            if len(_aot_by_library) >= _MAX_KNOWN_LIBRARIES:
+                _aot_by_library.clear()
+            known = _aot_by_library[key] = elf.section(_AOT_SECTION) is not None
+    return bool(known)
 
 
 def _exports(elf: Elf, name: str) -> bool:

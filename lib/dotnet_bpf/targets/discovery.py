@@ -85,7 +85,8 @@ def _by_pid(pid: int) -> Process:
                 raise NoSuchProcess(pid)
             if process.age > _START_UP_SECONDS:
                 raise Error(
-                    f"process {pid} ({process.name!r}) is not a .NET process: it has loaded neither CoreCLR nor Mono. "
+                    f"process {pid} ({process.name!r}) is not a .NET process: it has loaded neither CoreCLR nor Mono, "
+                    "nor Native AOT code. "
                     "If it is a script or a container's init, give the PID of its .NET child, or the app's name."
                 )
             time.sleep(0.02)

@@ -119,7 +119,10 @@ class Target:
 
     def _look_for_runtime(self) -> None:
         with self._detecting:
-            if self.runtime or not (runtime := detect(self.process, self.space.mappings())):
+            if self.runtime and not self.runtime.is_library:
+                return
+            runtime = detect(self.process, self.space.mappings())
+            if not runtime or (self.runtime and runtime.is_library):
                 return
             if self.process.alive:  # the kernel tells of an exec before the arguments are in place
                 self.name = application_name(self.process)
