@@ -1,4 +1,4 @@
-"""Where snapshots come from: a live process of either runtime, a saved snapshot, or a Mono log."""
+"""Where snapshots come from: a live process of either runtime, a saved snapshot, a .gcdump or a Mono log."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import io
 from collections.abc import Callable
 
 from dotnet_bpf.errors import Error, FormatError, UsageError
+from dotnet_bpf.formats import foreign
+from dotnet_bpf.formats.gcdump import is_gcdump
 from dotnet_bpf.formats.mlpd import container as mlpd
-from dotnet_bpf.heap import storage
+from dotnet_bpf.heap import gcdump, storage
 from dotnet_bpf.heap.capture import coreclr, mono
 from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import Snapshot, Taken
@@ -60,7 +62,7 @@ def read_snapshot(path: str, shot: int | None = None) -> Snapshot:
 
 def holds_snapshot(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return file.peek().startswith((storage.MAGIC, mlpd.MAGIC, mlpd.GZIP_MAGIC))
+        return is_gcdump(file.peek()) or file.peek().startswith((storage.MAGIC, mlpd.MAGIC, mlpd.GZIP_MAGIC))
     return False
 
 
@@ -70,10 +72,15 @@ def _read(file: io.BufferedReader, shot: int | None) -> Snapshot:
         log = HeapLog(mlpd.Log(file if head.startswith(mlpd.MAGIC) else gzip.GzipFile(fileobj=file)), shot)
         log.read()
         return log.snapshot("Mono")
-    if not head.startswith(storage.MAGIC):
-        raise FormatError("it is neither a snapshot (save one with -o NAME.heap) nor a log of Mono's profiler")
+    if not (head.startswith(storage.MAGIC) or is_gcdump(head)):
+        raise FormatError(
+            foreign.explain(head)
+            or "it is neither a snapshot (save one with -o NAME.heap), a .gcdump nor a log of Mono's profiler"
+        )
     if shot:
         raise UsageError("--shot is for Mono's logs. A saved snapshot holds only one.")
+    if is_gcdump(head):
+        return gcdump.load(file)
     return storage.load(file if file.seekable() else io.BytesIO(file.read()))
 
 

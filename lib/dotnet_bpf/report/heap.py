@@ -92,8 +92,9 @@ def _path(title: str, names: Sequence[str]) -> str:
 
 def _heading(snapshot: Snapshot) -> str:
     process, pid, time_ns = snapshot.origin
-    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(time_ns // 10**9))
-    return f"{printable(process)} (pid {pid}): {_size(snapshot)}, at {when}"
+    who = " ".join(filter(None, (printable(process), f"(pid {pid})" if pid else "")))  # a .gcdump may tell neither
+    when = time.strftime(", at %Y-%m-%d %H:%M:%S UTC", time.gmtime(time_ns // 10**9)) if time_ns else ""
+    return f"{who or 'Heap'}: {_size(snapshot)}{when}"
 
 
 def _totals(snapshot: Snapshot) -> dict[str, object]:

@@ -22,6 +22,7 @@ _EXAMPLES = """\
   dotnet-heapshot -o heap.html 1234          # retained memory as a flame graph
   dotnet-heapshot -o monday.heap 1234        # save the snapshot
   dotnet-heapshot --diff monday.heap friday.heap
+  dotnet-heapshot app.gcdump                 # a file of dotnet-gcdump
   dotnet-heapshot output.mlpd                # a log of Mono's profiler
 """
 _USAGE = "%(prog)s [options] PID\n       %(prog)s [options] FILE\n       %(prog)s [options] --diff BEFORE AFTER"
@@ -34,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("target", nargs="?", metavar="PID", help="a process's ID or name, or a FILE as for --from")
     add_pid_option(parser)
-    add("--from", dest="source", metavar="FILE", help="read a saved snapshot, or a Mono .mlpd log")
+    add("--from", dest="source", metavar="FILE", help="read a saved snapshot, a .gcdump, or a Mono .mlpd log")
     add("--diff", nargs=2, metavar=("BEFORE", "AFTER"), help="show what grew between two such files")
     add("--shot", type=whole_number(1), metavar="NUMBER", help="the heapshot of a Mono log to read (default: the last)")
     add("--type", metavar="NAME", help="show who holds this type; the namespace may be left out, and * is a wildcard")
@@ -91,7 +92,7 @@ def _names_file(text: str) -> bool:
     """A program's own file has its name too, so the content decides."""
     from dotnet_bpf.heap.sources import holds_snapshot
 
-    if "/" in text or text.endswith((".heap", ".mlpd", ".gz")):
+    if "/" in text or text.endswith((".heap", ".gcdump", ".mlpd", ".gz")):
         return True
     return not text.isdigit() and os.path.isfile(text) and holds_snapshot(text)
 
