@@ -19,6 +19,7 @@ from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24
+_STDERR = 2
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -114,6 +115,10 @@ def run_command(
 
     With `intermixed`, options may stand between the positional arguments.
     """
+    _fill_closed_streams()
+    if sys.stdout is None:
+        say(f"{parser.prog}: standard output is closed. If you do not want it, send it to /dev/null.")
+        return 1
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -130,13 +135,24 @@ def run_command(
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         _drop_pending_output()
         return 0
-    except (Error, OSError) as error:
+    except (Error, OSError, MemoryError) as error:
         say(f"{parser.prog}: {_describe(error)}")
         _drop_pending_output()
         return 1
 
 
+def _fill_closed_streams() -> None:
+    """A file that we open must not take a standard stream's number, and get what is meant for that stream."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    if sys.stderr is None:  # `print` would use standard output instead
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+
+
 def _describe(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "it ran out of memory. Allow more, or give it less at a time."
     if isinstance(error, NotPrivileged) and os.geteuid() != 0:
         # sudo has its own PATH, which holds no virtual environment.
         return f"{error} Run: sudo {shlex.join([os.path.abspath(sys.argv[0]), *sys.argv[1:]])}"

@@ -14,6 +14,7 @@ from dotnet_bpf.cli import common
 from dotnet_bpf.cli.files import OutputFile
 from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.formats import foreign
 from dotnet_bpf.formats.chrome_trace.container import TraceText
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.report.trace.symbolize import score_table, symbolize
@@ -47,6 +48,9 @@ def run(options: argparse.Namespace) -> int:
     for path in options.traces:
         try:
             _symbolize_file(path, options)
+        except MemoryError:
+            say(f"dotnet-symbolize: cannot read {path}: it does not fit in memory. Record less, or allow more.")
+            status = 1
         except (Error, OSError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             is_reading = isinstance(error, OSError | FormatError)
@@ -61,6 +65,8 @@ def _symbolize_file(path: str, options: argparse.Namespace) -> None:
     names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
     namer = TraceSymbolizer(names, os.path.dirname(path))
     with open(path, "rb") as original:
+        if other := foreign.explain(original.peek()):
+            raise FormatError(f"{other}.")
         content = symbolize(TraceText(original), namer)
         if content is None:
             outcome = f"Left {path} as it was: {'no more could be named' if namer.scores else 'it has no pc: frames'}."

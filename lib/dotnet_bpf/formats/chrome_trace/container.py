@@ -12,9 +12,8 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.json_text import read_bounded
 from dotnet_bpf.formats.text import decode_text
-
-MAX_TRACE_BYTES = 512 << 20  # after gunzip
 
 _GZIP_MARK = b"\x1f\x8b"
 _GZIP_LEVEL = 6
@@ -28,7 +27,7 @@ class TraceText:
     """Parsing and printing again would change numbers, escapes and layout, so names are spliced into the text."""
 
     def __init__(self, file: BinaryIO) -> None:
-        data = _read_bounded(file)
+        data = read_bounded(file)
         self._is_gzipped = data.startswith(_GZIP_MARK)
         if self._is_gzipped:
             data = _gunzip(data)
@@ -119,15 +118,6 @@ def _close_array(text: str) -> str:
 
 def _gunzip(data: bytes) -> bytes:
     try:
-        return _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        return read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FormatError("its gzip data is cut short or damaged. Copy it again.") from error
-
-
-def _read_bounded(file: BinaryIO | gzip.GzipFile) -> bytes:
-    content = io.BytesIO()
-    while chunk := file.read(1 << 20):
-        content.write(chunk)
-        if content.tell() > MAX_TRACE_BYTES:
-            raise FormatError(f"it is larger than {MAX_TRACE_BYTES >> 20} MiB. Record a shorter trace.")
-    return content.getvalue()
