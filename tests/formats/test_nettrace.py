@@ -64,7 +64,7 @@ def test_a_truncated_stream_gives_its_whole_blocks():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"Nettrace\0\0\0\0\6\0\0\0", "version 4 or 5"),
+        (b"Nettrace\0\0\0\0\6\0\0\0", "version 6"),
         (Stream().block("EventBlock", b"", size=MAX_BLOCK_BYTES + 1).data, "the limit is"),
         (Stream().block("StackBlock", b"\0\0\0\0\xff\xff\xff\xff").data, "cut short"),
         (Stream(ticks_a_second=0).data, "64-bit"),

@@ -61,6 +61,7 @@ class WarningCode(Enum):
     # Saved profiles and outputs
     RECORDED = "recorded"
     INCOMPLETE_INPUT = "incomplete-input"
+    RUNTIME_SAMPLER = "runtime-sampler"
     UNIT_ASSUMED = "unit-assumed"
     NOT_COMPARABLE = "not-comparable"
     TIMELINE_COARSENED = "timeline-coarsened"

@@ -24,8 +24,11 @@ class Aggregator(ABC):
     level = Level.INFORMATIONAL
     max_level = Level.VERBOSE  # see Subscription
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
-        """`add` takes the event whose stack and time it is, a weight, and a label for the leaf."""
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
+        """`add` takes the event whose stack and time it is, a weight, and a label for the leaf.
+
+        There is no target if the events come from a file.
+        """
         self.add = add
 
     @abstractmethod

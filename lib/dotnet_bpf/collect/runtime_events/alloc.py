@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_allocation_sample, read_allocation_tick
 from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.model import Unit
 from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.symbols.managed.type_names import TypeNames
@@ -23,10 +24,13 @@ class Allocations(Aggregator):
     estimated = True
     level = Level.VERBOSE
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
+        self._name: Callable[[int, str], str] = lambda _, told: readable_type(told)
+        if target is None:
+            return
         assert target.runtime
-        self._names = TypeNames(target.process, target.runtime)
+        self._name = TypeNames(target.process, target.runtime).name
         # Random samples cannot fall into step with a loop, as the ticks at even distances can.
         self.keywords = Keyword.ALLOCATION_SAMPLING if target.runtime.major >= _FIRST_WITH_SAMPLING else Keyword.GC
 
@@ -34,4 +38,4 @@ class Allocations(Aggregator):
         sampled = event.id == Activity.ALLOCATION_SAMPLED
         method_table, name, size = (read_allocation_sample if sampled else read_allocation_tick)(event.payload)
         chance = -math.expm1(-max(size, 1) / _MEAN_SAMPLE_DISTANCE) if sampled else 1  # that a byte of it is picked
-        self.add(event, size / chance, self._names.name(method_table, name))
+        self.add(event, size / chance, self._name(method_table, name))

@@ -19,7 +19,7 @@ from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow
 
-_AGGREGATORS: dict[str, type[Aggregator]] = {"alloc": Allocations, "exception": Throws, "lock": LockWaits, "gc": Pauses}
+AGGREGATORS: dict[str, type[Aggregator]] = {"alloc": Allocations, "exception": Throws, "lock": LockWaits, "gc": Pauses}
 
 
 class RuntimeEventCollector(Collector):
@@ -28,7 +28,7 @@ class RuntimeEventCollector(Collector):
     def __init__(self, event: RuntimeEvent, context: Context) -> None:
         self._name = event.name
         self._context = context
-        self._aggregator = _AGGREGATORS[event.name]
+        self._aggregator = AGGREGATORS[event.name]
         self._lock = threading.Lock()
         self._streams: dict[Target, Stream] = {}
         self._recording = self._new_recording()

@@ -52,7 +52,7 @@ class Pauses(Aggregator):
     keywords = Keyword.GC
     max_level = Level.INFORMATIONAL  # any higher, and allocations, pins and finalizers have their events too
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
         self._unsorted: list[Event] = []
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)

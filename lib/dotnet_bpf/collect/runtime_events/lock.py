@@ -19,7 +19,7 @@ class LockWaits(Aggregator):
     keywords = Keyword.CONTENTION
     runtime_frames = r"System\.( Threading\.(Monitor|Lock|ObjectHeader)(::|\+) | Diagnostics\.Tracing\.NativeRuntime )"
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target) -> None:
+    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
         self._waiting: dict[int, tuple[Event, int]] = {}  # by thread: the wait's start, and until when it is counted
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Callable, Container
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -16,7 +18,8 @@ MAX_THREADS = 1 << 20
 _MAGIC = b"Nettrace\x14\0\0\0!FastSerialization.1"
 _END_OF_STREAM, _END_OF_OBJECT = 1, 6
 _OBJECT = struct.Struct("<3s4xII")  # tags, least reader version, length of the name
-_TRACE = struct.Struct("<16xqqi12x")  # start, ticks a second, pointer size
+_TRACE = struct.Struct("<16sqqiI8x")  # the date, its tick, ticks a second, pointer size, pid
+_NEWER_MAGIC = b"Nettrace\0\0\0\0"  # from version 6 on, and then the version
 _MAX_NAME_BYTES = 64
 _NEWEST_VERSION = 5
 _U32, _U64 = (1 << 32) - 1, (1 << 64) - 1
@@ -40,6 +43,7 @@ class NetTraceReader:
         self.lost = 0  # events that the runtime dropped
         self.finished = False  # the stream's end mark was read
         self.start_ns: int | None = None
+        self.start_unix_ns = self.pid = 0
         self._on_event = on_event
         self._wanted = wanted
         self._pending = b""
@@ -62,6 +66,8 @@ class NetTraceReader:
     def _read_object(self, data: bytes, at: int) -> int | None:
         """Where the object ends, or None if it has not all arrived."""
         if self._position + at == 0:
+            if data.startswith(_NEWER_MAGIC):
+                raise _too_new(int.from_bytes(data[len(_NEWER_MAGIC) :][:4], "little"))
             if not _MAGIC.startswith(data[: len(_MAGIC)]):
                 raise FormatError("the event stream is not NetTrace of version 4 or 5")
             return len(_MAGIC) if len(data) >= len(_MAGIC) else None
@@ -71,8 +77,10 @@ class NetTraceReader:
         if len(data) < at + _OBJECT.size:
             return None
         tags, reader_version, name_length = _OBJECT.unpack_from(data, at)
-        if tags != b"\5\5\1" or name_length > _MAX_NAME_BYTES or reader_version > _NEWEST_VERSION:
+        if tags != b"\5\5\1" or name_length > _MAX_NAME_BYTES:
             raise FormatError("the event stream has a damaged object header")
+        if reader_version > _NEWEST_VERSION:
+            raise _too_new(reader_version)
         start = at + _OBJECT.size + name_length + 1
         if len(data) < start + 4:
             return None
@@ -97,10 +105,10 @@ class NetTraceReader:
         elif name == b"SPBlock":
             self._read_sequence_point(block)
         elif name == b"Trace":
-            start, self._ticks_a_second, pointer_size = _TRACE.unpack(block)
+            date, start, self._ticks_a_second, pointer_size, self.pid = _TRACE.unpack(block)
             if self._ticks_a_second <= 0 or pointer_size != 8:
                 raise FormatError("the event stream is not that of a 64-bit process")
-            self.start_ns = start * 10**9 // self._ticks_a_second
+            self.start_ns, self.start_unix_ns = start * 10**9 // self._ticks_a_second, _unix_ns(date)
         if len(self._types) > MAX_EVENT_TYPES or len(self._stacks) > MAX_STACKS or len(self._sequences) > MAX_THREADS:
             raise FormatError("the event stream defines too many event types, stacks or threads")
 
@@ -179,6 +187,23 @@ def read_string(payload: bytes, at: int) -> tuple[str, int]:
     if end < 0:
         raise FormatError("a string in an event has no end")
     return payload[at:end].decode("utf-16-le", "replace"), end + 2
+
+
+def _too_new(version: int) -> FormatError:
+    return FormatError(
+        f"the event stream is NetTrace of version {version}, and this release reads versions 4 and 5. "
+        "Convert a file with: dotnet-trace convert --format speedscope FILE"
+    )
+
+
+def _unix_ns(date: bytes) -> int:
+    """From a SYSTEMTIME in UTC. It is 0 for one that makes no sense."""
+    year, month, _, day, hour, minute, second, milliseconds = struct.unpack("<8H", date)
+    with contextlib.suppress(ValueError):
+        seconds = int(datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp())
+        if 0 < seconds < 1 << 32:
+            return int(seconds * 10**9 + milliseconds * 10**6)
+    return 0
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

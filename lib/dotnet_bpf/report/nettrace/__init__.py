@@ -1,0 +1,1 @@
+"""The .nettrace files of dotnet-trace, dotnet-monitor and DOTNET_EnableEventPipe."""

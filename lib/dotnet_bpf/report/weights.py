@@ -1,0 +1,36 @@
+"""Other tools' weights, which may have fractions and other units, as ours."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import TypeVar
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.model import Unit
+
+Key = TypeVar("Key")
+
+MAX_TOTAL = (1 << 63) - 1  # pprof's largest number
+# Each unit's name, our unit for it, and how many of ours it is.
+UNITS = {
+    **{unit.value: (unit, Fraction(1)) for unit in Unit},
+    "nanoseconds": (Unit.MICROSECONDS, Fraction(1, 1000)),
+    "milliseconds": (Unit.MICROSECONDS, Fraction(1000)),
+    "seconds": (Unit.MICROSECONDS, Fraction(10**6)),
+}
+
+
+def rounded(weights: Mapping[Key, float], scale: Fraction = Fraction(1)) -> dict[Key, int]:
+    """Whole weights. The running sum is rounded, so many small weights keep their total, and each is off by under 1."""
+    times, divisor = scale.as_integer_ratio()
+    if not sum(weights.values()) * times <= MAX_TOTAL * divisor:  # nor is it infinite or NaN
+        raise FormatError(f"its weights add up to more than {MAX_TOTAL:,}. Use a larger unit.")
+    whole = {}
+    carried: float = divisor / 2
+    for key, weight in weights.items():
+        units, rest = divmod(weight * times, divisor)  # apart, since a large integer would lose digits as a float
+        more, carried = divmod(carried + rest, divisor)
+        if share := int(units) + int(more):
+            whole[key] = share
+    return whole
