@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from dotnet_bpf.analysis.noise import sample_weight
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Diagnostic, Profile, Stack, WarningCode
 
@@ -47,5 +48,6 @@ def _scaled(profile: Profile, numerator: int, denominator: int, aim: str, period
         exact += weight * numerator
         stacks[stack] = exact // denominator - given
         given += stacks[stack]
-    scaled = Profile(replace(profile.recording, period_ns=period_ns), +stacks)
+    each = sample_weight(profile) * numerator / denominator
+    scaled = Profile(replace(profile.recording, period_ns=period_ns, sample_weight=each), +stacks)
     return _noted(scaled, WarningCode.SCALED, f"Its weights are scaled by {numerator / denominator:.4g}, {aim}.")

@@ -13,6 +13,7 @@ from dotnet_bpf.runtime.eventpipe.relay_client import start_relay
 from dotnet_bpf.runtime.mono.launch import MonoLaunch
 
 _STDOUT, _STDERR = 1, 2
+_ENDED_BY_SIGNAL = 128  # plus the signal's number
 _RACING_NICENESS = -10
 _RACING_SWITCH_SECONDS = 0.0003  # how long a thread that has its answer waits for the interpreter
 
@@ -29,9 +30,17 @@ def launched(command: Sequence[str], *, results_to_stdout: bool) -> Iterator[Lau
             launch = Launch(mono.command, mono.environment)
         _hurry()
         yield launch
-        _say_how_it_ended(command[0], launch.pid)
+        _say_how_it_ended(command[0], launch)
     finally:
         mono.close(launch.pid if launch else None)
+
+
+def exit_status(launch: Launch) -> int:
+    """The program's status, as a shell gives it. One that outlasts the run is waited for."""
+    if launch.poll() is None:
+        say("Waiting for it to exit, since --exit-status needs its status.")
+    code = launch.wait()
+    return code if code >= 0 else _ENDED_BY_SIGNAL - code
 
 
 def _hurry() -> None:
@@ -54,11 +63,10 @@ def _stdout_as_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def _say_how_it_ended(program: str, pid: int) -> None:
+def _say_how_it_ended(program: str, launch: Launch) -> None:
     """We send no signal, so a program that outlasts the run goes on."""
-    ended, status = os.waitpid(pid, os.WNOHANG)
-    code = os.waitstatus_to_exitcode(status)
-    if not ended:
-        say(f"{program} is still running, as pid {pid}.")
+    code = launch.poll()
+    if code is None:
+        say(f"{program} is still running, as pid {launch.pid}.")
     elif code:
         say(f"{program} exited with status {code}." if code > 0 else f"{program} was ended by signal {-code}.")

@@ -41,6 +41,7 @@ class Recording:
     start_ns: int = 0  # since the Unix epoch
     duration_ns: int = 0
     period_ns: int = 0  # the CPU time that one sample stands for, where there is one
+    sample_weight: float | None = None  # what one sample adds to a weight, if known; 0 if every event was counted
     estimated: bool = False  # the weights are scaled up from a part of the events
     lost_events: int = 0  # dropped before they had a weight, so in no stack
     diagnostics: list[Diagnostic] = field(default_factory=list)

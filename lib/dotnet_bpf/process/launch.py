@@ -61,6 +61,12 @@ class Launch:
             self._fail(failure)
         self._gate.close()
 
+    def poll(self) -> int | None:
+        """Like `wait`, but None if the child still runs."""
+        if self._status is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            self._status = os.waitstatus_to_exitcode(ended[1])
+        return self._status
+
     def wait(self) -> int:
         """The exit status, or minus the signal's number. A child that was never released ends at once."""
         self._gate.close()

@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dotnet_bpf.analysis.async_frames import readable
+from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Profile, Unit
 from dotnet_bpf.model.units import amount
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.table import columns, method_weights, notable_callers
 from dotnet_bpf.report.text import printable
+
+WITHIN_NOISE = "~"
 
 
 def title(before: Profile, after: Profile) -> str:
@@ -33,22 +36,25 @@ def write_table(before: Profile, after: Profile, style: Style) -> bytes:
     shown = readable(before, style.plumbing), readable(after, style.plumbing)
     (old_self, old_total), (new_self, new_total) = map(method_weights, shown)
     callers, by_total = notable_callers(*shown)
-    unit = after.recording.unit
+    unit, noise = after.recording.unit, Noise.between(before, after)
     sections = [
-        *_changes("self", old_self, new_self, old_self.keys() | new_self.keys(), unit, style),
-        *_changes(by_total, old_total, new_total, callers, unit, style),
+        *_changes("self", old_self, new_self, old_self.keys() | new_self.keys(), unit, noise, style),
+        *_changes(by_total, old_total, new_total, callers, unit, noise, style),
     ]
+    if sections and any(noise):
+        heading += f"\nA change with {WITHIN_NOISE} is within sampling noise."
     return ("\n\n".join([heading, *(sections or ["No method grew or shrank."])]) + "\n").encode()
 
 
 def _changes(
-    order: str, old: Counter[str], new: Counter[str], names: set[str], unit: Unit, style: Style
+    order: str, old: Counter[str], new: Counter[str], names: set[str], unit: Unit, noise: Noise, style: Style
 ) -> Iterator[str]:
     for verb, changes, sign in (("Grew", new - old, "+"), ("Shrank", old - new, "-")):
         rows = []
         for name in sorted(changes.keys() & names, key=lambda name: (-changes[name], name))[: style.top]:
             change, sides = sign + amount(changes[name], unit), (amount(side[name], unit) for side in (old, new))
-            rows.append((change, ratio(old[name], new[name]), *sides, printable(name)))
+            mark = WITHIN_NOISE if noise.explains(old[name], new[name]) else ""
+            rows.append((mark + change, ratio(old[name], new[name]), *sides, printable(name)))
         if rows:
             yield columns(f"{verb}, by {order}", ("CHANGE", "CHANGE%", "BEFORE", "AFTER", "METHOD"), rows, style)
 

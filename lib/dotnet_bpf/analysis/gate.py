@@ -1,0 +1,103 @@
+"""Whether a profile has grown by more than is allowed, and which methods did it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from dotnet_bpf.analysis.noise import Noise
+from dotnet_bpf.model import Profile
+
+MAX_CALLERS = 3
+_NOTABLE_SHARE = 0.1  # of the growth of the method that grew most
+_ALMOST_ALL = 0.9
+
+
+class Change(NamedTuple):
+    before: int
+    after: int
+    margin: float  # the greatest difference that sampling noise explains
+
+    @property
+    def growth(self) -> int:
+        return self.after - self.before
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.growth / self.before if self.before else math.inf if self.after else 0
+
+    @property
+    def within_noise(self) -> bool:
+        return abs(self.growth) <= self.margin
+
+
+class Culprit(NamedTuple):
+    """A method whose total grew."""
+
+    name: str
+    change: Change
+    callers: list[str]  # the nearest first, along the calls that grew most
+
+
+class Verdict(NamedTuple):
+    limit_percent: float
+    change: Change
+    failed: bool
+    culprits: list[Culprit]  # empty if it passed, or if the growth is spread too thinly to tell
+
+
+def total_change(before: Profile, after: Profile) -> Change:
+    return Change(before.total, after.total, Noise.between(before, after).margin(before.total, after.total))
+
+
+def judge(before: Profile, after: Profile, limit_percent: float) -> Verdict:
+    change = total_change(before, after)
+    failed = change.percent > limit_percent and not change.within_noise
+    return Verdict(limit_percent, change, failed, _culprits(before, after) if failed else [])
+
+
+def _culprits(before: Profile, after: Profile) -> list[Culprit]:
+    """Those that grew beyond the noise, the clearest first, less the callers that only pass a callee's growth on."""
+    noise = Noise.between(before, after)
+    (old, old_calls), (new, new_calls) = _totals(before), _totals(after)
+    changes = {name: Change(old[name], new[name], noise.margin(old[name], new[name])) for name in new - old}
+    grown = {name: change for name, change in changes.items() if not change.within_noise}
+    # A helper that many share grows by as much as the caller that uses it more, but against a larger weight.
+    clarity = {name: change.growth / math.sqrt(change.before + change.after) for name, change in changes.items()}
+    callers: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    passed_on: Counter[str] = Counter()
+    for (callee, caller), growth in (new_calls - old_calls).items():
+        callers[callee][caller] = growth
+        if callee in grown and caller in grown and clarity[callee] >= _ALMOST_ALL * clarity[caller]:
+            passed_on[caller] += growth
+    least = _NOTABLE_SHARE * max((change.growth for change in grown.values()), default=0)
+    own = [name for name, change in grown.items() if change.growth - passed_on[name] >= least]
+    # Methods that call each other pass all their growth on.
+    names = sorted(own or grown, key=lambda name: (-clarity[name], name))
+    return [Culprit(name, grown[name], _call_path(name, callers)) for name in names]
+
+
+def _totals(profile: Profile) -> tuple[Counter[str], Counter[tuple[str, str]]]:
+    """The weights by method, and by callee and caller. Each counts once in a stack."""
+    methods: Counter[str] = Counter()
+    calls: Counter[tuple[str, str]] = Counter()
+    for stack, weight in profile.stacks.items():
+        names = [frame.name for frame in stack]
+        for name in set(names):
+            methods[name] += weight
+        for call in set(pairwise(names)):
+            if call[0] != call[1]:
+                calls[call] += weight
+    return methods, calls
+
+
+def _call_path(name: str, callers: dict[str, Counter[str]]) -> list[str]:
+    path = [name]
+    while len(path) <= MAX_CALLERS:
+        ranked = [caller for caller, _ in callers[path[-1]].most_common() if caller not in path]
+        if not ranked:
+            break
+        path.append(ranked[0])
+    return path[1:]
