@@ -86,7 +86,7 @@ def _read_nodes(
 
     def at(places: NDArray[Any]) -> NDArray[np.int32]:
         _require(places.max() < len(numbers), "an object is cut short")
-        return numbers[places]
+        return np.take(numbers, places)
 
     first = np.searchsorted(starts, offsets)
     heads = at(first)
