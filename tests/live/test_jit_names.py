@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import time
+from collections import Counter
 
 import pytest
 
@@ -15,12 +16,15 @@ from dotnet_bpf.runtime.coreclr.layout import _described_layout, layout_of
 from dotnet_bpf.runtime.coreclr.type_system import open_type_system
 from dotnet_bpf.runtime.detect import detect, exported_address
 from dotnet_bpf.runtime.eventpipe.ipc import connect
+from dotnet_bpf.runtime.eventpipe.shared import SharedSession
+from dotnet_bpf.symbols.jit.events import EventNames
 from dotnet_bpf.symbols.jit.memory import MemoryNames
 from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 from harness.programs import start_target
 
+READABLE = ["6.0", "7.0", "8.0", "9.0", "10.0"]
 SOURCES = {
     "EventPipe": {},
     "the perf map": {"COMPlus_PerfMapEnabled": "3"},
@@ -51,22 +55,40 @@ def by_name(names, prefix, count=None):
     return found
 
 
-@pytest.mark.parametrize("version", ["6.0", "8.0", "9.0", "10.0"])
+@pytest.mark.parametrize("version", READABLE)
 def test_memory_agrees_with_the_runtimes_own_events(version):
     with start_target("Emitter.cs", version) as target, Process(target.pid) as process:
-        target.ask("generics 400")
-        target.ask("keep 3")
+        for order in ("generics 600", "keep 3", "assembly", "proxies 1500"):
+            target.ask(order)
         runtime = detect(process, process.maps())
-        with attached(target) as names:
-            told = [body for body in names.bodies() if body.tier is not Tier.READY_TO_RUN]
-        read = {body.address: body for body in MemoryNames.open(process, runtime).bodies()}
+        events = EventNames(process, SharedSession(process), lines=True)
+        with events.rundown(64):
+            pass
+        told = [body for body in events.bodies() if body.tier is not Tier.READY_TO_RUN]
+        memory = MemoryNames.open(process, runtime, lines=True)
+        names = set()
+        assert list(memory.bodies(names.add)) == []
+        read = {body.address: body for body in memory.bodies()}
         assert any(body.method.type_arguments.startswith("[Demo.Point,") for body in told)
+        assert sum(body.method.assembly == "Proxies" for body in told) == 1500
+        heaps = CodeHeaps(process, runtime)
+        extents = [extent for heap in heaps.list() for extent in heaps.extents(heaps.starts(heap))]
+        versions = Counter(method_desc for _, _, method_desc in extents)
+        only_bodies = {start for start, _, method_desc in extents if versions[method_desc] == 1}
+        same_offsets = []
         for body in (body for body in told if not body.method.name.startswith("InvokeStub")):
             ours = read[body.address]
-            # Memory gives a dynamic method no signature, and .NET 6's events garble one with a function pointer.
-            parts = 7 if body.method.token and "fnptr" not in ours.method.parameters else 3
+            assert body.method.qualified_name in names
+            # .NET 6's events garble a signature with a function pointer, and those of stubs are spelled otherwise.
+            parts = 3 if "fnptr" in ours.method.parameters or "STUB" in ours.method.name else 7
             assert (ours.size, ours.method[:parts]) == (body.size, body.method[:parts])
-            assert ours.tier is body.tier or (ours.tier is Tier.UNKNOWN and body.tier is not Tier.OSR)
+            # The runtime keeps no record of the tier of a method's only body.
+            assert ours.tier is body.tier or (ours.tier is Tier.UNKNOWN and body.address in only_bodies)
+            places = range(body.address, body.address + body.size, 16)
+            if events.il_offset(body.address) is not None:
+                same_offsets.append(list(map(memory.il_offset, places)) == list(map(events.il_offset, places)))
+        assert any(body.tier is Tier.TIER1 for body in read.values())
+        assert sum(same_offsets) > 0.99 * len(same_offsets) > 50
         types = open_type_system(process, runtime)
         for handle, name in (pair.split("=") for pair in target.ask("types").split()):
             assert types.type_name(int(handle)) == name
@@ -101,7 +123,8 @@ def test_old_and_new_code_is_named_and_stays_so_after_the_exit(version, source):
         with attached(target) as names:
             target.ask("keep 1002")
             made = by_name(names, "Made", 1009)
-            assert (names.source, sorted(made)) == (source, sorted(f"Made{number}" for number in range(1009)))
+            assert sorted(made) == sorted(f"Made{number}" for number in range(1009))
+            assert names.source.endswith(source)
             names.remember([body.address + 1 for body in made.values()], time.monotonic_ns())
             target.send("exit 0")
             target.popen.wait()
@@ -147,9 +170,9 @@ def test_a_name_that_the_map_damages_comes_from_elsewhere(version):
         assert list(by_name(names, "Gr", 1)) == ["Größe計算"]
 
 
-@pytest.mark.parametrize("version", ["3.1", "10.0"])
-def test_il_offsets_of_old_and_new_code(version):
-    with start_target("Busy.cs", version) as target:
+@pytest.mark.parametrize(("version", "source"), [("3.1", "EventPipe"), *(("10.0", source) for source in SOURCES)])
+def test_il_offsets_of_old_and_new_code(version, source):
+    with start_target("Busy.cs", version, **SOURCES[source]) as target:
         target.ask("fault 1")
         with attached(target, lines=True) as names:
             target.ask("split 1")

@@ -59,6 +59,26 @@ namespace Demo
             kept.Last()(1);
         }
 
+        // The types take turns to gain a method, so the metadata does not hold the methods type by type.
+        static void EmitProxies(int count)
+        {
+            var assembly = AssemblyBuilder.DefineDynamicAssembly(new AssemblyName("Proxies"), AssemblyBuilderAccess.Run);
+            TypeBuilder outer = assembly.DefineDynamicModule("Proxies").DefineType("Proxies.Outer", TypeAttributes.Public);
+            TypeBuilder[] types = { outer, outer.DefineNestedType("Inner", TypeAttributes.NestedPublic) };
+            for (int i = 0; i < count; i++)
+            {
+                Type[] parameters = { typeof(long), typeof(List<string>), types[1] };
+                string name = "Intercept" + i + new string('_', i % 100);
+                MethodBuilder method = types[i % 2].DefineMethod(name, MethodAttributes.Public | MethodAttributes.Static, null, parameters);
+                ILGenerator il = method.GetILGenerator();
+                il.Emit(OpCodes.Ldftn, method); // which gives the method its row at once
+                il.Emit(OpCodes.Pop);
+                CountDown(il);
+            }
+            foreach (TypeInfo type in types.Select(type => type.CreateTypeInfo()).ToList())
+                foreach (MethodInfo method in type.DeclaredMethods) RuntimeHelpers.PrepareMethod(method.MethodHandle);
+        }
+
         // Instantiations that belong to this assembly and are defined in another, long enough to change tier.
         static void UseGenerics(int milliseconds)
         {
@@ -85,6 +105,7 @@ namespace Demo
                 case "anchor": Emit(1); anchor = kept.Last(); break;
                 case "free": Free(); break;
                 case "assembly": EmitAssembly(); break;
+                case "proxies": EmitProxies(number); break;
                 case "generics": UseGenerics(number); break;
                 case "types": return TypeHandles();
                 case "exit": Environment.Exit(number); break;

@@ -87,7 +87,7 @@ def _matches(process: Process, pattern: MethodPattern, options: argparse.Namespa
 
     with contextlib.closing(LiveSpace(process)) as space:
         assemblies = Assemblies(space, options.map_dir)
-        bodies, warnings = runtime_bodies(space, require_coreclr(process), assemblies)
+        bodies, warnings = runtime_bodies(space, require_coreclr(process), assemblies, pattern.may_name)
         try:
             matches = find_methods([pattern], assemblies, bodies)
         finally:

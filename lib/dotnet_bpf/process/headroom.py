@@ -33,9 +33,7 @@ def private_bytes(process: Process) -> int:
 
 def headroom(process: Process) -> Headroom:
     """The least that the machine and any of the process's cgroups have left."""
-    import psutil
-
-    found = [Headroom(psutil.virtual_memory().available, "the machine's memory")]
+    found = [Headroom(_numbers(Path("/proc/meminfo"))["MemAvailable"] << 10, "the machine's memory")]
     for folder, controller in _cgroups(process):
         with contextlib.suppress(OSError, ValueError):  # it has no memory controller, or the limit is "max"
             limit, usage = (int((folder / name).read_text()) for name in (controller.limit, controller.usage))

@@ -10,10 +10,12 @@ import errno
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 
 _MAX_READ = 256 << 20
 _SMALL_READ = 4096
+_MAX_VECTORS = 1024  # IOV_MAX
 _ADDRESS_LIMIT = 1 << 63
 _IOVEC = struct.Struct("PN")
 
@@ -60,3 +62,21 @@ def _process_vm_readv() -> Callable[[int, bytes, int, bytes, int, int], int]:
     function.argtypes = (ctypes.c_int, *vectors, *vectors, ctypes.c_ulong)
     function.restype = ctypes.c_ssize_t
     return function
+
+
+def read_many(pid: int, addresses: Sequence[int], size: int) -> bytes:
+    """`size` bytes from each address, in a row. What cannot be read is zero. It is far quicker than a call for each."""
+    if not addresses:
+        return b""
+    buffer = memoryview(bytearray(size * len(addresses)))
+    vectors = array("Q", [size]) * (2 * len(addresses))
+    vectors[::2] = array("Q", [address if 0 < address < _ADDRESS_LIMIT else 0 for address in addresses])
+    base, done = _address_of(buffer), 0
+    while done < len(addresses):
+        count = min(_MAX_VECTORS, len(addresses) - done)
+        ours, theirs = _IOVEC.pack(base + done * size, count * size), vectors[2 * done : 2 * (done + count)].tobytes()
+        read = _process_vm_readv()(pid, ours, 1, theirs, count, 0)
+        if read < 0 and ctypes.get_errno() != errno.EFAULT:
+            break
+        done += min(count, max(0, read) // size + 1)  # the kernel stops at the first piece that fails
+    return bytes(buffer)

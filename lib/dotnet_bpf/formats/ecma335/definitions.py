@@ -47,6 +47,11 @@ class Definitions:
         """The TypeDef token of a method's type."""
         return Table.TYPE_DEF << 24 | bisect.bisect_right(self._first_methods, token & ROW_MASK)
 
+    def qualified_name(self, row: int) -> str:
+        """`Type::Method`. It is much quicker than `method`."""
+        name = self._metadata.string(self._metadata.row(Table.METHOD_DEF, row)[3])
+        return f"{self.type_name(self.owner(row))}::{name}"
+
     def qualified_names(self) -> Iterator[tuple[int, str]]:
         """The row and the `Type::Method` of every method. It is much quicker than `method` for each."""
         string = self._metadata.string

@@ -25,7 +25,7 @@ _EXTRA_DATA = 0x40
 Row = tuple[int, ...]
 
 
-class _Layout(NamedTuple):
+class TableLayout(NamedTuple):
     offset: int
     row: struct.Struct
     coded: tuple[tuple[int, Coded], ...]
@@ -113,13 +113,13 @@ class Metadata:
             self._loaded[table] = data
         return data
 
-    def _lay_out(self, offset: int) -> dict[Table, _Layout]:
+    def _lay_out(self, offset: int) -> dict[Table, TableLayout]:
         layouts = {}
         for table, columns in COLUMNS.items():
             if self.count(table):
                 row = struct.Struct("<" + "".join(map(self._format, columns)))
                 coded = tuple((at, column) for at, column in enumerate(columns) if isinstance(column, Coded))
-                layouts[table] = _Layout(offset, row, coded)
+                layouts[table] = TableLayout(offset, row, coded)
                 offset += row.size * self.count(table)
         return layouts
 
@@ -135,7 +135,7 @@ class Metadata:
         return "I" if wide else "H"
 
 
-def _with_tokens(row: Row, layout: _Layout) -> Row:
+def _with_tokens(row: Row, layout: TableLayout) -> Row:
     if not layout.coded:
         return row
     values = list(row)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,7 +63,9 @@ class Catalog:
         self._image_bodies: dict[ProbedMethod, list[Body]] = {}
         self._by_name: dict[str, list[ProbedMethod]] = {}
         self._patterns = patterns
-        matches = find_methods(patterns, target.assemblies, self._compiled())
+        matches = find_methods(
+            patterns, target.assemblies, self._compiled(lambda name: any(p.may_name(name) for p in patterns))
+        )
         _require_code(patterns, matches)
         if len(matches) > MAX_METHODS:
             raise Error(f"{len(matches):,} methods match, and at most {MAX_METHODS:,} can be probed. Name fewer.")
@@ -87,15 +89,15 @@ class Catalog:
 
     @cached_property
     def _compiled_names(self) -> set[str]:
-        return {body.method.qualified_name for body in self._compiled()}
+        jit = self._target.jit
+        return {body.method.qualified_name for body in self._aot_bodies} | (jit.qualified_names() if jit else set())
 
     def bodies(self) -> Iterator[tuple[ProbedMethod, Body]]:
         """All that are known now. An address may come twice."""
         for method, bodies in self._image_bodies.items():
             yield from ((method, body) for body in bodies)
-        names = {method.code.name for method in self._image_bodies}
-        for body in self._compiled():
-            if body.method.name in names and (owner := self.owner_of(body.method)):
+        for body in self._compiled(self._by_name.get):
+            if owner := self.owner_of(body.method):
                 yield owner, body
 
     def owner_of(self, compiled: Method) -> ProbedMethod | None:
@@ -108,9 +110,11 @@ class Catalog:
         accepted = namesakes and any(pattern.matches(compiled) for pattern in self._patterns)
         return same or (namesakes[0] if accepted else None)
 
-    def _compiled(self) -> Iterator[Body]:
+    def _compiled(self, named: Callable[[str], object]) -> Iterator[Body]:
         jit = self._target.jit
-        return (b for b in itertools.chain(jit.bodies() if jit else (), self._aot_bodies) if b.tier is not Tier.STUB)
+        return (
+            b for b in itertools.chain(jit.bodies(named) if jit else (), self._aot_bodies) if b.tier is not Tier.STUB
+        )
 
     def _add(self, match: Match) -> None:
         source, runtime = match.method, self._target.runtime

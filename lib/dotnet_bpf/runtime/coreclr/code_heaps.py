@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import struct
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -23,7 +25,8 @@ _FRAGMENT = struct.Struct("<4Q")  # next, begin, end, section
 _LIST_NODE = struct.Struct("<QQ8xQ")  # begin, end, next
 _LAST_STUB_KIND = 15
 _WORD_SPAN, _NIBBLE_SPAN = 256, 32  # how many bytes of code each stands for
-_WORDS_A_READ = 1 << 14
+_NIBBLE_OFFSETS = {str(nibble): (nibble - 1) * 4 for nibble in range(1, 9)}
+_FUNCTION_END = struct.Struct("<I")
 
 
 class CodeHeap(NamedTuple):
@@ -45,11 +48,12 @@ class Code(NamedTuple):
 class CodeHeaps:
     def __init__(self, process: Process, runtime: Runtime) -> None:
         self._memory = Memory(process)
-        self._runtime = runtime
         self._layout = layout_of(process, runtime)
         self._dac_table = exported_address(process, runtime, "g_dacTable") if self._layout else None
         self._nodes: dict[CodeHeap, int] = {}
         self._stubs: tuple[range, ...] = ()
+        self._images: tuple[range, ...] = ()
+        self._starts: dict[CodeHeap, tuple[bytes, Sequence[int]]] = {}  # with the nibble map that gave them
         self._reads = 0
 
     def list(self) -> list[CodeHeap] | None:
@@ -106,19 +110,40 @@ class CodeHeaps:
         except FormatError:
             return None
 
-    def starts(self, heap: CodeHeap) -> Iterator[int]:
+    def starts(self, heap: CodeHeap) -> Sequence[int]:
         """Where each method and block of stubs begins."""
         assert self._layout is not None
         try:
             used_end = self._memory.pointer(self._nodes[heap] + self._layout.CodeHeapListNode__EndAddress)
         except (FormatError, KeyError):
-            return
+            return ()
         word_count = (min(used_end, heap.end) - heap.map_base) // _WORD_SPAN + 1
-        for first in range(0, word_count, _WORDS_A_READ):
-            data = self._memory.process.read(heap.nibble_map + 4 * first, 4 * min(_WORDS_A_READ, word_count - first))
-            for index, (word,) in enumerate(struct.iter_unpack("<I", data[: len(data) & ~3]), first):
-                if word and not _is_pointer(word):
-                    yield from _starts_in(word, heap.map_base + index * _WORD_SPAN)
+        nibbles = self._memory.process.read(heap.nibble_map, 4 * word_count)
+        known = self._starts.get(heap)
+        if known is None or known[0] != nibbles:
+            known = self._starts[heap] = nibbles, _all_starts(nibbles, heap.map_base)
+        return known[1]
+
+    def extents(self, starts: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+        """The start, size and MethodDesc of the methods among these. It is `code_from` for many at once."""
+        assert self._layout is not None
+        method_desc_at, count_at = self._layout.RealCodeHeader__MethodDesc, self._layout.RealCodeHeader__NumUnwindInfos
+        headers = self._memory.pointers([start - 8 for start in starts])
+        methods = [pair for pair in zip(starts, headers, strict=True) if pair[1] > _LAST_STUB_KIND]
+        record = struct.Struct(f"<{method_desc_at}xQ{count_at - method_desc_at - 8}x3I")
+        fields = list(self._memory.records([header for _, header in methods], record))
+        last_ends = [
+            header + count_at + 12 * row[1] - 4 for (_, header), row in zip(methods, fields, strict=True) if row[1] > 1
+        ]
+        funclet_ends = self._memory.records(last_ends, _FUNCTION_END)
+        for (start, _), (method_desc, count, begin, end) in zip(methods, fields, strict=True):
+            size = (next(funclet_ends)[0] if count > 1 else end) - begin
+            if method_desc and 0 < count <= MAX_FUNCLETS and 0 < size <= MAX_METHOD_BYTES:
+                yield start, size, method_desc
+
+    def holds_precompiled_code(self, start: int, end: int) -> bool:
+        """Whether a ReadyToRun image of the last listing overlaps these addresses."""
+        return any(start < image.stop and image.start < end for image in self._images)
 
     def _start_before(self, heap: CodeHeap, address: int) -> int | None:
         last = (address - heap.map_base) // _WORD_SPAN
@@ -146,7 +171,7 @@ class CodeHeaps:
         return end > 4 and info[end - 2 : end] == b"\x00\x50"  # push rbp, at offset 0
 
     def _root(self, dac_table: int, library: int) -> int:
-        if self._runtime.major > 6:
+        if self._layout and not self._layout.relative_dac_table:
             return self._memory.pointer(dac_table)
         offset = self._memory.number(dac_table, 4)
         return library + offset if offset else 0
@@ -171,7 +196,7 @@ class CodeHeaps:
                     entry, covered = following & ~1, max(covered, end)
 
     def _sort_ranges(self, layout: Layout, ranges: set[tuple[int, int, int]]) -> None:
-        memory, nodes, stubs = self._memory, {}, []
+        memory, nodes, stubs, images = self._memory, {}, [], []
         for begin, end, section in ranges:
             flags = memory.number(section + layout.RangeSection__Flags, 4)
             if flags & _CODE_HEAP and (node := memory.pointer(section + layout.RangeSection__HeapList)):
@@ -181,7 +206,10 @@ class CodeHeaps:
                     nodes[CodeHeap(begin, end, map_base, nibble_map)] = node
             elif flags & _STUB_RANGE and not layout.range_list:
                 stubs.append(range(begin, end))
-        self._nodes, self._stubs = nodes, tuple(stubs)
+            elif not flags & _CODE_HEAP:
+                images.append(range(begin, end))
+        self._nodes, self._stubs, self._images = nodes, tuple(stubs), tuple(images)
+        self._starts = {heap: known for heap, known in self._starts.copy().items() if heap in nodes}
 
     def _counted_read(self, address: int, size: int) -> bytes:
         self._reads += 1
@@ -199,3 +227,11 @@ def _starts_in(word: int, base: int) -> Iterator[int]:
     for slot in range(8):
         if nibble := word >> 28 - 4 * slot & 15:
             yield base + slot * _NIBBLE_SPAN + (nibble - 1) * 4
+
+
+def _all_starts(nibble_map: bytes, base: int) -> Sequence[int]:
+    words = array("I", nibble_map[: len(nibble_map) & ~3])
+    words = array("I", [0 if _is_pointer(word) else word for word in words])
+    words.byteswap()  # so that each hexadecimal digit is a nibble, in the order of the addresses
+    nibbles = re.finditer("[1-8]", words.tobytes().hex())
+    return array("Q", [base + nibble.start() * _NIBBLE_SPAN + _NIBBLE_OFFSETS[nibble[0]] for nibble in nibbles])

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.memory import read_many
 from dotnet_bpf.runtime.detect import Family, Runtime, exported_address
 
 _DESCRIPTOR = struct.Struct("<8s4xIQ")
@@ -34,6 +36,14 @@ class Memory:
     def pointer(self, address: int) -> int:
         return self.number(address, 8)
 
+    def records(self, addresses: Sequence[int], record: struct.Struct) -> Iterator[tuple[int, ...]]:
+        """The record at each address. One that cannot be read is all zeros."""
+        return record.iter_unpack(read_many(self.process.pid, addresses, record.size))
+
+    def pointers(self, addresses: Sequence[int]) -> list[int]:
+        """0 for one that cannot be read."""
+        return memoryview(read_many(self.process.pid, addresses, 8)).cast("Q").tolist()
+
     def string(self, address: int) -> str:
         return self.process.read(address, _MAX_STRING_BYTES).partition(b"\0")[0].decode(errors="replace")
 
@@ -43,6 +53,7 @@ class Layout:
     """The defaults are .NET 10's. `Type__Field` is overridden by the runtime's own description, where it has one."""
 
     range_list: bool = False  # the code ranges form a list, not a tree
+    relative_dac_table: bool = False  # the table of globals holds 32-bit offsets into the library
     RangeSection__Flags: int = 16
     RangeSection__HeapList: int = 40
     CodeHeapListNode__EndAddress: int = 24
@@ -66,8 +77,16 @@ class Layout:
     module_override: bool = False  # MethodTable.Module is the loader module, and the defining one may be elsewhere
     module_name: int = 192  # a pointer into the module's metadata
 
+    Module__PEAssembly: int = 216
+    metadata_importer: int = 24  # in the PEAssembly
+    # The metadata of a module that the program emits is kept in pools: one for each table, then strings and blobs.
+    table_pools: tuple[int, int] = (0x558, 0x50)  # the first, and the size of each
+    string_pool: int = 0x14D0
+    blob_pool: int = 0x1550
+    guid_pool: int = 0x1640
 
-_NET9 = Layout(module_name=0x108)
+
+_NET9 = Layout(module_name=0x108, Module__PEAssembly=0x118)
 _NET8 = replace(
     _NET9,
     MethodDesc__CodeData=0,
@@ -75,6 +94,7 @@ _NET8 = replace(
     type_row_shift=16,
     ParamTypeDesc__TypeArg=8,
     module_override=True,
+    Module__PEAssembly=0x110,
 )
 _NET7 = replace(
     _NET8,
@@ -84,8 +104,21 @@ _NET7 = replace(
     token_bits=13,
     tiered_flag=0x20 << 24,
     module_name=0x100,
+    Module__PEAssembly=0x108,
 )
-_NET6 = replace(_NET7, token_bits=14, ParamTypeDesc__TypeArg=16, module_name=8)
+_NET6 = replace(
+    _NET7,
+    token_bits=14,
+    ParamTypeDesc__TypeArg=16,
+    module_name=8,
+    Module__PEAssembly=0x10,
+    metadata_importer=0x20,
+    table_pools=(0x570, 0x58),
+    string_pool=0x1650,
+    blob_pool=0x16D8,
+    guid_pool=0x17D8,
+    relative_dac_table=True,
+)
 _OLDER = replace(_NET6, types_known=False)
 _KNOWN = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _NET9, 10: Layout()}
 

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
 import struct
+from collections.abc import Sequence
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.ecma335.metadata import Table
-from dotnet_bpf.formats.ecma335.signature import Element
-from dotnet_bpf.model import Method, Tier
+from dotnet_bpf.formats.ecma335.definitions import MAX_NAME_LENGTH, Definitions
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.ecma335.signature import MAX_SIGNATURE_BYTES, Element, parse_method
+from dotnet_bpf.formats.method_name import PRIMITIVES
+from dotnet_bpf.model import Method
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.runtime.coreclr.code_heaps import Code
+from dotnet_bpf.process.memory import read_many
+from dotnet_bpf.runtime.coreclr.emitted import EmittedModules
 from dotnet_bpf.runtime.coreclr.layout import Layout, Memory, layout_of
 from dotnet_bpf.runtime.coreclr.modules import Module, Modules
 from dotnet_bpf.runtime.detect import Runtime
 
 MAX_TYPES_IN_A_NAME = 256
-MAX_CODE_VERSIONS = 256
+DYNAMIC_OWNER = "dynamicClass"  # as the runtime calls it
 
 _METHOD_DESC = struct.Struct("<HBxxxH")  # the token's low bits, the place in its chunk, flags
 _CHUNK = struct.Struct("<Q10xH4x")  # the MethodTable, the token's high bits
@@ -26,8 +33,9 @@ _CATEGORY, _ARRAY, _VECTOR = 0xC0000, 0x80000, 0x20000
 _MODULE_OVERRIDE = 0x10
 _TYPE_DESC = 2  # in a type handle: it is a pointer or the like, with no MethodTable
 _SUFFIXES = {Element.POINTER: "*", Element.BY_REFERENCE: "&", Element.VECTOR: "[]"}
-_FIRST_VERSION, _VERSION_TIER = 16, 36
-_TIERS = (Tier.TIER0, Tier.TIER1, Tier.OSR, Tier.OPTIMIZED, Tier.TIER0_INSTRUMENTED, Tier.TIER1_INSTRUMENTED)
+_DYNAMIC_FIELDS = struct.Struct("<QI4xQ")  # the signature, its size, the name
+_SHORT_NAME = 64
+_PRIMITIVES = dict(zip((*range(0x01, 0x0F), 0x16, 0x18, 0x19, 0x1C), (names[0] for names in PRIMITIVES), strict=True))
 
 
 def open_type_system(process: Process, runtime: Runtime) -> TypeSystem | None:
@@ -43,6 +51,15 @@ class TypeSystem:
         self._memory = memory
         self._layout = layout
         self._modules = Modules(memory, layout.module_name)
+        self._emitted = EmittedModules(memory, layout)
+        self._module_at = self._modules.at
+        self._known_arguments: dict[int, str] | None = None
+
+    def for_one_listing(self) -> TypeSystem:
+        """A quicker reader that reads each handle once. It must not be kept, since unloading frees handles."""
+        brief = copy.copy(self)
+        brief._module_at, brief._known_arguments = functools.cache(self._modules.at), {}
+        return brief
 
     def method(self, method_desc: int) -> Method | None:
         try:
@@ -57,51 +74,66 @@ class TypeSystem:
         except FormatError:
             return None
 
-    def tier(self, code: Code) -> Tier:
-        """OPTIMIZED stands for any code outside tiering. Only from .NET 9 on can tiers 0 and 1 be told."""
-        if code.entered_midway:
-            return Tier.OSR
-        try:
-            if not self._memory.number(code.method_desc, 4) & self._layout.tiered_flag:
-                return Tier.OPTIMIZED
-            return self._version_tier(code) if self._layout.MethodDesc__CodeData else Tier.UNKNOWN
-        except FormatError:
-            return Tier.UNKNOWN
+    def method_rows(self, method_descs: Sequence[int]) -> list[tuple[int, int]]:
+        """The address of each method's module, and its MethodDef row. It is for many methods at once.
 
-    def _version_tier(self, code: Code) -> Tier:
-        link = code.method_desc
-        for offset in (self._layout.MethodDesc__CodeData, 0, _FIRST_VERSION):
-            link = self._memory.pointer(link + offset)
-            if not link:
-                return Tier.UNKNOWN  # a method's only version: tier 0, unless the JIT chose to optimize at once
-        unfinished = False
-        for _ in range(MAX_CODE_VERSIONS):
-            start = self._memory.pointer(link)
-            if start == code.start:
-                tier = self._memory.number(link + _VERSION_TIER, 4)
-                return _TIERS[tier] if tier < len(_TIERS) else Tier.UNKNOWN
-            unfinished |= not start
-            if not (link := self._memory.pointer(link + self._layout.NativeCodeVersionNode__Next)):
-                break
-        return Tier.UNKNOWN if unfinished else Tier.TIER0  # the first version is the one without a node
+        A dynamic method has row 0, and a handle that leads nowhere has module 0.
+        """
+        descs = list(self._memory.records(method_descs, _METHOD_DESC))
+        owners = [at - 8 * place - _CHUNK.size for at, (_, place, _) in zip(method_descs, descs, strict=True)]
+        distinct = list(set(owners))
+        chunks = dict(zip(distinct, self._memory.records(distinct, _CHUNK), strict=True))
+        modules = self._module_addresses(list({method_table for method_table, _ in chunks.values()}))
+        bits = self._layout.token_bits
+        low_mask = (1 << bits) - 1
+        return [
+            (modules[table], 0 if flags & _KIND == _DYNAMIC else (high_bits << bits | low_bits & low_mask) & ROW_MASK)
+            for (low_bits, _, flags), (table, high_bits) in zip(descs, map(chunks.__getitem__, owners), strict=True)
+        ]
+
+    def dynamic_names(self, method_descs: Sequence[int]) -> list[str]:
+        """The names of many dynamic methods. One that has been freed has an empty name."""
+        addresses = self._memory.pointers([at + self._layout.DynamicMethodDesc__MethodName for at in method_descs])
+        data = read_many(self._memory.process.pid, addresses, _SHORT_NAME)
+        names = (data[at : at + _SHORT_NAME].partition(b"\0")[0] for at in range(0, len(data), _SHORT_NAME))
+        return [
+            name.decode(errors="replace") if len(name) < _SHORT_NAME else self._memory.string(address)
+            for name, address in zip(names, addresses, strict=True)
+        ]
+
+    def module_names(self, modules: Sequence[int]) -> list[tuple[int, str]]:
+        """Where each module's name lies, which is in its metadata, and that name."""
+        addresses = self._memory.pointers([module + self._layout.module_name for module in modules])
+        return [(address, self._memory.string(address)) for address in addresses]
+
+    def definitions(self, module: int, token: int) -> Definitions | None:
+        """A module's metadata. If the program emits the module, it is as new as this token."""
+        try:
+            return self._modules.at(module).definitions or self._emitted.definitions(module, token)
+        except FormatError:
+            return None
 
     def _method(self, method_desc: int) -> Method:
         low_bits, place, flags = _METHOD_DESC.unpack(self._memory.read(method_desc, _METHOD_DESC.size))
         method_table, high_bits = _CHUNK.unpack(self._memory.read(method_desc - 8 * place - _CHUNK.size, _CHUNK.size))
-        module = self._module(method_table)
+        address = self._module_address(method_table)
+        module = self._module_at(address)
         if flags & _KIND == _DYNAMIC:
             return self._dynamic_method(method_desc, module)
         bits = self._layout.token_bits
         token = Table.METHOD_DEF << 24 | (high_bits << bits | low_bits & (1 << bits) - 1) & 0xFFFFFF
-        if module.definitions is None:
+        definitions = module.definitions or self._emitted.definitions(address, token)
+        if definitions is None:
             return Method(module.name, "", f"[method {token:#010x} emitted in {module.name}]", token=token)
-        return module.definitions.method(token)._replace(type_arguments=self._type_arguments(method_table, []))
+        return definitions.method(token)._replace(type_arguments=self._type_arguments(method_table, []))
 
     def _dynamic_method(self, method_desc: int, module: Module) -> Method:
-        name = self._memory.string(self._memory.pointer(method_desc + self._layout.DynamicMethodDesc__MethodName))
-        if not name:
+        fields = self._memory.read(method_desc + self._layout.DynamicMethodDesc__MethodName - 16, _DYNAMIC_FIELDS.size)
+        signature, size, name_address = _DYNAMIC_FIELDS.unpack(fields)
+        if not (name := self._memory.string(name_address)):
             raise FormatError("a dynamic method has been freed")
-        return Method(module.name, "dynamicClass", name)
+        blob = self._memory.process.read(signature, min(size, MAX_SIGNATURE_BYTES))
+        return Method(module.name, DYNAMIC_OWNER, name, "", *_spell_dynamic_signature(blob))
 
     def _type_name(self, handle: int, visited: list[int]) -> str:
         visited.append(handle)
@@ -118,12 +150,22 @@ class TypeSystem:
             held = self._type_name(self._memory.pointer(handle + self._layout.MethodTable__PerInstInfo), visited)
             rank = 1 if flags & _VECTOR else min(32, (base_size - 24) // 8)
             return f"{held}[{',' * (rank - 1)}]"
-        module, token = self._module(handle), Table.TYPE_DEF << 24 | row >> self._layout.type_row_shift
-        if module.definitions is None:
+        address, token = self._module_address(handle), Table.TYPE_DEF << 24 | row >> self._layout.type_row_shift
+        module = self._module_at(address)
+        definitions = module.definitions or self._emitted.definitions(address, token)
+        if definitions is None:
             return f"[type {token:#010x} emitted in {module.name}]"
-        return module.definitions.type_name(token) + self._type_arguments(handle, visited)
+        return definitions.type_name(token) + self._type_arguments(handle, visited)
 
     def _type_arguments(self, method_table: int, visited: list[int]) -> str:
+        known = {} if self._known_arguments is None else self._known_arguments
+        if method_table not in known:
+            known[method_table] = self._read_type_arguments(method_table, visited)
+        if len(known[method_table]) > MAX_NAME_LENGTH:
+            raise FormatError("a type's name has no end")
+        return known[method_table]
+
+    def _read_type_arguments(self, method_table: int, visited: list[int]) -> str:
         if not _is_generic(self._method_table(method_table)[0]):
             return ""
         dictionaries = self._memory.pointer(method_table + self._layout.MethodTable__PerInstInfo)
@@ -132,24 +174,36 @@ class TypeSystem:
         handles = struct.unpack(f"<{count}Q", self._memory.read(own, 8 * count))
         return f"[{','.join(self._type_name(handle, visited) for handle in handles)}]"
 
-    def _module(self, method_table: int) -> Module:
-        slot = self._defining_module_slot(method_table) if self._layout.module_override else None
-        return self._modules.at(self._memory.pointer(slot or method_table + self._layout.MethodTable__Module))
+    def _module_address(self, method_table: int) -> int:
+        slot = method_table + self._layout.MethodTable__Module
+        if self._layout.module_override and _is_generic(self._method_table(method_table)[0]):
+            canonical = self._memory.pointer(method_table + self._layout.MethodTable__EEClassOrCanonMT)
+            method_table = canonical & ~3 if canonical & 3 else method_table
+            slot = self._defining_module_slot(method_table, self._method_table(method_table))
+        return self._memory.pointer(slot)
 
-    def _defining_module_slot(self, method_table: int) -> int | None:
+    def _module_addresses(self, method_tables: list[int]) -> dict[int, int]:
+        """`_module_address` for many at once."""
+        memory, layout = self._memory, self._layout
+        slots = {table: table + layout.MethodTable__Module for table in method_tables}
+        if layout.module_override:
+            heads = zip(method_tables, memory.records(method_tables, _METHOD_TABLE), strict=True)
+            generic = [table for table, head in heads if _is_generic(head[0])]
+            links = memory.pointers([table + layout.MethodTable__EEClassOrCanonMT for table in generic])
+            canonical = [link & ~3 if link & 3 else table for table, link in zip(generic, links, strict=True)]
+            defining = map(self._defining_module_slot, canonical, memory.records(canonical, _METHOD_TABLE))
+            slots.update(zip(generic, defining, strict=True))
+        return dict(zip(slots, memory.pointers(list(slots.values())), strict=True))
+
+    def _defining_module_slot(self, canonical: int, head: tuple[int, ...]) -> int:
         """Up to .NET 8, an instantiation belongs to the module of one of its arguments."""
-        if not _is_generic(self._method_table(method_table)[0]):
-            return None
-        canonical = self._memory.pointer(method_table + self._layout.MethodTable__EEClassOrCanonMT)
-        if canonical & 3:
-            method_table = canonical & ~3
-        _, _, optional, virtuals = self._method_table(method_table)
+        _, _, optional, virtuals = head
         if not optional & _MODULE_OVERRIDE:
-            return method_table + self._layout.MethodTable__Module
+            return canonical + self._layout.MethodTable__Module
         # Optional slots are packed in the order of their flags: two before the virtual table, the rest after it.
         index = (optional & _MODULE_OVERRIDE - 1).bit_count()
         virtual_chunks = (virtuals + 7) // 8 if index >= 2 else 0
-        return method_table + self._layout.MethodTable__PerInstInfo + 8 * (index + virtual_chunks)
+        return canonical + self._layout.MethodTable__PerInstInfo + 8 * (index + virtual_chunks)
 
     def _method_table(self, address: int) -> tuple[int, ...]:
         return _METHOD_TABLE.unpack(self._memory.read(address, _METHOD_TABLE.size))
@@ -157,3 +211,13 @@ class TypeSystem:
 
 def _is_generic(flags: int) -> bool:
     return not flags & _HAS_COMPONENTS and bool(flags & _GENERIC)
+
+
+@functools.lru_cache(maxsize=1024)
+def _spell_dynamic_signature(blob: bytes) -> tuple[str, str]:
+    """The parameters and the result, if all are primitive. As in the runtime's events, other types have no names."""
+    with contextlib.suppress(FormatError, KeyError):
+        signature = parse_method(blob)
+        returns, *parameters = (_PRIMITIVES[each.element] for each in (signature.returns, *signature.parameters))
+        return f"({','.join(parameters)})", returns
+    return "", ""

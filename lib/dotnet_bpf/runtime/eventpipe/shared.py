@@ -15,6 +15,7 @@ from operator import or_
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
 from dotnet_bpf.formats.nettrace.reader import Event
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.eventpipe.rundown import affordable_buffer_mb
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session, UnknownRequest, Unreachable
 
 
@@ -112,7 +113,7 @@ class SharedSession:
             [provider],
             dispatch,
             wanted=listeners,
-            buffer_mb=sum(each.buffer_mb for each in group),
+            buffer_mb=affordable_buffer_mb(self._process, sum(each.buffer_mb for each in group)),
             rundown=reduce(or_, (each.rundown for each in group)),
             stacks=any(each.stacks for each in group),
         )

@@ -1,4 +1,4 @@
-"""JIT names from EventPipe: a rundown of what is there, and a live session that began before it."""
+"""JIT names from EventPipe: a live session for new code, and a rundown where nothing else tells of the old."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ from dotnet_bpf.symbols.jit.code_table import CodeTable
 
 MAX_MODULES = 1 << 16
 
-_RUNDOWN_BUFFER_MB = 64  # the runtime takes it from the target's memory, but only as it fills
 _RUNDOWN_PATIENCE = 30.0  # seconds; some runtimes send nothing until they have listed everything
 
 
@@ -60,7 +59,12 @@ class _Record:
 
 
 class EventNames:
-    def __init__(self, process: Process, shared: SharedSession, lines: bool) -> None:
+    """The bodies that the runtime's events tell of. `module_name` names a module that was loaded before the session."""
+
+    def __init__(
+        self, process: Process, shared: SharedSession, lines: bool, module_name: Callable[[int], str] = lambda _: ""
+    ) -> None:
+        self._module_name = module_name
         self._shared = shared
         self._cancelled = False
         self._process = process
@@ -101,27 +105,17 @@ class EventNames:
         """How many events were lost. A stream that broke off counts as one."""
         return self._missed_earlier + (self._live.lost if self._live else 0) + self.table.refused
 
-    def follow(self, *, rundown_at_exit: bool, wait_for_start_up: Callable[[], object]) -> None:
-        """Returns once all code is known. Raises `Unreachable`.
-
-        The rundown's session opens first, because a runtime that exits before we ask then still sends it.
-        """
+    def follow(self, *, rundown_at_exit: bool = False) -> None:
+        """Returns once the runtime tells of all new code. Raises `Unreachable`."""
         if self._live:
             self._missed_earlier += self._live.lost + 1
-        with self._listing():
-            rundown = self._rundown_keywords if rundown_at_exit else 0
-            live = Subscription(self._handlers, self._on_event, self._keywords, Level.VERBOSE, rundown=rundown)
-            self._shared.subscribe(live)
-            self._shared.start()
-            if live.session is None:
-                raise Unreachable(live.failure)
-            self._live = live.session
-            wait_for_start_up()
-
-    def list_again(self) -> None:
-        """Precompiled methods raise no load event, so those first used since the last rundown need another."""
-        with self._listing():
-            pass
+        rundown = self._rundown_keywords if rundown_at_exit else 0
+        live = Subscription(self._handlers, self._on_event, self._keywords, Level.VERBOSE, rundown=rundown)
+        self._shared.subscribe(live)
+        self._shared.start()
+        if live.session is None:
+            raise Unreachable(live.failure)
+        self._live = live.session
 
     def find(self, address: int, time_ns: int) -> Body | None:
         record = self.table.find(address, time_ns)
@@ -145,15 +139,15 @@ class EventNames:
             self._rundown.abort()
 
     @contextlib.contextmanager
-    def _listing(self) -> Iterator[None]:
-        """A rundown comes only at the end of a session, so it needs one of its own."""
+    def rundown(self, buffer_mb: int) -> Iterator[None]:
+        """A rundown at the end of the block, or at the runtime's exit if that comes first. Raises `Unreachable`."""
         with self._running_down:
             session = self._rundown = Session(
                 self._process,
                 [Provider(RUNTIME, 0)],
                 self._on_event,
                 wanted=self._handlers,
-                buffer_mb=_RUNDOWN_BUFFER_MB,
+                buffer_mb=buffer_mb,
                 rundown=self._rundown_keywords,
                 stacks=False,
             )
@@ -228,4 +222,6 @@ class EventNames:
     def _module(self, module_id: int) -> _Module:
         if module_id not in self._modules and len(self._modules) >= MAX_MODULES:
             return _Module()
-        return self._modules.get(module_id) or self._modules.setdefault(module_id, _Module())
+        return self._modules.get(module_id) or self._modules.setdefault(
+            module_id, _Module(self._module_name(module_id))
+        )

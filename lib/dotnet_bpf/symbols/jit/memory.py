@@ -3,35 +3,60 @@
 from __future__ import annotations
 
 import bisect
+import itertools
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.model import Body, Method, Tier
+from dotnet_bpf.formats.nettrace.clr_events import IlMap
+from dotnet_bpf.model import Body, Mapping, Method, Tier
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.coreclr.code_heaps import Code, CodeHeap, CodeHeaps
+from dotnet_bpf.runtime.coreclr.il_maps import read_il_map
+from dotnet_bpf.runtime.coreclr.layout import Memory, layout_of
+from dotnet_bpf.runtime.coreclr.tiers import Tiers
 from dotnet_bpf.runtime.coreclr.type_system import TypeSystem, open_type_system
-from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.runtime.detect import Runtime, exported_address
 from dotnet_bpf.symbols.jit.code_table import CodeTable
+from dotnet_bpf.symbols.jit.index import CodeIndex
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
 
 _HEAP_LIST_NS = 2 * 10**9  # how long a list of the heaps is trusted
 _RECHECK_NS = 10**8  # how long an address is trusted to keep its owner
 _REGION_SHIFT = 16
 _MAX_REGIONS = _MAX_STUBS = 1 << 20
+_MAX_NAMED_AHEAD, _MAX_INDEXED_AHEAD = 1000, 200_000  # bodies
 _STUB = Method("", "", "[stub]")
 
 
 class _Found(NamedTuple):
     code: Code
     body: Body
+    il_map: IlMap | None
 
 
 class MemoryNames:
-    def __init__(self, process: Process, heaps: CodeHeaps, types: TypeSystem) -> None:
+    """The JIT bodies of CoreCLR 6 or later. With `lines`, each body's IL map is read along with its name."""
+
+    def __init__(
+        self,
+        process: Process,
+        runtime: Runtime,
+        types: TypeSystem,
+        tiers: Tiers,
+        assemblies: Assemblies | None,
+        lines: bool,
+    ) -> None:
         self._process = process
-        self._heaps = heaps
+        self._major = runtime.major
+        self._heaps = CodeHeaps(process, runtime)
         self._types = types
+        self._tiers = tiers
+        self._lines = lines
         self.table: CodeTable[_Found] = CodeTable()
+        self._index = CodeIndex(self._heaps, types, assemblies)
+        self._indexing = threading.Lock()
         self._listed: list[CodeHeap] = []
         self._listed_ns = 0
         self._regions: set[int] = set()  # where code ran before the heaps were last listed
@@ -40,18 +65,52 @@ class MemoryNames:
         self._checked_ns = 0
 
     @classmethod
-    def open(cls, process: Process, runtime: Runtime) -> MemoryNames | None:
-        types = open_type_system(process, runtime)
-        return cls(process, CodeHeaps(process, runtime), types) if types else None
+    def open(
+        cls, process: Process, runtime: Runtime, assemblies: Assemblies | None = None, *, lines: bool = False
+    ) -> MemoryNames | None:
+        """None if this runtime's structures cannot be read."""
+        layout, types = layout_of(process, runtime), open_type_system(process, runtime)
+        dac_table = exported_address(process, runtime, "g_dacTable") if types else None
+        if not (layout and types and dac_table):
+            return None
+        return cls(process, runtime, types, Tiers(Memory(process), layout, *dac_table), assemblies, lines)
 
     def has_code(self) -> bool:
         return bool(self._list_heaps())
 
+    def has_more_bodies_than(self, count: int) -> bool:
+        totals = itertools.accumulate(len(self._heaps.starts(heap)) for heap in self._list_heaps())
+        return any(total > count for total in totals)
+
+    def holds_precompiled_code(self, row: Mapping) -> bool:
+        return self._heaps.holds_precompiled_code(row.start, row.end)
+
     def find(self, address: int, time_ns: int) -> Body | None:
+        """Among the addresses that were looked up."""
         found = self.table.find(address, time_ns)
         if found is None and address in self._stubs:
             return Body(address, 1, _STUB, Tier.STUB)
         return found.body if found else None
+
+    def find_indexed(self, address: int) -> Body | None:
+        """The body that was there when the index was made. It is for code that is gone and was never looked up."""
+        entry = self._index.find(address)
+        return self._index.body_of(entry) if entry else None
+
+    def il_offset(self, address: int) -> int | None:
+        found = self.table.find(address)
+        return found.il_map.il_offset(address - found.code.start) if found and found.il_map else None
+
+    def module_name(self, module: int) -> str:
+        name = self._types.module_names([module])[0][1]
+        return name if name and name.isprintable() else self._index.module_name(module)
+
+    def prepare_for_exit(self) -> None:
+        """A process's last stacks arrive when its memory is gone, so this keeps what is cheap to keep."""
+        if not self.has_more_bodies_than(_MAX_NAMED_AHEAD):
+            self.look_up_new()
+        if not self.has_more_bodies_than(_MAX_INDEXED_AHEAD):
+            self._refresh_index()
 
     def look_up(self, addresses: Iterable[int], time_ns: int) -> None:
         """Reads who owns these addresses now, which is taken to be who owned them at `time_ns`."""
@@ -73,15 +132,21 @@ class MemoryNames:
             elif len(self._stubs) < _MAX_STUBS and self._heaps.is_stub(heap, address):
                 self._stubs.add(address)
 
-    def bodies(self, known: Callable[[int], object] = lambda _: False) -> Iterator[Body]:
-        """Every body whose start is not `known`. Once the process is gone, those that were looked up."""
+    def bodies(self, named: Callable[[str], object] | None = None) -> Iterator[Body]:
+        """The bodies whose qualified name passes the test. Once the process is gone, those that were last seen."""
+        self._refresh_index()
+        now, seen, types = time.monotonic_ns(), set(), self._types.for_one_listing()
+        for heap, entry in self._index.entries(named):
+            code = self._heaps.code_from(heap, entry.start)
+            body = self._name(code, now, types) if code else None
+            if body is None and not self._process.alive:
+                body = self.find(entry.start, 0) or self._index.body_of(entry)
+            if body:
+                seen.add(body.address)
+                yield body
         if not self._process.alive:
-            yield from (found.body for found in self.table if not known(found.body.address))
-            return
-        now = time.monotonic_ns()
-        for heap in self._list_heaps():
-            codes = (self._heaps.code_from(heap, start) for start in self._heaps.starts(heap) if not known(start))
-            yield from filter(None, (self._name(code, now) for code in codes if code))
+            later = (found.body for found in self.table if found.code.start not in seen)
+            yield from (body for body in later if named is None or named(body.method.qualified_name))
 
     def look_up_dynamic(self) -> None:
         """Notices dynamic methods that have given way to others."""
@@ -89,8 +154,16 @@ class MemoryNames:
 
     def look_up_new(self) -> None:
         """Names all code that has not been named yet."""
-        for _ in self.bodies(self.table.current):
-            pass
+        now = time.monotonic_ns()
+        for heap in self._list_heaps():
+            for start in self._heaps.starts(heap):
+                if not self.table.current(start) and (code := self._heaps.code_from(heap, start)):
+                    self._name(code, now)
+
+    def _refresh_index(self) -> None:
+        with self._indexing:
+            if self._process.alive:
+                self._index.refresh(self._list_heaps(), lambda: self._process.alive)
 
     def _list_heaps(self) -> list[CodeHeap]:
         heaps = self._heaps.list()
@@ -98,17 +171,20 @@ class MemoryNames:
             self._listed, self._listed_ns = heaps, time.monotonic_ns()
         return self._listed
 
-    def _name(self, code: Code, time_ns: int) -> Body | None:
+    def _name(self, code: Code, time_ns: int, types: TypeSystem | None = None) -> Body | None:
         before = self.table.current(code.start)
         same = before if before and before.code == code else None
         # A dynamic method's handle is recycled along with its place, so only the name tells its successor.
-        if same and same.body.method.token and same.body.tier is not Tier.UNKNOWN:
-            return same.body
-        method = same.body.method if same and same.body.method.token else self._types.method(code.method_desc)
+        lasting = same if same and same.body.method.token else None
+        method = lasting.body.method if lasting else (types or self._types).method(code.method_desc)
         if method is None:
             return None
-        body = Body(code.start, code.size, method, self._types.tier(code))
-        if same is None or same.body != body:
+        tier = lasting.body.tier if lasting and lasting.body.tier is not Tier.UNKNOWN else self._tiers.of(code)
+        il_map = lasting.il_map if lasting else None
+        if self._lines and method.token and il_map is None:
+            il_map = read_il_map(Memory(self._process), self._major, code)
+        found = _Found(code, Body(code.start, code.size, method, tier), il_map)
+        if found != same:
             successor = before is not None and before.body.method != method
-            self.table.add(code.start, code.size, _Found(code, body), time_ns, since_ns=time_ns if successor else 0)
-        return body
+            self.table.add(code.start, code.size, found, time_ns, since_ns=time_ns if successor else 0)
+        return found.body

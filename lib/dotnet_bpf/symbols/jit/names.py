@@ -1,22 +1,24 @@
-"""Names for JIT code, from the first source that the process offers: its perf map, EventPipe, or its memory."""
+"""Names for JIT code, from the process's memory, its perf map and EventPipe, as far as it offers them."""
 
 from __future__ import annotations
 
 import threading
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from dotnet_bpf.model import Body, WarningCode
+from dotnet_bpf.model import Body, Mapping, Tier, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Runtime
+from dotnet_bpf.runtime.eventpipe import ipc
+from dotnet_bpf.runtime.eventpipe.rundown import plan_rundown
 from dotnet_bpf.runtime.eventpipe.session import FLUSH_SECONDS, Unreachable
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
-from dotnet_bpf.symbols.jit.sources import MAP_SETTING, JitSources
+from dotnet_bpf.symbols.jit.sources import FOR_IMAGES, MAP_SETTING, JitSources
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 
-_IN_FLIGHT_NS = 5 * 10**8  # how long a name may take to arrive before memory is asked
+MAX_BODIES_FOR_RUNDOWN = 10_000
+
 _MAX_UNNAMED = 1 << 16
 
 
@@ -37,59 +39,92 @@ class JitNames:
     ) -> None:
         self._process = process
         self._shared = shared or SharedSession(process)
-        self._sources = JitSources(process, runtime, self._shared, lines)
+        self._sources = JitSources(process, runtime, assemblies, self._shared, lines)
         self.diagnostics = self._sources.diagnostics
         self._assemblies = assemblies
         self._reading = threading.RLock()  # held while the runtime's memory is read
-        self._in_flight: deque[tuple[int, set[int]]] = deque()  # addresses whose names may be on their way
+        self._remembered: deque[tuple[int, set[int]]] = deque()  # and not yet looked up
         self._unnamed: set[int] = set()
         self._listed_for: set[int] = set()
+        self._images_were_listed = False
 
     @property
     def source(self) -> str:
         """Where the names come from, for people. Empty if from nowhere."""
         sources = self._sources
-        if sources.map:
-            return "the perf map"
-        if sources.events and sources.events.complete:
-            return "EventPipe"
-        return "the runtime's memory" if sources.memory else ""
+        following = "the perf map" if sources.map else "EventPipe" if sources.events and sources.events.complete else ""
+        return " and ".join(filter(None, ("the runtime's memory" if sources.memory else "", following)))
 
     def find(self, address: int, time_ns: int = 0) -> Body | None:
         """The body that held this address at that time (CLOCK_MONOTONIC), or that holds it now."""
-        body, memory = self._announced(address, time_ns), self._sources.memory
-        if body is None and memory:
-            body = memory.find(address, time_ns)
-            if (body is None or not time_ns) and not self._sources.closed:
-                with self._reading:
-                    memory.look_up([address], time_ns)
-                body = memory.find(address, time_ns)
-        return body
+        sources, memory = self._sources, self._sources.memory
+        mapped = sources.map.find(address, time_ns) if sources.map else None
+        if mapped and memory is None:
+            return mapped
+        told = sources.events.find(address, time_ns) if sources.events else None
+        if told or memory is None:
+            return told
+        read = memory.find(address, time_ns)
+        if (read is None or not time_ns) and not sources.closed:
+            with self._reading:
+                memory.look_up([address], time_ns)
+            read = memory.find(address, time_ns)
+        if read is None and (time_ns or not self._process.alive):
+            read = memory.find_indexed(address)
+            if read and mapped and not (read.method.token and read.address == mapped.address):
+                return mapped  # the index is older than the map
+        return _reconciled(read, mapped) if read else mapped
 
-    def bodies(self) -> Iterator[Body]:
-        """The current bodies. With EventPipe, also the ReadyToRun ones that had been used by the last rundown."""
-        seen = set()
-        for source in self._sources.announcing():
+    def bodies(self, named: Callable[[str], object] | None = None) -> Iterator[Body]:
+        """The current JIT bodies, and the precompiled ones that only a rundown names.
+
+        With a test of the qualified name, the others cost about a microsecond each.
+        """
+        sources, seen = self._sources, set()
+        if sources.memory and not sources.closed and not self._images_were_listed:
+            self._images_were_listed = True
+            if self._unreadable_images():
+                self._list_images()
+        for body in sources.memory.bodies(named) if sources.memory else ():
+            seen.add(body.address)
+            told = sources.events.find(body.address, 0) if sources.events else None
+            yield _reconciled(body, told or (sources.map.find(body.address, 0) if sources.map else None))
+        memory_is_whole = sources.memory is not None and self._process.alive
+        for source in sources.announcing():
+            if source is sources.map and memory_is_whole and named:
+                continue  # it would add only stubs, and takes long to parse
             for body in source.bodies():
-                if body.address not in seen:
+                is_news = not memory_is_whole or body.tier in (Tier.READY_TO_RUN, Tier.STUB)
+                if is_news and body.address not in seen and (named is None or named(body.method.qualified_name)):
                     seen.add(body.address)
                     yield body
-        if self._sources.memory and not self._all_is_announced():
-            yield from self._sources.memory.bodies(seen.__contains__)
+
+    def qualified_names(self) -> set[str]:
+        """The Namespace.Type::Method of every body. It is much quicker than `bodies`."""
+        names: set[str] = set()
+        for _ in self.bodies(names.add):
+            pass
+        return names
 
     def il_offset(self, address: int) -> int | None:
-        return self._sources.events.il_offset(address) if self._sources.events else None
+        events, memory = self._sources.events, self._sources.memory
+        offset = events.il_offset(address) if events else None
+        if offset is None and memory:
+            if not self._sources.closed and not memory.find(address, 0):
+                with self._reading:
+                    memory.look_up([address], 0)
+            return memory.il_offset(address)
+        return offset
 
     def remember(self, addresses: Iterable[int], time_ns: int) -> None:
         """Sees to it that these can still be symbolized after their code, or the process, is gone. It never waits."""
         distinct = set(addresses)
         for source in self._sources.all():
             source.table.mark_used(distinct, time_ns)
-        self._in_flight.append((time_ns, distinct))
+        self._remembered.append((time_ns, distinct))
         if self._reading.acquire(blocking=False):
             try:
-                patient = self._sources.ready.is_set() and self._all_is_announced()
-                self._look_up_overdue(time.monotonic_ns() - (_IN_FLIGHT_NS if patient else 0))
+                self._look_up_remembered()
             finally:
                 self._reading.release()
 
@@ -106,11 +141,11 @@ class JitNames:
         if sources.events:
             in_time &= sources.events.catch_up(sync, FLUSH_SECONDS * (1.5 if sources.memory else 3))
         with self._reading:
-            self._look_up_overdue(time.monotonic_ns())
-            if sources.memory and not sources.closed and not self._all_is_announced():
+            self._look_up_remembered()
+            if sources.memory and not sources.closed and not self._new_code_is_announced():
                 sources.memory.look_up_dynamic()
         if not sources.closed:
-            self._list_unreadable_images(sync)
+            self._list_images_in_use(sync)
         self._report_gaps()
         return in_time or (sources.memory is not None and not sources.closed)
 
@@ -131,42 +166,56 @@ class JitNames:
         self._shared.close()
         self.sync()
 
-    def _announced(self, address: int, time_ns: int) -> Body | None:
-        for source in self._sources.announcing():
-            if body := source.find(address, time_ns):
-                return body
-        return None
-
-    def _all_is_announced(self) -> bool:
+    def _new_code_is_announced(self) -> bool:
         return any(source.complete and not source.missed for source in self._sources.announcing())
 
-    def _look_up_overdue(self, before_ns: int) -> None:
-        """Asks memory for the addresses that the runtime has not announced by now."""
-        while self._in_flight and self._in_flight[0][0] <= before_ns:
-            time_ns, addresses = self._in_flight.popleft()
-            unnamed = [address for address in addresses if not self._announced(address, time_ns)]
-            if self._sources.memory:
-                self._sources.memory.look_up(unnamed, time_ns)
+    def _look_up_remembered(self) -> None:
+        events, memory = self._sources.events, self._sources.memory
+        if memory is None and not self._sources.ready.is_set():
+            return  # it may yet be opened
+        while self._remembered:
+            time_ns, addresses = self._remembered.popleft()
+            unnamed = [address for address in addresses if not (events and events.table.find(address, time_ns))]
             if len(self._unnamed) < _MAX_UNNAMED:
                 self._unnamed.update(unnamed)
+            if memory and events and events.complete and not events.missed:  # they would tell of a new owner
+                unnamed = [address for address in unnamed if not memory.table.current(address)]
+            if memory:
+                memory.look_up(unnamed, time_ns)
 
-    def _list_unreadable_images(self, sync: Sync) -> None:
+    def _unreadable_images(self) -> list[Mapping]:
+        memory = self._sources.memory
+        rows = self._assemblies.unlisted() if self._process.alive else []
+        if memory is None or not rows:
+            return rows
+        memory.has_code()  # which lists the runtime's ranges anew
+        return list(filter(memory.holds_precompiled_code, rows))
+
+    def _list_images_in_use(self, sync: Sync) -> None:
         """Code of a composite image, or of a compressed bundle, is named by a rundown."""
         unnamed, self._unnamed = self._unnamed, set()
-        rows = self._assemblies.unlisted() if unnamed and self._process.alive else []
+        rows = self._unreadable_images() if unnamed else []
         inside = {address for row in rows for address in unnamed if row.start <= address < row.end} - self._listed_for
-        if any(not self._announced(address, 0) for address in inside):
+        if not all(any(source.find(address, 0) for source in self._sources.announcing()) for address in inside):
             self._listed_for |= inside  # so that a thunk, which no rundown names, costs only one
-            rundown = threading.Thread(target=self._list_again, name="rundown", daemon=True)
+            rundown = threading.Thread(target=self._list_images, name="rundown", daemon=True)
             rundown.start()
             rundown.join(sync.remaining)
 
-    def _list_again(self) -> None:
+    def _list_images(self) -> None:
+        """Precompiled methods raise no load event, so those first used since the last rundown need another."""
+        sources, hint = self._sources, ""
+        self._images_were_listed = True
         try:
-            self._sources.open_events().list_again()
+            if sources.memory and sources.memory.has_more_bodies_than(MAX_BODIES_FOR_RUNDOWN):
+                hint = "Publish without PublishReadyToRunComposite and EnableCompressionInSingleFile."
+                raise Unreachable(f"a rundown of over {MAX_BODIES_FOR_RUNDOWN:,} JIT methods would stall the process.")
+            ipc.connect(self._process).close()  # so that no cost is announced for a process that cannot be asked
+            with sources.open_events().rundown(plan_rundown(self._process, FOR_IMAGES)):
+                pass
         except Unreachable as error:
             message = f"the code of a composite image or a compressed bundle has no names: {error}"
-            self._sources.warn(WarningCode.SOME_JIT_SYMBOLS_MISSING, message)
+            sources.warn(WarningCode.SOME_JIT_SYMBOLS_MISSING, message, hint)
 
     def _report_gaps(self) -> None:
         sources = self._sources
@@ -182,6 +231,20 @@ class JitNames:
         if sources.events and sources.events.missed:
             message = "some of the runtime's events were lost, so JIT code may lack names"
             sources.warn(WarningCode.SOME_JIT_SYMBOLS_MISSING, message, f"{MAP_SETTING} avoids that.")
-        elif sources.map and sources.map.missed and not self._all_is_announced():
+        elif sources.map and sources.map.missed and not self._new_code_is_announced():
             message = "the perf map has damaged lines, as non-ASCII names cause, so some JIT code has no name."
             sources.warn(WarningCode.SOME_JIT_SYMBOLS_MISSING, message)
+
+
+def _reconciled(read: Body, announced: Body | None) -> Body:
+    """Memory outranks a perf map, which some runtimes write wrongly. The map may only add to what memory tells."""
+    if announced is None:
+        return read
+    if read.tier is Tier.STUB or not read.method.owner:
+        return announced
+    if announced.address != read.address:
+        return read
+    if not read.method.token and announced.method.name == read.method.name:
+        return announced  # it has the whole signature of a dynamic method
+    same_code = announced.size == read.size and announced.tier not in (Tier.UNKNOWN, Tier.STUB)
+    return read._replace(tier=announced.tier) if same_code else read

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Callable
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Body, Diagnostic
@@ -32,25 +33,27 @@ def require_coreclr(process: Process) -> Runtime:
     return runtime
 
 
-def runtime_bodies(space: LiveSpace, runtime: Runtime, assemblies: Assemblies) -> tuple[list[Body], list[Diagnostic]]:
-    """The bodies that the runtime tells of, and warnings about those that it does not."""
+def runtime_bodies(
+    space: LiveSpace, runtime: Runtime, assemblies: Assemblies, named: Callable[[str], object] | None = None
+) -> tuple[list[Body], list[Diagnostic]]:
+    """The runtime's bodies whose qualified name passes the test, and warnings about those that it does not tell of."""
     unlisted = [row.start for row in assemblies.unlisted()]
-    if not unlisted and (bodies := _from_memory(space.process, runtime)):
-        return bodies, []
+    # Memory alone comes first, because each event session makes the target compile more.
+    if not (unlisted or _writes_perf_map(space.process)) and (
+        memory := MemoryNames.open(space.process, runtime, assemblies)
+    ):
+        return list(memory.bodies(named)), []
     with contextlib.closing(JitNames(space.process, runtime, assemblies)) as names:
         names.wait_ready()
         names.remember(unlisted, time.monotonic_ns())  # which asks for a rundown, even beside a perf map
         names.sync()
-        bodies = list(names.bodies())
+        bodies = list(names.bodies(named))
     space.refresh()
     return bodies, list(names.diagnostics)
 
 
-def _from_memory(process: Process, runtime: Runtime) -> list[Body]:
-    """Nothing, unless memory names it all. It comes first because each event session makes the target compile more."""
-    if (perf_map := process.open_written(f"perf-{process.ns_pid}.map")) is not None:
+def _writes_perf_map(process: Process) -> bool:
+    perf_map = process.open_written(f"perf-{process.ns_pid}.map")
+    if perf_map is not None:
         os.close(perf_map)
-        return []
-    memory = MemoryNames.open(process, runtime)
-    bodies = list(memory.bodies()) if memory else []
-    return bodies if all(body.method.owner for body in bodies) else []
+    return perf_map is not None

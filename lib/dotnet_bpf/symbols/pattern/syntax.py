@@ -59,6 +59,12 @@ class MethodPattern:
         """Whether it fits in any letter case, or as C# knows the method: a constructor, a property, an interface's."""
         return bool(self._loose.search(qualified_name))
 
+    def may_name(self, qualified_name: str) -> bool:
+        """A quick test, which every method that it could name passes."""
+        if not all(map(qualified_name.lower().__contains__, self.words)):
+            return False
+        return self.reads_parameters or self.resembles_name(qualified_name)
+
     def fits_alias(self, qualified_name: str) -> bool:
         """As `resembles_name`, but in the right letter case."""
         return bool(re.search(self._loose.pattern, qualified_name))
