@@ -1,4 +1,4 @@
-"""Installs what the tests download and still lack: .NET from conda-forge, two packages from npm, and Debian's kernels.
+"""Installs what the tests download and still lack: packages from conda-forge and npm, and Debian's kernels.
 
 Usage: install_deps.py [NAME... | --matrix]
 """
@@ -18,7 +18,7 @@ from harness.dotnet import DEPS
 from harness.guest import KERNELS, TESTED_IN_CI
 from harness.userlands import CONDA_PYTHON, USERLANDS
 
-RUNTIMES = {
+CONDA_PACKAGES = {
     "sdk": ["dotnet-sdk=10.0.100", "dotnet-aspnetcore=10.0.0", "dotnet-runtime=10.0.0"],
     "9.0": ["dotnet-runtime=9.0.4"],
     "8.0": ["dotnet-runtime=8.0.15", "dotnet-aspnetcore=8.0.15"],
@@ -28,6 +28,7 @@ RUNTIMES = {
     "3.1": ["dotnet-runtime=3.1.32"],
     "2.1": ["dotnet-runtime=2.1.30"],
     "powershell": ["powershell=7.6.6"],
+    "geckodriver": ["geckodriver=0.37.1"],  # drives Firefox; Debian has none
 }
 CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.30.0"
@@ -57,11 +58,11 @@ def create_environment(folder, packages):
     subprocess.run([*command, "--override-channels", "--channel", CHANNEL, *packages], check=True, stdout=sys.stderr)
 
 
-def ensure_runtime(name):
+def ensure_conda(name):
     # A package's record is written after its files, so an install that was cut short does not count.
     records = DEPS / name / "conda-meta"
-    if not all(any(records.glob(f"{package.replace('=', '-')}-*.json")) for package in RUNTIMES[name]):
-        create_environment(DEPS / name, RUNTIMES[name])
+    if not all(any(records.glob(f"{package.replace('=', '-')}-*.json")) for package in CONDA_PACKAGES[name]):
+        create_environment(DEPS / name, CONDA_PACKAGES[name])
 
 
 def ensure_npm_package(name):
@@ -93,7 +94,7 @@ def ensure_python(name):
 def main(names):
     if platform.machine() != "x86_64":
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
-    steps = {**dict.fromkeys(RUNTIMES, ensure_runtime), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
+    steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}

@@ -1,4 +1,4 @@
-"""Other people's readers of our outputs: a browser, `go tool pprof` and speedscope."""
+"""Other people's readers of our outputs: two browsers, `go tool pprof` and speedscope."""
 
 import base64
 import contextlib
@@ -19,7 +19,7 @@ def _program(name, *other_places):
 
 
 @contextlib.contextmanager
-def browser(width=1280, height=900):
+def chromium(width=1280, height=900):
     from selenium import webdriver
 
     options = webdriver.ChromeOptions()
@@ -29,6 +29,20 @@ def browser(width=1280, height=900):
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # the page has to work offline
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(_program("chromedriver"))) as driver:
+        yield driver
+
+
+@contextlib.contextmanager
+def firefox(width=1280, height=900):
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = _program("firefox-esr")
+    for argument in ("--headless", f"--width={width}", f"--height={height}"):
+        options.add_argument(argument)
+    options.set_preference("network.dns.disabled", True)  # the page has to work offline
+    service = webdriver.FirefoxService(_program("geckodriver", dotnet.DEPS / "geckodriver" / "bin" / "geckodriver"))
+    with webdriver.Firefox(options, service) as driver:
         yield driver
 
 

@@ -22,3 +22,9 @@ def test_the_schema_accepts_it_and_the_weights_are_whole(unit):
     assert sampled["unit"] == (unit.value if unit in (Unit.BYTES, Unit.MICROSECONDS) else "none")
     assert "Stacks lost" in sampled["name"]
     assert {"name": "Shop.Cart::Add", "file": "C:\\src\\Cart.cs", "line": 12} in frames
+
+
+def test_speedscope_itself_opens_our_file(tmp_path):
+    with viewers.chromium() as driver:
+        name = viewers.open_in_speedscope(driver, speedscope.write([shop()], Style()), tmp_path)
+    assert name.startswith("Shop (pid 4242): cpu-clock")

@@ -10,6 +10,7 @@ from dotnet_bpf.heap.rows import Change, Holder, TypeRow
 from dotnet_bpf.heap.snapshot import Snapshot
 from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.model.units import amount, percent
+from dotnet_bpf.report.flamegraph.subjects import RETAINED_MEMORY
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.table import columns
 from dotnet_bpf.report.text import printable
@@ -60,7 +61,7 @@ def retention_profile(snapshot: Snapshot, retention: Iterable[tuple[tuple[str, .
     """Each frame is a type, as wide as what its objects there keep alive."""
     process, pid, time_ns = snapshot.origin
     stacks = {tuple(Frame(name, FrameKind.LABEL) for name in reversed(path)): size for path, size in retention}
-    return Profile(Recording("retained memory", Unit.BYTES, process, pid, time_ns), stacks)
+    return Profile(Recording(RETAINED_MEMORY, Unit.BYTES, process, pid, time_ns), stacks)
 
 
 def _types_table(title: str, rows: Sequence[TypeRow], style: Style) -> str:

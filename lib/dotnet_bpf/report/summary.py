@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 
 from dotnet_bpf.analysis.gaps import gaps
 from dotnet_bpf.model import Profile, Recording
 from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.text import printable
+
+_THREAD_TIME = ("wall", "offcpu", "lock")  # each thread adds its own, so the total can be longer than the run
+_STATES = ("running", "blocked", "preempted")
 
 
 def title(recording: Recording) -> str:
@@ -21,6 +25,9 @@ def facts(profile: Profile) -> str:
     recording = profile.recording
     total = ("about " if recording.estimated else "") + quantity(profile.total, recording.unit)
     parts = [f"{total} in {recording.duration_ns / 1e9:,.1f} s" if recording.duration_ns else total]
+    if recording.event in _THREAD_TIME:
+        parts.append("summed over threads")
+    parts += (f"{percent(weight, profile.total)} {state}" for state, weight in weights_by_state(profile).items())
     if recording.period_ns:
         parts.append(f"at {1e9 / recording.period_ns:,.4g} Hz" if recording.period_ns > 1e5 else "at over 10 kHz")
     if recording.start_ns:
@@ -28,6 +35,16 @@ def facts(profile: Profile) -> str:
     if profile.complete is not None and profile.total:
         parts.append(f"{percent(profile.complete, profile.total)} in whole stacks")
     return ", ".join(parts)
+
+
+def weights_by_state(profile: Profile) -> dict[str, int]:
+    """How a wall profile's time divides into running and waiting. It is empty for other events, and if not known."""
+    if profile.recording.event != "wall":
+        return {}
+    sums: Counter[str] = Counter()
+    for labels, stacks in profile.by_labels.items():
+        sums[labels.state] += sum(stacks.values())
+    return {state: sums[state] for state in _STATES if sums[state]}
 
 
 def caveats(profile: Profile) -> list[str]:

@@ -36,7 +36,7 @@ WRITERS = {
     ),
     "html": Writer(
         (".html", ".htm"),
-        lambda profiles, style: [page.write(profiles[0], style)],
+        lambda profiles, style: [page.write(profiles, style)],
         page.write_difference,
         several_events=True,
         timeline=True,

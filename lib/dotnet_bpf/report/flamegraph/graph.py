@@ -3,31 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE, readable
-from dotnet_bpf.model import Frame, Profile, Unit
+from dotnet_bpf.analysis.async_frames import readable
+from dotnet_bpf.analysis.categories import Category, category
+from dotnet_bpf.model import Frame, Labels, Profile, Stack, Unit
 from dotnet_bpf.report import summary
+from dotnet_bpf.report.flamegraph.subjects import HEAP, Subject, heap_category, subject_of
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal import difference
 
 
 class Row(NamedTuple):
+    """One distinct stack."""
+
     path: tuple[int, ...]  # indexes of frames, root first
     weights: list[int]  # one, or in a difference two: after and before
 
 
 class Graph(NamedTuple):
+    """One event's profile, or the difference of two profiles, ready to draw."""
+
     title: str
     facts: list[str]
     caveats: list[str]
-    hints: list[str]
+    subject: Subject
     unit: Unit
     compared: bool
     frames: list[Frame]  # one for each label, in the labels' order
+    categories: list[Category]  # by frame
     rows: list[Row]  # sorted, so the stacks under any frame are neighbours
+    by_labels: dict[Labels, dict[Stack, int]]  # empty in a difference
+    row_numbers: dict[Stack, int]  # for each stack that has a weight
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """By name, the explanations of those of its frames that need one."""
+        present = {frame.name for frame in self.frames}
+        return {name: note for name, note in self.subject.notes.items() if name in present}
+
+    @property
+    def legend(self) -> dict[Category, str]:
+        present = set(self.categories)
+        return {each: name for each, name in self.subject.legend.items() if each in present}
 
 
 def profile_graph(profile: Profile, style: Style) -> Graph:
@@ -37,24 +58,41 @@ def profile_graph(profile: Profile, style: Style) -> Graph:
 
 def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:
     words = difference.title(before, after), difference.facts(before, after), difference.caveats(before, after)
-    return _graph(*words, [after, before], style)
+    return _graph(*words, [replace(side, by_labels={}) for side in (after, before)], style)
 
 
 def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[Profile], style: Style) -> Graph:
-    sides = [readable(profile, style.plumbing).stacks for profile in profiles]
+    sides = [readable(profile, style.plumbing) for profile in profiles]
     compared = len(sides) > 1
-    # Lines move from one build to the next, so a difference leaves them out.
-    every_frame = dict.fromkeys(chain.from_iterable(chain.from_iterable(sides)))
-    shown = {frame: frame._replace(line=0) if compared else frame for frame in every_frame}
+    frames, numbers = _number_frames(sides, with_lines=not compared)  # lines move from one build to the next
+    paths: dict[Stack, tuple[int, ...]] = {}
+    weights: dict[tuple[int, ...], list[int]] = {}
+    for side, profile in enumerate(sides):
+        for stack, weight in profile.stacks.items():
+            if weight:
+                paths[stack] = path = tuple(map(numbers.__getitem__, reversed(stack)))
+                weights.setdefault(path, [0] * len(sides))[side] += weight
+    rows = [Row(*row) for row in sorted(weights.items())]
+    row_of_path = {row.path: number for number, row in enumerate(rows)}
+    row_numbers = {stack: row_of_path[path] for stack, path in paths.items()}
+    recording = sides[0].recording
+    subject = subject_of(recording)
+    drawn = frames, _categories(subject, frames, rows), rows
+    return Graph(title, facts, caveats, subject, recording.unit, compared, *drawn, sides[0].by_labels, row_numbers)
+
+
+def _number_frames(profiles: Sequence[Profile], with_lines: bool) -> tuple[list[Frame], dict[Frame, int]]:
+    """A frame for each label, and every frame's place among those."""
+    every_frame = dict.fromkeys(chain.from_iterable(chain.from_iterable(profile.stacks for profile in profiles)))
+    shown = {frame: frame if with_lines else frame._replace(line=0) for frame in every_frame}
     labels = {frame: frame_label(shown[frame]) for frame in shown}
     by_label = dict(sorted({label: shown[frame] for frame, label in labels.items()}.items()))
     numbers = {label: number for number, label in enumerate(by_label)}
-    number_of = {frame: numbers[label] for frame, label in labels.items()}.__getitem__
-    rows: dict[tuple[int, ...], list[int]] = {}
-    for side, stacks in enumerate(sides):
-        for stack, weight in stacks.items():
-            if weight:
-                rows.setdefault(tuple(map(number_of, reversed(stack))), [0] * len(sides))[side] += weight
-    hints = [CONTINUATION_NOTE] if CONTINUATION in labels else []
-    unit, frames = profiles[0].recording.unit, list(by_label.values())
-    return Graph(title, facts, caveats, hints, unit, compared, frames, [Row(*row) for row in sorted(rows.items())])
+    return list(by_label.values()), {frame: numbers[label] for frame, label in labels.items()}
+
+
+def _categories(subject: Subject, frames: list[Frame], rows: list[Row]) -> list[Category]:
+    if subject is not HEAP:
+        return list(map(category, frames))
+    roots = {row.path[0] for row in rows if row.path}
+    return [heap_category(frame, number in roots) for number, frame in enumerate(frames)]

@@ -4,37 +4,71 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from dotnet_bpf.analysis.categories import Category, category
+from dotnet_bpf.analysis.categories import Category
 from dotnet_bpf.model import Profile
 from dotnet_bpf.model.units import measure
+from dotnet_bpf.report import summary
+from dotnet_bpf.report.flamegraph.filters import LabelSets
 from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
+from dotnet_bpf.report.flamegraph.subjects import short_labels
 from dotnet_bpf.report.labels import source_place
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("tree.js", "words.js", "flames.js", "methods.js", "main.js")
+# They become one script, in which each may use what those before it declare.
+_SCRIPTS = (
+    *(f"model/{name}.js" for name in ("tree", "boxes", "figures", "recording", "selection", "search", "view")),
+    *(f"ui/{name}.js" for name in ("dom", "theme", "tip", "flames", "methods", "timeline", "filters")),
+    *(f"{name}.js" for name in ("render", "actions", "main")),
+)
+_CATEGORIES = list(Category)
 
 
-def write(profile: Profile, style: Style) -> bytes:
-    return _page(profile_graph(profile, style))
+def write(profiles: Sequence[Profile], style: Style) -> bytes:
+    """The page of one recording, which has a profile for each event."""
+    # The events share a time axis, so it has the longest of their slices. A profile with no labels has no times.
+    timed = all(each.recording.slice_ms and (each.by_labels or not each.total) for each in profiles)
+    slice_ms = max(each.recording.slice_ms for each in profiles) if timed else 0
+    label_sets = LabelSets()
+    events = []
+    for profile in profiles:
+        graph = profile_graph(profile, style)
+        split = {"cells": label_sets.encode(graph, slice_ms), "states": list(summary.weights_by_state(profile))}
+        events.append(_json(_event(profile.recording.event, graph) | split))
+    duration_ms = max(each.recording.duration_ns for each in profiles) // 10**6
+    return _page(events, slice_ms, duration_ms, label_sets)
 
 
 def write_difference(before: Profile, after: Profile, style: Style) -> bytes:
-    return _page(difference_graph(before, after, style))
+    event = _event(after.recording.event, difference_graph(before, after, style))
+    return _page([_json(event)], 0, 0, LabelSets())
 
 
-def _page(graph: Graph) -> bytes:
-    script = "\n".join(map(_asset, _SCRIPTS))
+def _page(events: list[str], slice_ms: int, duration_ms: int, label_sets: LabelSets) -> bytes:
+    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    recording = {
+        "sliceMs": slice_ms,
+        "durationMs": duration_ms,
+        "filters": label_sets.filters(),
+        "colours": [each.value for each in _CATEGORIES],
+    }
     parts = {
         "style": _asset("page.css"),
         "script": script,
         "script_hash": _digest(script),  # the page's policy lets no other script run, and nothing load
-        "data": json.dumps(_data(graph), separators=(",", ":")).replace("<", "\\u003c"),
+        "recording": _json(recording),
+        "events": ",".join(events),
     }
     return re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], _asset("page.html")).encode()
+
+
+def _json(data: object) -> str:
+    """With no `<`, so that no name can end the element that holds it."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _asset(name: str) -> str:
@@ -48,20 +82,21 @@ def _digest(script: str) -> str:
     return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 
 
-def _data(graph: Graph) -> dict[str, object]:
-    categories = list(Category)
+def _event(name: str, graph: Graph) -> dict[str, object]:
     return {
+        "name": printable(name),
         "title": graph.title,
         "facts": graph.facts,
         "caveats": graph.caveats,
-        "hints": graph.hints,
+        "words": graph.subject.words._asdict(),
+        "notes": list(graph.notes.items()),
+        "legend": [(_CATEGORIES.index(each), text) for each, text in graph.legend.items()],
         "unit": graph.unit.value,
         "steps": measure(graph.unit).steps,
         "compared": graph.compared,
-        "categories": [(each.name.lower(), *each.value) for each in categories],
         "frames": [
-            (printable(frame.name), source_place(frame), printable(frame.module), categories.index(category(frame)))
-            for frame in graph.frames
+            (printable(f.name), source_place(f), printable(f.module), _CATEGORIES.index(category), *short_labels(f))
+            for f, category in zip(graph.frames, graph.categories, strict=True)
         ],
         "stacks": _encode(graph.rows),
     }

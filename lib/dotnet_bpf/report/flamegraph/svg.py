@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import html
-import re
 import textwrap
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from dotnet_bpf.analysis.categories import Category, category
+from dotnet_bpf.analysis.categories import Category
 from dotnet_bpf.model import Frame, FrameKind, Profile
 from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
+from dotnet_bpf.report.flamegraph.subjects import short_labels
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import ratio
@@ -22,17 +23,19 @@ WIDTH, MARGIN, ROW = 1200, 10, 17
 CHARACTER = 6.7  # the width of one, in an 11 px monospace font
 NARROWEST = 0.5  # pixels; a narrower frame is not drawn
 _ROOT = Frame("all", FrameKind.LABEL)
+_DIFFERENCE_HINT = "Widths are those of the later profile. A frame's colour is its change on that path alone."
 
 
 class _Box(NamedTuple):
     frame: Frame
+    category: Category
     depth: int
     offset: int
     weights: list[int]
 
 
 def write(profile: Profile, style: Style) -> bytes:
-    return _picture(profile_graph(profile, style))
+    return _picture(profile_graph(replace(profile, by_labels={}), style))
 
 
 def write_difference(before: Profile, after: Profile, style: Style) -> bytes:
@@ -40,7 +43,7 @@ def write_difference(before: Profile, after: Profile, style: Style) -> bytes:
 
 
 def _picture(graph: Graph) -> bytes:
-    hints = ["Widths are those of the later profile."] * graph.compared + graph.hints
+    hints = [_DIFFERENCE_HINT] * graph.compared + list(graph.notes.values())
     parts = [f'<text x="{MARGIN}" y="24" font-size="16" font-weight="bold">{html.escape(graph.title)}</text>']
     y = 26
     for colour, texts in (("#222", graph.facts), ("#a04000", graph.caveats), ("#666", hints)):
@@ -63,7 +66,7 @@ def _picture(graph: Graph) -> bytes:
 
 def _boxes(graph: Graph, total: int) -> Iterator[_Box]:
     least = total * NARROWEST / (WIDTH - 2 * MARGIN)
-    pending = [(_Box(_ROOT, 0, 0, _sums(graph.rows)), graph.rows)]
+    pending = [(_Box(_ROOT, Category.OTHER, 0, 0, _sums(graph.rows)), graph.rows)]
     while pending:
         box, rows = pending.pop()
         yield box
@@ -71,7 +74,8 @@ def _boxes(graph: Graph, total: int) -> Iterator[_Box]:
         for step, members in _branches(rows, box.depth):
             weights = _sums(members)
             if weights[0] >= least:
-                pending.append((_Box(graph.frames[step], box.depth + 1, offset, weights), members))
+                child = _Box(graph.frames[step], graph.categories[step], box.depth + 1, offset, weights)
+                pending.append((child, members))
             offset += weights[0]
 
 
@@ -93,9 +97,9 @@ def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
         details += f"; before {quantity(box.weights[1], graph.unit)}, {ratio(box.weights[1], weight)}"
         fill = _change_colour(box.weights[1], weight)
     else:
-        fill = _colour(*category(box.frame).value, 68 + zlib.crc32(label.encode()) % 10)
+        fill = _colour(*box.category.value, 68 + zlib.crc32(label.encode()) % 10)
     room = int((width - 6) / CHARACTER)
-    text = f'<text x="{x + 3:.1f}" y="{y + 12}">{html.escape(_fit(label, room))}</text>' if room > 4 else ""
+    text = f'<text x="{x + 3:.1f}" y="{y + 12}">{html.escape(_fit(box.frame, room))}</text>' if room > 4 else ""
     return (
         f"<g><title>{html.escape(label)} ({html.escape(details)})</title>"
         f'<rect x="{x:.1f}" y="{y}" width="{max(width - 0.5, NARROWEST):.1f}" height="{ROW - 1}" fill="{fill}"/>'
@@ -103,19 +107,17 @@ def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
     )
 
 
-def _fit(label: str, room: int) -> str:
-    """The namespace goes first, then the type, then the end."""
-    method = label.rpartition("::")[2]
-    shorter = (label, re.sub(r"^(\w+\.)+(?=[^.]*::)", "", label), method)
-    return next((text for text in shorter if len(text) <= room), method[: room - 1] + "…")
+def _fit(frame: Frame, room: int) -> str:
+    labels = [frame_label(frame), *short_labels(frame)]
+    return next((text for text in labels if len(text) <= room), labels[-1][: room - 1] + "…")
 
 
 def _legend(graph: Graph, y: int) -> Iterator[str]:
-    entries = [(each.name.lower(), _colour(*each.value, 72)) for each in Category]
+    entries = [(name, _colour(*each.value, 72)) for each, name in graph.legend.items()]
     if graph.compared:
         entries = [("grew", _change_colour(1, 4)), ("same", _change_colour(1, 1)), ("shrank", _change_colour(4, 1))]
     for index, (name, fill) in enumerate(entries):
-        x = MARGIN + index * 110
+        x = MARGIN + index * 140
         yield f'<rect x="{x}" y="{y}" width="12" height="12" fill="{fill}"/>'
         yield f'<text x="{x + 16}" y="{y + 10}">{name}</text>'
 

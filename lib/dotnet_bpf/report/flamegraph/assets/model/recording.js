@@ -1,0 +1,100 @@
+// What page.py wrote: the events, the time axis, and the labels that can be filtered by.
+
+function takeJson(id) {
+  const holder = document.getElementById(id);
+  holder.remove();
+  return JSON.parse(holder.textContent);
+}
+
+/** One event's profile. Its tree is built when it is first shown. */
+class EventProfile {
+  constructor({ frames, stacks, cells = [], states = [], unit, steps, notes, legend, ...texts }) {
+    Object.assign(this, texts, { cells, states, unit: new Unit(unit, steps), notes: new Map(notes), legend: new Map(legend) });
+    this.encoded = { frames, stacks };
+    this.labelSets = new Set();
+    this.slices = 0;
+    this.forEachGroup((labelSet, slice) => {
+      this.labelSets.add(labelSet);
+      this.slices = Math.max(this.slices, slice + 1);
+    });
+  }
+
+  /** Visits the cells of each set of labels and slice. From `start` to `end` they are pairs of a row and a weight. */
+  forEachGroup(visit) {
+    const { cells } = this;
+    for (let at = 0; at < cells.length; ) {
+      const end = at + 3 + 2 * cells[at + 2];
+      visit(cells[at], cells[at + 1], at + 3, end);
+      at = end;
+    }
+  }
+
+  weightBetween(start, end) {
+    let sum = 0;
+    for (let at = start + 1; at < end; at += 2) sum += this.cells[at];
+    return sum;
+  }
+
+  build() {
+    if (this.tree) return this;
+    this.methods = [];
+    this.methodNumbers = new Map();
+    this.frames = this.encoded.frames.map(([name, place, module, category, ...shorter]) => {
+      if (!this.methodNumbers.has(name)) this.methodNumbers.set(name, this.methods.push({ name, module, category }) - 1);
+      return { name, module, category, shorter, label: place ? `${name} (${place})` : name, method: this.methodNumbers.get(name) };
+    });
+    this.tree = new CallTree(this.encoded.stacks, this.compared ? 2 : 1, Int32Array.from(this.frames, (frame) => frame.method));
+    this.total = this.tree.recorded[0].reduce((sum, weight) => sum + weight, 0);
+    this.encoded = null;
+    return this;
+  }
+}
+
+/** A label that can be filtered by, such as the thread. */
+class LabelFilter {
+  constructor({ key, values, groups }, events) {
+    this.key = key;
+    this.values = values; // by set of labels
+    this.events = new Set(events.filter((event) => [...event.labelSets].some((labelSet) => values[labelSet])));
+    this.choices = new Map(); // by its text, the sets of labels that each lets through
+    const add = (map, text, member) => map.set(text, (map.get(text) ?? new Set()).add(member));
+    const members = new Map();
+    for (const labelSet of new Set([...this.events].flatMap((event) => [...event.labelSets]))) {
+      add(this.choices, values[labelSet] || "(none)", labelSet);
+      if (groups[labelSet]) add(members, groups[labelSet], values[labelSet]);
+    }
+    this.offered = this.choices.size > 1;
+    for (const [group, texts] of members) {
+      if (texts.size > 1) this.choices.set(`${group} (all ${texts.size})`, new Set([...texts].flatMap((text) => [...this.choices.get(text)])));
+    }
+  }
+
+  /** Whether the event was recorded with this label. If it was not, the filter leaves it whole. */
+  appliesTo(event) {
+    return this.events.has(event);
+  }
+}
+
+const recording = takeJson("recording-data");
+const events = takeJson("events-data").map((data) => new EventProfile(data));
+const pauses = events.find((event) => event.name === "gc");
+const filters = new Map(recording.filters.map((data) => [data.key, new LabelFilter(data, events)]));
+
+/** The time axis. A stretch is a pair of slices: the first, and the one after the last. */
+const axis = {
+  sliceMs: recording.sliceMs,
+  slices: recording.sliceMs && Math.max(1, Math.ceil(recording.durationMs / recording.sliceMs), ...events.map((event) => event.slices)),
+
+  seconds: (slice) => (slice * axis.sliceMs) / 1000,
+  spell: (stretch) => (stretch ? stretch.map(axis.seconds).join("-") : ""),
+  describe: (stretch) => `${stretch.map(axis.seconds).join(" to ")} s`,
+
+  /** The slices that "12-14.5" touches, or null if there are none. */
+  parse(text) {
+    const found = /^(\d*\.?\d+)-(\d*\.?\d+)$/.exec(text);
+    if (!found || !axis.slices) return null;
+    const [from, to] = found.slice(1).map((seconds) => Math.round(1000 * seconds) / axis.sliceMs);
+    const stretch = [Math.floor(from), Math.min(Math.ceil(to), axis.slices)];
+    return stretch[0] < stretch[1] ? stretch : null;
+  },
+};
