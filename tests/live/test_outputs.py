@@ -38,8 +38,10 @@ def test_each_interval_is_a_file_and_a_push_even_while_the_server_stalls(tmp_pat
                 target.ask("split 300")
             server.answering.set()
     files = sorted(tmp_path.glob("cpu-*"))
-    assert f"Pushed {len(files)} of {len(files)}" in tool.result.stderr
-    assert [server.next().body for _ in files] == [file.read_bytes() for file in files]
+    assert f"Pushed {len(server.stored)} of {len(server.stored)}" in tool.result.stderr
+    pushed = [tmp_path / f"pushed-{number}" for number in range(len(server.stored))]
+    for path, stored in zip(pushed, server.stored, strict=True):
+        path.write_bytes(stored.body)
     folded = programs.run("dotnet-profile", "--from", *files)
     assert folded.weight("Demo.Busy::Heavy") > 0
-    assert viewers.pprof_stacks(*files) == folded.folded
+    assert viewers.pprof_stacks(*files) == viewers.pprof_stacks(*pushed) == folded.folded

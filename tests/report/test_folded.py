@@ -15,9 +15,9 @@ TEXT = "[unknown];Größe 3\nmain;a b 4\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(data):
+    def read(data, unit=None):
         (tmp_path / "in").write_bytes(data)
-        return read_profiles(Input(str(tmp_path / "in")))[0]
+        return read_profiles(Input(str(tmp_path / "in"), unit))[0]
 
     return read
 
@@ -64,20 +64,45 @@ def test_other_spellings_read_the_same(read, data):
 
 
 @pytest.mark.parametrize(
-    "line", ["a;b", "7", "a;b -3", "a;b 1.5", "a;b 1,000", "a;b 1.000", "a;b 3 4", "a " + "9" * 5000]
+    "line", ["a;b", "7", "a;b -3", "a;b 1.5 2.5", "a;b nan", "a;b 1,000", "a;b 1.000", "a;b 3 4", "a " + "9" * 5000]
 )
 def test_a_doubtful_line_is_refused_by_its_number(read, line):
     with pytest.raises(FormatError, match="line 3 ends in"):
         read((TEXT + line).encode())
 
 
-@pytest.mark.parametrize(
-    "limit", ["MAX_LINE_CHARACTERS", "MAX_CHARACTERS", "MAX_LINES", "MAX_NAMES", "MAX_FRAMES", "MAX_TOTAL"]
-)
+@pytest.mark.parametrize("limit", ["MAX_LINE_CHARACTERS", "MAX_CHARACTERS", "MAX_LINES", "MAX_NAMES", "MAX_FRAMES"])
 def test_limits(read, monkeypatch, limit):
     monkeypatch.setattr(folded_reader, limit, 1)
     with pytest.raises(FormatError, match=r"(more|longer) than"):
         read(TEXT.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "expected"),
+    [
+        ("a 1.5\nb 2.250\na .5", "milliseconds", {"a": 2000, "b": 2250}),
+        ("a 1.234\nb 2e-6", "seconds", {"a": 1_234_000, "b": 2}),
+        ("a 1000400\nb 9223372036854775000", "nanoseconds", {"a": 1000, "b": 9223372036854775}),
+        ("a 1.000\nb 12.5\nc 1.5e+06", None, {"a": 1, "b": 13, "c": 1_500_000}),
+    ],
+)
+def test_fractions_and_units_of_time(read, text, unit, expected):
+    profile = read(text.encode(), unit)
+    assert weights_of(profile) == expected
+    assert any("rounded" in warning for warning in profile.recording.warnings) is (unit is None)
+
+
+def test_small_weights_keep_their_total(read):
+    chance = random.Random(1)
+    weights = [chance.randrange(1, 900) for _ in range(2000)]
+    profile = read("".join(f"f{n} {weight}\n" for n, weight in enumerate(weights)).encode(), "nanoseconds")
+    assert abs(profile.total - sum(weights) / 1000) <= 0.5
+
+
+def test_weights_that_overflow_are_refused(read):
+    with pytest.raises(FormatError, match="add up to more than"):
+        read(b"a 1e30")
 
 
 def test_an_empty_file_is_marked(read):

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from dotnet_bpf.model import Unit
-from dotnet_bpf.report import speedscope
+from dotnet_bpf.report.speedscope import writer as speedscope
 from dotnet_bpf.report.style import Style
 from harness import viewers
 from harness.profiles import shop, weights_of

@@ -121,20 +121,21 @@ def run_command(
         return 1
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    status = 0
     try:
         options = parser.parse_intermixed_args(argv) if intermixed else parser.parse_args(argv)
         if options.verbose:
             start_logging()
-        status = run(options)
+        status = run(options) or 0
         sys.stdout.flush()
-        return status or 0
+        return status
     except UsageError as error:
         parser.error(printable(str(error)))
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         _drop_pending_output()
-        return 0
+        return status
     except (Error, OSError, MemoryError) as error:
         say(f"{parser.prog}: {_describe(error)}")
         _drop_pending_output()

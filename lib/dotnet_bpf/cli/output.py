@@ -10,14 +10,12 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from dotnet_bpf.analysis.comparison import comparable
 from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.cli.common import whole_number
 from dotnet_bpf.cli.files import OutputFile
-from dotnet_bpf.cli.messages import say, warn
+from dotnet_bpf.cli.messages import say
+from dotnet_bpf.cli.push import add_push_options, make_pusher
 from dotnet_bpf.errors import Error, UsageError
-from dotnet_bpf.export.push import Pusher
-from dotnet_bpf.export.pyroscope import Server
 from dotnet_bpf.model import Profile, Recording
 from dotnet_bpf.report.folded import writer as folded
 from dotnet_bpf.report.style import Style
@@ -53,25 +51,9 @@ def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, pus
         metavar="COUNT",
         help="rows in a table (default: %(default)s)",
     )
-    parser.set_defaults(formats=writers, push=None, push_label=[], push_header=[])
+    parser.set_defaults(formats=writers)
     if push:
-        add("--push", metavar="URL", help="send each profile to this Pyroscope server")
-        add(
-            "--push-label",
-            type=_label,
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="label what is pushed (repeatable)",
-        )
-        add(
-            "--push-header",
-            type=_header,
-            action="append",
-            default=[],
-            metavar="NAME:VALUE",
-            help="add an HTTP header (repeatable)",
-        )
+        add_push_options(parser)
 
 
 class ProfileOutput:
@@ -84,7 +66,7 @@ class ProfileOutput:
         self._writer = WRITERS[self._format]
         self._filters = Filters(options.focus, options.ignore, options.hide)
         self._style = Style(options.annotations, options.plumbing, options.top, _terminal_width())
-        self._pusher = _pusher(options)
+        self._pusher = make_pusher(options)
         self._only_pushed = self._pusher is not None and not (options.output or options.format or options.folded)
         self._last_time, self._repeats, self._printed = "", 0, False
         self._check(repeated=bool(getattr(options, "interval", None)))
@@ -131,14 +113,14 @@ class ProfileOutput:
                 if diagnostic not in whole.recording.diagnostics:
                     say(diagnostic.text)
 
-    def write_difference(self, before: Profile, after: Profile, normalize: bool) -> None:
-        """A difference that goes to a file is printed as a table too."""
+    def write_difference(self, before: Profile, after: Profile, in_place_of_table: bytes | None = None) -> None:
+        """They are comparable and filtered already. A difference that goes to a file is printed as a table too."""
         assert self._writer.write_difference, "the options were checked"
-        before, after = map(self._filters.apply, (comparable(before, after, normalize), after))
-        style = self._style._replace(width=None) if self._path else self._style
-        self.write_bytes([self._writer.write_difference(before, after, style)], after.recording)
-        if self._path and self._format != "table":
-            self._print([write_table(before, after, self._style)])
+        if self._path or not in_place_of_table:
+            style = self._style._replace(width=None) if self._path else self._style
+            self.write_bytes([self._writer.write_difference(before, after, style)], after.recording)
+        if in_place_of_table or (self._path and self._format != "table"):
+            self._print([in_place_of_table or write_table(before, after, self._style)])
 
     def write_bytes(self, pieces: Iterable[bytes], recording: Recording, fallback: Sequence[Profile] = ()) -> None:
         """If the file cannot be written after all, as on a full disk, `fallback` is printed so that it is not lost."""
@@ -213,15 +195,6 @@ class ProfileOutput:
         self._printed = True
 
 
-def _pusher(options: argparse.Namespace) -> Pusher | None:
-    if options.push is None:
-        if options.push_label or options.push_header:
-            raise UsageError("--push-label and --push-header need --push")
-        return None
-    server = Server(options.push, dict(options.push_label), dict(options.push_header))
-    return Pusher(server, lambda diagnostic: warn([diagnostic]))
-
-
 def _terminal_width() -> int | None:
     return (os.get_terminal_size(sys.stdout.fileno()).columns or None) if sys.stdout.isatty() else None
 
@@ -235,15 +208,3 @@ def _pattern(text: str) -> re.Pattern[str]:
         return re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
-
-
-def _label(text: str) -> tuple[str, str]:
-    if found := re.fullmatch(r"([A-Za-z_][A-Za-z0-9_.]*)=([^{},=]+)", text):
-        return found[1], found[2]
-    raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, with a word for KEY and none of {{}},= in VALUE")
-
-
-def _header(text: str) -> tuple[str, str]:
-    if found := re.fullmatch(r"([A-Za-z0-9-]+): *([ -~]+)", text):
-        return found[1], found[2]
-    raise argparse.ArgumentTypeError("a header reads NAME:VALUE, in ASCII")

@@ -2,58 +2,76 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import time
 import urllib.parse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from typing import NamedTuple
 
 from dotnet_bpf.errors import UsageError
-from dotnet_bpf.model import Profile, Recording
-from dotnet_bpf.report.pprof import writer as pprof
-from dotnet_bpf.report.style import Style
+from dotnet_bpf.export.bodies import encode
+from dotnet_bpf.export.series import split_by_process
+from dotnet_bpf.model import Profile
+from dotnet_bpf.report.text import printable
 
 TIMEOUT_SECONDS = 10
-_BUSY = (429, 502, 503)  # the profile was not taken, so sending it again cannot count it twice
+_MAX_LABEL_CHARACTERS = 500  # the server takes 2,048 bytes
 
 
 class Upload(NamedTuple):
+    service: str
     query: str
-    content_type: str
     body: bytes
+    trimmed: int  # the weight of the stacks in it that have lost their callers
+
+
+class Retry(Enum):
+    """Whether to send an upload again. That is safe only if the server surely did not take it."""
+
+    NEVER = auto()
+    SERVER_AWAY = auto()  # no other upload would fare better
+    RATE_LIMITED = auto()  # it may be too large ever to pass
+
+
+_RETRIES = {429: Retry.RATE_LIMITED, 502: Retry.SERVER_AWAY, 503: Retry.SERVER_AWAY}
 
 
 class Failure(NamedTuple):
     cause: str
-    retry: bool
+    retry: Retry
+    status: int = 0  # of the answer, if there was one
 
 
 class Server:
-    """The label `service_name` names the application, which is otherwise the process's name."""
+    """A server's address, and the labels that go on all its series. An empty value leaves a label out."""
 
-    def __init__(self, url: str, labels: Mapping[str, str], headers: Mapping[str, str]) -> None:
-        parts = _split(url)
+    def __init__(
+        self, url: str, labels: Mapping[str, str], headers: Mapping[str, str], token: Callable[[], str] = str
+    ) -> None:
+        self._url = parts = _split(url)
         path = parts.path.rstrip("/").removesuffix("/ingest") + "/ingest"
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"  # with no password
         self._query = dict(urllib.parse.parse_qsl(parts.query))
         self._labels = labels
-        self._headers = {"User-Agent": "dotnet-bpf", **_authorization(parts), **headers}
+        self._headers = {"User-Agent": "dotnet-bpf", "Content-Type": "application/octet-stream", **headers}
+        self._token = token
 
-    def prepare(self, profile: Profile) -> Upload:
+    def prepare(self, profile: Profile) -> list[Upload]:
+        """The first body of every series comes before any second one, so that a large series holds up no other."""
         recording = profile.recording
         start_ns = recording.start_ns or time.time_ns() - recording.duration_ns
         start, end = start_ns // 10**9, (start_ns + recording.duration_ns) // 10**9
-        query = {"name": self._series(recording), "spyName": "dotnet-bpf", **self._query}
-        query |= {"from": str(start), "until": str(max(end, start + 1)), "format": "pprof"}
-        body, name = pprof.write(profile, Style()), pprof.sample_type(recording)
-        if pprof.is_cpu_time(recording) or name == "alloc_space":
-            return Upload(urllib.parse.urlencode(query), "application/octet-stream", body)
-        # The server has to be told about any other type of sample.
-        config = {name: {"units": recording.unit.value, "aggregation": "sum", "display-name": recording.event}}
-        form = _multipart({"profile": body, "sample_type_config": json.dumps(config).encode()})
-        return Upload(urllib.parse.urlencode(query), *form)
+        # With `format=pprof` the body has to be the bare file, and not a form.
+        fixed = {"from": str(start), "until": str(max(end, start + 1)), "format": "pprof"}
+        shared = {"event": recording.event, "estimated": "true" * recording.estimated, "host": os.uname().nodename}
+        uploads: list[tuple[int, Upload]] = []
+        for labels, weights in split_by_process(profile, left_out=self._labels):
+            service, name = self._name({**shared, **labels})
+            query = urllib.parse.urlencode({"name": name, "spyName": "dotnet-bpf", **self._query, **fixed})
+            uploads += enumerate(Upload(service, query, *body) for body in encode(weights, recording, start_ns))
+        return [upload for _, upload in sorted(uploads, key=lambda each: (each[0], len(each[1].body)))]
 
     def send(self, upload: Upload) -> Failure | None:
         import http.client
@@ -63,24 +81,40 @@ class Server:
         opener = web.OpenerDirector()  # with no redirects, which would turn the POST into a GET and lose the body
         for handler in (web.ProxyHandler, web.HTTPHandler, web.HTTPSHandler, web.UnknownHandler):
             opener.add_handler(handler())
-        headers = {**self._headers, "Content-Type": upload.content_type}
-        request = web.Request(f"{self.address}?{upload.query}", upload.body, headers)
+        request = web.Request(f"{self.address}?{upload.query}", upload.body, self._authorization() | self._headers)
         try:
             with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
                 if 200 <= reply.status < 300:
                     return None
-                explanation = " ".join(reply.read(200).decode(errors="replace").split())
-                return Failure(f"HTTP {reply.status} {explanation or reply.reason}", reply.status in _BUSY)
+                explanation = " ".join(reply.read(600).decode(errors="replace").split()) or reply.reason
+                return Failure(
+                    f"HTTP {reply.status} {explanation}", _RETRIES.get(reply.status, Retry.NEVER), reply.status
+                )
         except urllib.error.URLError as error:  # the request did not get there
-            return Failure(str(getattr(error.reason, "strerror", None) or error.reason), retry=True)
+            return Failure(str(getattr(error.reason, "strerror", None) or error.reason), Retry.SERVER_AWAY)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            return Failure(f"no proper answer ({error})", retry=False)
+            return Failure(f"no proper answer ({error})", Retry.NEVER)
 
-    def _series(self, recording: Recording) -> str:
-        labels = {"event": recording.event, "host": os.uname().nodename, **self._labels}
-        application = re.sub(r"[^A-Za-z0-9_.-]", "_", labels.pop("service_name", recording.process) or "dotnet")
-        pairs = (f"{key}={re.sub(r'[{},=]', '_', value)}" for key, value in labels.items() if value)
-        return f"{application}{{{','.join(pairs)}}}"
+    def _name(self, labels: dict[str, str]) -> tuple[str, str]:
+        """The service, which is the process's name unless `service_name` is given, and the series."""
+        labels |= self._labels
+        service = re.sub(
+            r"[^A-Za-z0-9_.-]", "_", labels.pop("service_name", "") or labels.pop("process", "") or "dotnet"
+        )
+        values = {
+            key: re.sub(r"[{},=]", "_", printable(value))[:_MAX_LABEL_CHARACTERS] for key, value in labels.items()
+        }
+        return service, f"{service}{{{','.join(f'{key}={value}' for key, value in values.items() if value)}}}"
+
+    def _authorization(self) -> dict[str, str]:
+        import base64
+
+        user, token = self._url.username, self._token()
+        if user is None:
+            return {"Authorization": f"Bearer {token}"} if token else {}
+        password = token.encode() or urllib.parse.unquote_to_bytes(self._url.password or "")
+        secret = urllib.parse.unquote_to_bytes(user) + b":" + password
+        return {"Authorization": f"Basic {base64.b64encode(secret).decode()}"}
 
 
 def _split(url: str) -> urllib.parse.SplitResult:
@@ -91,19 +125,3 @@ def _split(url: str) -> urllib.parse.SplitResult:
     except ValueError:  # a bad port or bracket
         pass
     raise UsageError("--push needs the server's URL, such as http://localhost:4040")
-
-
-def _authorization(parts: urllib.parse.SplitResult) -> dict[str, str]:
-    import base64
-
-    if parts.username is None:
-        return {}
-    secret = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-    return {"Authorization": f"Basic {base64.b64encode(secret).decode()}"}
-
-
-def _multipart(files: Mapping[str, bytes]) -> tuple[str, bytes]:
-    boundary = os.urandom(16).hex()
-    head = '--{0}\r\nContent-Disposition: form-data; name="{1}"; filename="{1}"\r\n\r\n'
-    body = b"".join(head.format(boundary, name).encode() + data + b"\r\n" for name, data in files.items())
-    return f"multipart/form-data; boundary={boundary}", body + f"--{boundary}--\r\n".encode()

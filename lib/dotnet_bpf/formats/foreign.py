@@ -26,7 +26,7 @@ _BINARY = {
 }
 _TEXT = {
     # A sample's heading has a thread's id, perhaps its CPU, the time, perhaps the period, and the event.
-    r"(?m)^[^;\n]* \d+ +(\[\d+\] +)?\d+\.\d{6,9}: +(\d+ +)?[\w:/=,.-]+:(\s|$)": (
+    r"(?m)^[^;\n]* [\d/]+ +(\[\d+\] +)?\d+\.\d{6,9}: +(\d+ +)?[\w:/=,.-]+:(\s|$)": (
         f"the output of `perf script`. Convert it: cat FILE | {_FOLD}"
     ),
     r"(?m)^# (Children|Overhead) +(Self|Command|Samples|Shared Object|Symbol)": (

@@ -62,6 +62,7 @@ class WarningCode(Enum):
     RECORDED = "recorded"
     INCOMPLETE_INPUT = "incomplete-input"
     RUNTIME_SAMPLER = "runtime-sampler"
+    ROUNDED = "rounded"
     UNIT_ASSUMED = "unit-assumed"
     NOT_COMPARABLE = "not-comparable"
     TIMELINE_COARSENED = "timeline-coarsened"
@@ -69,6 +70,7 @@ class WarningCode(Enum):
     SCALED = "scaled"
     FILTERED = "filtered"
     PUSH_FAILED = "push-failed"
+    PUSH_TRIMMED = "push-trimmed"
 
 
 @dataclass(frozen=True)

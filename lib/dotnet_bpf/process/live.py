@@ -121,6 +121,10 @@ class Process:
         pairs = (entry.partition("=") for entry in os.fsdecode(self._read("environ")).split("\0"))
         return {name: value for name, equals, value in reversed(list(pairs)) if equals}
 
+    def cgroups(self) -> str:
+        """The text of /proc/PID/cgroup."""
+        return os.fsdecode(self._read("cgroup"))
+
     def executable(self) -> str:
         """The path of its program, as in its maps."""
         return self._link("exe").removesuffix(" (deleted)")

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.formats import foreign
 from dotnet_bpf.formats.mlpd import container as mlpd
 from dotnet_bpf.formats.text import decode_text
-from dotnet_bpf.model import Profile, Unit
+from dotnet_bpf.model import Profile
 from dotnet_bpf.report.choice import choose_events
 from dotnet_bpf.report.folded import reader as folded_reader
 from dotnet_bpf.report.pprof import reader as pprof_reader
@@ -23,13 +24,14 @@ if TYPE_CHECKING:
 
 _HEAD_BYTES = 4096
 _GZIP_MARK = b"\x1f\x8b"
+_OTHER_NAMES = {"cpu": ["cpu-clock"]}
 
 
 class Input(NamedTuple):
     """A file to read, and what the user told about it."""
 
     path: str
-    unit: Unit | None = None
+    unit: str | None = None  # of folded text, as a key of weights.UNITS
     names: NameOptions | None = None  # for a file that holds addresses
     events: Sequence[str] = ()  # those that -e asks for
 
@@ -41,14 +43,35 @@ class Reader(NamedTuple):
 
 def _chosen(profiles: Sequence[Profile], source: Input) -> list[Profile]:
     """Of the events in a file, those that -e asks for, or else the first."""
-    chosen, notes = choose_events(
-        [[each.recording.event] for each in profiles], source.events, [0], range(len(profiles))
-    )
+    names = [[each.recording.event, *_OTHER_NAMES.get(each.recording.event, ())] for each in profiles]
+    chosen, notes = choose_events(names, source.events, [0], range(len(profiles)))
     return [replace(profiles[index], recording=profiles[index].recording.noting(*notes)) for index in chosen]
 
 
-def _refuse_view(stream: io.BufferedReader, source: Input) -> list[Profile]:
-    raise FormatError("pages, pictures and speedscope files cannot be read back. Record to .pb.gz, which can.")
+def _refuse(stream: io.BufferedReader, source: Input) -> list[Profile]:
+    raise FormatError(f"{foreign.explain(_head(stream))}.")
+
+
+def _read_nettrace(stream: io.BufferedReader, source: Input) -> list[Profile]:
+    from dotnet_bpf.report.nettrace.reader import read
+
+    return _chosen(read(stream, bool(source.names and source.names.signatures)), source)
+
+
+def _read_speedscope(stream: io.BufferedReader, source: Input) -> list[Profile]:
+    from dotnet_bpf.report.speedscope.reader import read
+
+    return _chosen(read(stream, bool(source.names and source.names.signatures)), source)
+
+
+def _is_speedscope(head: bytes) -> object:
+    """Its keys come in any order, so a long table of frames or samples may hide the schema."""
+    marks = r'"\$schema"\s*:\s*"[^"]*speedscope|"shared"\s*:\s*\{\s*"frames"|"profiles"\s*:\s*\['
+    return re.match(rf"(?s)\s*\{{.*?({marks})", decode_text(head).text)
+
+
+def _head(stream: io.BufferedReader) -> bytes:
+    return stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
 
 
 def _read_trace(stream: io.BufferedReader, source: Input) -> list[Profile]:
@@ -65,7 +88,9 @@ def _read_mono_log(stream: io.BufferedReader, source: Input) -> list[Profile]:
 
 
 READERS = (
-    Reader(lambda head: re.match(rb'<!doctype|<\?xml|\{\s*"\$schema"', head), _refuse_view),
+    Reader(lambda head: head.startswith(b"Nettrace"), _read_nettrace),
+    Reader(foreign.explain, _refuse),
+    Reader(_is_speedscope, _read_speedscope),
     Reader(lambda head: re.match(r'\s*(\{\s*"|\[\s*\{)', decode_text(head).text), _read_trace),
     Reader(lambda head: head.startswith(mlpd.MAGIC), _read_mono_log),
     Reader(folded_reader.is_text, lambda stream, source: [folded_reader.read(stream, source.unit)]),
@@ -79,7 +104,7 @@ def read_profiles(source: Input) -> list[Profile]:
             stream: io.BufferedReader = file
             if file.peek(2).startswith(_GZIP_MARK):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=file))
-            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            head = _head(stream)
             return next(reader for reader in READERS if reader.recognizes(head)).read(stream, source)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FormatError(

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.model import Profile
-from dotnet_bpf.report import speedscope
 from dotnet_bpf.report.flamegraph import page, svg
 from dotnet_bpf.report.folded import writer as folded
 from dotnet_bpf.report.pprof import writer as pprof
+from dotnet_bpf.report.speedscope import writer as speedscope
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal import difference, table
 

@@ -14,6 +14,7 @@ from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.symbols.native.kallsyms import why_hidden
 from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.unwind.counts import full_storage_warnings
 
@@ -81,8 +82,13 @@ class EventRun:
 
     def _selected(self, samples: list[Sample], start_ns: int) -> Iterator[Sample]:
         """Those that were asked for, each with its process and its slice among its labels."""
-        tracker, shared_labels = self._context.tracker, functools.cache(Labels)
-        slice_ms = self._context.options.slice_ms
+        tracker, slice_ms = self._context.tracker, self._context.options.slice_ms
+
+        @functools.cache
+        def shared_labels(target: Target | None, pid: int, own: Labels, time_ms: int) -> Labels:
+            of_process = target.labels if target else Labels(pid, "[unknown]")
+            return of_process._replace(tid=own.tid, thread=own.thread, state=own.state, time_ms=time_ms)
+
         for event, stack, weight, time_ns, labels in samples:
             target = tracker.at(stack.pid, stack.time_ns)
             if target is None and tracker.follow is Follow.CHILDREN:
@@ -91,11 +97,9 @@ class EventRun:
                 if not stack.kernel:
                     continue
                 stack = stack._replace(user=(), ending=Ending.COMPLETE)
-            name = target.name if target else "[unknown]"
             # After the first report, the slices no longer begin with it, so each goes to the nearest.
             time_ms = max(0, round((time_ns - start_ns) / 1e6 / slice_ms)) * slice_ms if slice_ms else 0
-            labels = shared_labels(stack.pid, name, labels.tid, labels.thread, labels.state, time_ms)
-            yield Sample(event, stack, weight, time_ns, labels)
+            yield Sample(event, stack, weight, time_ns, shared_labels(target, stack.pid, labels, time_ms))
 
     def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
         tracker, kernel_name = self._context.tracker, self._context.kernel_names.name

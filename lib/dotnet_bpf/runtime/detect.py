@@ -18,6 +18,7 @@ from dotnet_bpf.process.live import Process
 _MONO_FILES = ("mono", "mono-sgen", "mono-boehm", "libmonosgen-2.0", "libmonoboehm-2.0", "libmono-2.0")
 _WRITABLE = 2
 _MAX_DATA_BYTES = 16 << 20
+_SHARED_FOLDER = r"/Microsoft\.NETCore\.App/((\d{1,3})\.[^/]*)/[^/]*$"
 _AOT_SECTION = "__managedcode"
 _MAX_KNOWN_LIBRARIES = 1 << 14
 
@@ -35,6 +36,12 @@ class Runtime(NamedTuple):
     major: int  # of CoreCLR; 0 if it is not known
     mapping: Mapping  # the runtime's own code
     is_library: bool = False  # Native AOT code in another program, which may yet load CoreCLR or Mono
+
+    @property
+    def version(self) -> str:
+        """Like `str`, but with the patch, where the runtime's folder tells it."""
+        in_path = re.search(_SHARED_FOLDER, self.mapping.path)
+        return f".NET {in_path[1]}" if in_path and self.family is Family.CORECLR else str(self)
 
     def __str__(self) -> str:
         return f".NET {self.major}" if self.major else self.family.value
@@ -102,8 +109,8 @@ def _exports(elf: Elf, name: str) -> bool:
 
 
 def _coreclr_major(process: Process, mapping: Mapping) -> int:
-    if in_path := re.search(r"/Microsoft\.NETCore\.App/(\d{1,3})\.[^/]*/[^/]*$", mapping.path):
-        return int(in_path[1])
+    if in_path := re.search(_SHARED_FOLDER, mapping.path):
+        return int(in_path[2])
     with _open_elf(process, mapping) as elf:
         return _stamped_major(elf) if elf else 0
     return 0

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dotnet_bpf.model import Diagnostic, Mapping, RawStack
+from dotnet_bpf.model import Diagnostic, Labels, Mapping, RawStack
 from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.process.container import container_of
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
@@ -42,6 +43,7 @@ class Target:
         self.process = process
         self.pid = process.pid
         self.name = application_name(process)
+        self.container = container_of(process.cgroups())
         self.started_ns = started_ns  # 0 if it was there before us
         self.ended = False
         self.has_new_stacks = False  # since the last `sync`
@@ -61,6 +63,12 @@ class Target:
         except BaseException:
             self.space.close()
             raise
+
+    @property
+    def labels(self) -> Labels:
+        """What all its samples have in common."""
+        runtime = self.runtime.version if self.runtime else ""
+        return Labels(self.pid, self.name, container=self.container.id, pod=self.container.pod, runtime=runtime)
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

@@ -29,7 +29,9 @@ _EXAMPLES = """\
   dotnet-profile -e alloc 181 30        # managed allocations, by stack and type
   dotnet-profile -e cpu-clock,offcpu,gc --timeline -o run.html 181 60
   dotnet-profile -- dotnet app.dll      # a program from start to exit
-  dotnet-profile --all -i 60 -o %t.pb.gz  # every .NET process, one file a minute"""
+  dotnet-profile --all -i 60 -o %t.pb.gz  # every .NET process, one file a minute
+  dotnet-profile --from app.nettrace -o cpu.html  # a trace of dotnet-trace
+  dotnet-profile --diff old.pb.gz new.pb.gz --fail-above 10  # a gate in CI"""
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -40,6 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("seconds", nargs="?", metavar="DURATION", help="stop after this many seconds")
     common.add_pid_option(parser)
     add("--all", action="store_true", help="profile every .NET process, new ones too, each under its own root")
+    add("--exit-status", action="store_true", help="with -- COMMAND, end with the command's status")
     common.add_run_options(parser)
     add("--lines", action="store_true", help="add files and lines, from PDBs and DWARF")
     common.add_map_dir_option(parser)
@@ -59,11 +62,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace, command: list[str] | None) -> int:
+    if options.exit_status and command is None:
+        raise UsageError("--exit-status goes with -- COMMAND")
     if wants_convert(options):
         if options.process or options.pid or options.all or command is not None:
             raise UsageError("--from and --diff read files, so they take no process")
-        convert(options)
-        return 0
+        return convert(options)
     if options.check or options.list_events:
         from dotnet_bpf.cli.profile import check
 
@@ -77,5 +81,4 @@ def _run(options: argparse.Namespace, command: list[str] | None) -> int:
     scope = read_scope(options, command)
     from dotnet_bpf.cli.profile.sampling import sample
 
-    sample(events, scope, options)
-    return 0
+    return sample(events, scope, options)

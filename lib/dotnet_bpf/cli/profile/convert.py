@@ -12,12 +12,14 @@ from dotnet_bpf.analysis.addition import add_up
 from dotnet_bpf.analysis.timeline import Stretch
 from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.output import ProfileOutput
+from dotnet_bpf.cli.profile.compare import add_compare_options, check_compare_options, compare
 from dotnet_bpf.cli.profile.options import event_words
 from dotnet_bpf.errors import Error, UsageError
-from dotnet_bpf.model import Profile, Unit
+from dotnet_bpf.model import Profile
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.choice import other_events
 from dotnet_bpf.report.readers import Input, read_profiles
+from dotnet_bpf.report.weights import UNITS
 
 
 def add_convert_options(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +31,8 @@ def add_convert_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="read a saved profile (folded, pprof, .trace.json or .mlpd; - is standard input), or add up several",
+        help="read a profile (pprof, folded, .nettrace, speedscope, .trace.json, .mlpd; - is standard input), "
+        "or add up several",
     )
     add("--diff", nargs=2, metavar=("BEFORE", "AFTER"), help="show what grew and shrank between two saved profiles")
     add = group.add_argument
@@ -41,15 +44,13 @@ def add_convert_options(parser: argparse.ArgumentParser) -> None:
         metavar="START-END",
         help="keep only these seconds of a timeline; END may be left out. With --diff, give it once for each side",
     )
-    add("--normalize", action="store_true", help="with --diff, scale BEFORE to the total of AFTER")
-    units = [unit.value for unit in Unit]
-    add("--unit", choices=units, metavar="UNIT", help="what a folded file counts: %(choices)s (default: samples)")
+    add_compare_options(group)
+    add("--unit", choices=list(UNITS), metavar="UNIT", help="what a folded file counts: %(choices)s (default: samples)")
 
 
 def wants_convert(options: argparse.Namespace) -> bool:
     """Whether the command is to read files, and not to sample."""
-    if options.normalize and not options.diff:
-        raise UsageError("--normalize goes with --diff")
+    check_compare_options(options)
     if options.unit and not (options.from_files or options.diff):
         raise UsageError("--unit goes with --from or --diff")
     if len(options.time) > (2 if options.diff else 1 if options.from_files else 0):
@@ -59,7 +60,8 @@ def wants_convert(options: argparse.Namespace) -> bool:
     return bool(options.from_files or options.diff)
 
 
-def convert(options: argparse.Namespace) -> None:
+def convert(options: argparse.Namespace) -> int:
+    """Returns the exit status."""
     output = ProfileOutput(options)
     if output.wants_raw:
         raise UsageError("a raw recording can only be made from a running process. Choose another format.")
@@ -72,8 +74,7 @@ def convert(options: argparse.Namespace) -> None:
             _cut(_only_first(_read(path, events, options)), path, when)
             for path, when in zip(options.diff, stretches, strict=True)
         ]
-        output.write_difference(sides[0], sides[1], options.normalize)
-        return
+        return compare(sides[0], sides[1], output, options)
     output.require_room(events=len(events), timeline=False)
     files = [_read(path, events, options) for path in options.from_files]
     if len(set(map(len, files))) > 1:
@@ -87,15 +88,15 @@ def convert(options: argparse.Namespace) -> None:
         say("\n".join([f"Read {event}{summary.facts(profile)}.", *summary.caveats(profile)]))
     output.write(*profiles)
     if not output.close():
-        raise Error("the profile did not reach the server. Check the URL of --push, and try again.")
+        raise Error("the profile did not reach the server. The warning above tells why.")
+    return 0
 
 
 def _read(path: str, events: Sequence[str], options: argparse.Namespace) -> list[Profile]:
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
-    unit = Unit(options.unit) if options.unit else None
     names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
-    return read_profiles(Input("/dev/stdin" if path == "-" else path, unit, names, events))
+    return read_profiles(Input("/dev/stdin" if path == "-" else path, options.unit, names, events))
 
 
 def _only_first(profiles: Sequence[Profile]) -> Profile:

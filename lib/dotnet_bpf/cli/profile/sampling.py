@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from dotnet_bpf.analysis.grouping import Grouping
-from dotnet_bpf.cli.launching import launched
+from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.cli.profile.options import Scope
@@ -27,7 +27,8 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 SLICE_MS = 100
 
 
-def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -> None:
+def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -> int:
+    """Returns the exit status."""
     require_tracing()
     output = ProfileOutput(options)
     output.require_room(events=len(events), timeline=options.timeline)
@@ -65,8 +66,10 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
                 launch.release()
 
         schedule = loop.Schedule(scope.duration, options.interval)
-        loop.run(profiler, schedule, on_armed=on_armed, on_report=reporter.report)
+        with contextlib.suppress(BrokenPipeError):  # a reader such as `head` must not hide the command's status
+            loop.run(profiler, schedule, on_armed=on_armed, on_report=reporter.report)
     output.close()
+    return exit_status(launch) if launch and options.exit_status else 0
 
 
 class _Reporter:

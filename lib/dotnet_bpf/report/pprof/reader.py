@@ -23,10 +23,11 @@ from dotnet_bpf.model import (
     WarningCode,
 )
 from dotnet_bpf.report.choice import choose_events
-from dotnet_bpf.report.folded.reader import MAX_FRAMES, MAX_TOTAL
+from dotnet_bpf.report.folded.reader import MAX_FRAMES
 from dotnet_bpf.report.labels import guess_kind
 from dotnet_bpf.report.pprof.parser import Parsed, RawLabels, parse
 from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS
+from dotnet_bpf.report.weights import MAX_TOTAL
 
 MAX_SAMPLE_TYPES = 256
 _KINDS = {tag: kind for kind, tag in MAPPING_TAGS.items()}

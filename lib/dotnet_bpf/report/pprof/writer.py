@@ -29,7 +29,7 @@ def write_all(profiles: Sequence[Profile], style: Style) -> Iterator[bytes]:
 
 def _pieces(profiles: Sequence[Profile]) -> Iterator[bytes]:
     first = profiles[0].recording
-    tables = _Tables(first.process or "dotnet")
+    tables = Tables(first.process or "dotnet")
     message, string = tables.message, tables.string
     message.time_nanos, message.duration_nanos = first.start_ns, first.duration_ns
     # Of several, each is called by its event, since `samples` could be there twice.
@@ -51,7 +51,7 @@ def _pieces(profiles: Sequence[Profile]) -> Iterator[bytes]:
     yield message.SerializeToString()
 
 
-def _samples(profile: Profile, scales: Sequence[int], tables: _Tables) -> Iterator[bytes]:
+def _samples(profile: Profile, scales: Sequence[int], tables: Tables) -> Iterator[bytes]:
     is_labelled = profile.recording.slice_ms or len(profile.by_labels) > 1
     piece = profile_class()()
     for labels, weights in profile.by_labels.items() if is_labelled else [(Labels(), profile.stacks)]:
@@ -89,7 +89,7 @@ def _comments(profile: Profile) -> Iterator[tuple[str, object]]:
     yield from (("warning", warning) for warning in recording.warnings)
 
 
-class _Tables:
+class Tables:
     """A message whose tables grow on demand. Each method adds its row once, and returns the row's number."""
 
     def __init__(self, program: str) -> None:

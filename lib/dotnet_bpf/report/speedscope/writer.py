@@ -1,4 +1,4 @@
-"""speedscope's JSON."""
+"""Writing speedscope's JSON."""
 
 from __future__ import annotations
 
