@@ -29,6 +29,9 @@ enum rule_kind {
     RULE_FRAMELESS,
     RULE_FRAMED,
     RULE_OSR, // framed, on top of the frame of the tier 0 version that it replaced
+    // From .eh_frame: the frame that CoreCLR makes up to handle a fault. It holds the frame pointer and the address of
+    // the instruction that faulted, and the CFA is the stack pointer at that instruction.
+    RULE_FAULT,
 };
 
 enum region_kind {

@@ -48,6 +48,14 @@ static __always_inline void leave_signal_handler(struct walk *walk)
     walk->place = AT_ANY;
 }
 
+static __always_inline void leave_fault_handler(struct walk *walk, u32 rule)
+{
+    walk->bp = read_word(walk, walk->sp);
+    walk->ip = read_word(walk, walk->sp + 8);
+    walk->sp += 8 * (u64)RULE_WORDS(rule);
+    walk->place = AT_ANY;
+}
+
 // Moves to the caller. False, with the ending set, if there is none or it cannot be known.
 static __always_inline bool step_to_caller(struct walk *walk)
 {
@@ -58,6 +66,10 @@ static __always_inline bool step_to_caller(struct walk *walk)
     }
     if (kind == RULE_SIGNAL) {
         leave_signal_handler(walk);
+        return true;
+    }
+    if (kind == RULE_FAULT) {
+        leave_fault_handler(walk, rule);
         return true;
     }
 

@@ -22,7 +22,7 @@ struct walk {
     volatile u64 nibble_index;
     u32 place;
     volatile u32 decoded_bytes, decoded_words, decoded_bp;
-    u8 code[48];
+    u8 code[72];
     struct stack_header stack;
     u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES]; // they go to user space in one piece with `stack`
 };

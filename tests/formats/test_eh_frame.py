@@ -51,6 +51,8 @@ def allowed_rules(row):
     if row["CFA"] == "exp":
         return {RuleKind.PLT, RuleKind.SIGNAL, RuleKind.UNKNOWN}
     cfa = re.fullmatch(r"r([sb])p\+([1-9]\d*)", row["CFA"])
+    if (row["CFA"], bp, row["ra"]) in (("rsp+144", "c-144", "c-136"), ("rsp+152", "c-152", "c-144")):
+        return {rule(RuleKind.FAULT, int(cfa[2]) // 8)}
     if not cfa or row["ra"] != "c-8" or saved_bp > 255 or int(cfa[2]) % 8:
         return {RuleKind.UNKNOWN}
     return {rule(RuleKind.SP if cfa[1] == "s" else RuleKind.BP, int(cfa[2]) // 8, saved_bp)}

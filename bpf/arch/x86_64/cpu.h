@@ -42,6 +42,16 @@ struct bpf_perf_event_data {
 #define IS_DIRECT_JUMP(code) (((code) & 0xff) == 0xe9)
 // The JIT marks an indirect tail call with REX.W, which a switch's jump never has.
 #define IS_INDIRECT_TAIL_CALL(code) (((code) & 0xffff) == 0x25ff || ((code) & 0x38fff8) == 0x20ff48)
+// A frame larger than a page has its pages touched in turn. From .NET 5 on that is
+// lea r11, [rsp - size]; a call of a helper; mov rsp, r11.
+#define IS_PROBE_BY_HELPER(code) ((u32)(code) == 0x249c8d4c)
+#define CALL_BYTES(first_byte) ((first_byte) == 0xe8 ? 5 : (first_byte) == 0xff ? 6 : 12) // near, indirect, through rax
+#define PROBE_BY_HELPER_BYTES(ninth_byte) (8 + CALL_BYTES(ninth_byte) + 3)
+// Before that it is test [rsp - n], rax for one or two pages, or else lea rax, [rsp - size] and a loop; then sub rsp.
+#define IS_PROBE_OF_ONE_PAGE(code) ((u32)(code) == 0x24848548)
+#define IS_PROBE_BY_LOOP(code) (((code) & 0x80000000ffffffffULL) == 0x8000000024848d48ULL)
+#define PROBE_BY_LOOP_BYTES 40
+#define PROBED_WORDS(code) (-(u32)((code) >> 32) / 8)
 // mov rax, [rbp]; push rax: an OSR version copies the frame pointer link of the version that it replaces.
 #define OSR_PROLOG_BYTES 5
 #define IS_OSR_PROLOG(code) (((code) & 0xffffffffffULL) == 0x5000458b48ULL)

@@ -10,16 +10,21 @@
 // In place of a pointer to its header, a block of stubs has its kind before it.
 #define LAST_STUB_BLOCK_KIND 15
 
+static __always_inline u64 code_ahead(struct walk *walk, u32 bytes)
+{
+    return *(u64 *)&walk->code[(walk->decoded_bytes + bytes) & 63];
+}
+
 static __always_inline u64 next_code(struct walk *walk)
 {
-    return *(u64 *)&walk->code[walk->decoded_bytes & 31];
+    return code_ahead(walk, 0);
 }
 
 static __always_inline void start_decoding(struct walk *walk, u64 address, u32 size)
 {
     // The code may end just before a page that is not there.
     if (read_user(walk, walk->code, size, address))
-        read_user(walk, walk->code, (-address & (PAGE_SIZE - 1)) & 31, address);
+        read_user(walk, walk->code, (-address & (PAGE_SIZE - 1)) & 63, address);
     walk->decoded_bytes = walk->decoded_words = walk->decoded_bp = 0;
 }
 
@@ -50,11 +55,33 @@ static __always_inline u32 epilog_rule(struct walk *walk)
     return make_rule(RULE_FRAMELESS, bp_pop ? pops - bp_pop + 2 : 0, pops);
 }
 
+// Replays the making of a frame that is larger than a page, if that comes next in the prolog.
+static __always_inline void decode_large_frame(struct walk *walk, u64 has_run)
+{
+    u64 code = next_code(walk), second = code_ahead(walk, 8);
+    u32 words = PROBED_WORDS(code);
+    if (IS_PROBE_BY_HELPER(code)) {
+        walk->decoded_bytes += PROBE_BY_HELPER_BYTES((u8)second);
+    } else if (IS_PROBE_BY_LOOP(code)) {
+        walk->decoded_bytes += PROBE_BY_LOOP_BYTES;
+    } else if (IS_PROBE_OF_ONE_PAGE(code)) {
+        walk->decoded_bytes += IS_PROBE_OF_ONE_PAGE(second) ? 16 : 8;
+        words = (u32)(next_code(walk) >> 24) / 8;
+        walk->decoded_bytes += 7; // sub rsp
+    } else {
+        return;
+    }
+    if (walk->decoded_bytes <= has_run)
+        walk->decoded_words += words;
+    if (IS_VZEROUPPER(next_code(walk)))
+        walk->decoded_bytes += 3;
+}
+
 // Replays as much of the prolog at `start` as the thread has run.
 static __always_inline u32 prolog_rule(struct walk *walk, u64 start)
 {
     u64 has_run = walk->ip - start;
-    start_decoding(walk, start, 32);
+    start_decoding(walk, start, 40);
     u64 first = next_code(walk);
     if (IS_OSR_PROLOG(first))
         return has_run > OSR_PROLOG_BYTES ? RULE_OSR : RULE_FRAMED;
@@ -82,6 +109,7 @@ static __always_inline u32 prolog_rule(struct walk *walk, u64 start)
             break;
         }
     }
+    decode_large_frame(walk, has_run);
     // A method that pushes rbp first sets it with the instruction after those above.
     u32 bp_push = walk->decoded_bp;
     bool framed = bp_push == 1 && walk->decoded_bytes < has_run;

@@ -28,6 +28,7 @@ class RuleKind(IntEnum):
     FRAMELESS = 8
     FRAMED = 9
     OSR = 10
+    FAULT = 11
 
 
 class RegionKind(IntEnum):

@@ -18,6 +18,7 @@ DWARF_FRAME_POINTER, DWARF_STACK_POINTER = 6, 7
 # The DWARF expressions that give the CFA in a PLT entry and in the signal trampoline.
 PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
 SIGNAL_CFA = bytes.fromhex("77a00106")
+FAULT_FRAME_BYTES = (144, 152)  # the red zone, two words, and perhaps one for alignment
 PLT_ENTRY_BYTES = 16
 
 

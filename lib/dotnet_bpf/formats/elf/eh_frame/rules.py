@@ -153,11 +153,18 @@ class Interpreter:
         elif register == self._cie.return_register:
             self._return = place
 
+    def _is_made_up_for_a_fault(self) -> bool:
+        """CoreCLR pushes the faulting address and the frame pointer beyond the red zone, as if a call were made."""
+        on_top = self._cfa_register == _SP and self._bp == self._return - 8 == -self._cfa_offset
+        return on_top and self._cfa_offset in machine.FAULT_FRAME_BYTES
+
     def _rule(self) -> int:
         if self._return == _UNDEFINED:
             return RuleKind.END
         if self._cfa_register == _BY_SIGNAL_EXPRESSION and self._cie.is_signal_frame:
             return RuleKind.SIGNAL
+        if self._is_made_up_for_a_fault():
+            return RuleKind.FAULT | self._cfa_offset // 8 << RULE_WORDS_SHIFT
         if self._return != -8 or not (self._bp == _UNCHANGED or -(8 << 8) < self._bp < 0):
             return RuleKind.UNKNOWN
         saved_bp = 0 if self._bp == _UNCHANGED else -self._bp // 8
