@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+from collections.abc import Iterable
 
+from dotnet_bpf.abi.layout import U32, U64
 from dotnet_bpf.collect.collector import Collector, Context, Cut
 from dotnet_bpf.collect.events import CPU_CLOCK, SampledEvent
+from dotnet_bpf.collect.shortfall import Shortfall
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, online_cpus, open_event, run_on_event
 from dotnet_bpf.model import Recording, Sample, Unit
+from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.unwind.counts import StackCounts
 
 _PERF_EVENTS = {
@@ -37,6 +41,10 @@ class SampledCollector(Collector):
         self._on_sample = program.function("on_sample")
         self._counts = StackCounts(unwinder, program)
         self._attached = contextlib.ExitStack()
+        self._tracker = context.tracker
+        self._shortfall = Shortfall(self.period_ns) if self.period_ns else None
+        self._slow_walks_ns, self._slow_walks_reported_ns = program.map("slow_walks_ns", U32, U64), 0
+        self._clock_readings, self._armed = Pace(), False
 
     @property
     def period_ns(self) -> int:
@@ -51,15 +59,37 @@ class SampledCollector(Collector):
             descriptor = _open(self._event, cpu)
             self._attached.callback(os.close, descriptor)
             run_on_event(descriptor, self._on_sample)
+        self._armed = True
+        self._read_clocks()
+
+    def poll(self) -> None:
+        self._clock_readings.run(self._read_clocks)  # a process may be gone before the next report
 
     def disarm(self) -> None:
+        self._read_clocks()
+        self._armed = False
         self._attached.close()
 
+    def flush(self) -> Iterable[int]:
+        self._read_clocks()
+        if self._shortfall:
+            self._shortfall.cut()
+        return ()
+
     def take_samples(self, cut: Cut) -> list[Sample]:
-        return [Sample(self._event.name, *counted[1:]) for counted in self._counts.take()]
+        samples = [Sample(self._event.name, *counted[1:]) for counted in self._counts.take()]
+        if self._shortfall:
+            self._shortfall.add_samples(sum(sample.weight for sample in samples))
+        return samples
 
     def take_recording(self) -> Recording:
-        return Recording(self._event.name, Unit.SAMPLES, period_ns=self.period_ns)
+        before, self._slow_walks_reported_ns = self._slow_walks_reported_ns, self._slow_walks_ns[0]
+        found = self._shortfall.take_diagnostics(self._slow_walks_reported_ns - before) if self._shortfall else []
+        return Recording(self._event.name, Unit.SAMPLES, period_ns=self.period_ns, diagnostics=found)
+
+    def _read_clocks(self) -> None:
+        if self._shortfall and self._armed:
+            self._shortfall.read_clocks(target.pid for target in self._tracker.running)
 
 
 def check_event(event: SampledEvent) -> None:

@@ -24,13 +24,14 @@ class WallCollector(Collector):
 
     def poll(self) -> None:
         self._off_cpu.poll()
+        self._on_cpu.poll()
 
     def disarm(self) -> None:
         self._on_cpu.disarm()
         self._off_cpu.disarm()
 
     def flush(self) -> Iterable[int]:
-        return self._off_cpu.flush()
+        return [*self._off_cpu.flush(), *self._on_cpu.flush()]
 
     def take_samples(self, cut: Cut) -> list[Sample]:
         period_us = self._on_cpu.period_ns / 1000
@@ -41,4 +42,5 @@ class WallCollector(Collector):
         return [*self._off_cpu.take_samples(cut), *running]
 
     def take_recording(self) -> Recording:
-        return replace(self._off_cpu.take_recording(), estimated=True)
+        on_cpu = self._on_cpu.take_recording()
+        return replace(self._off_cpu.take_recording(), estimated=True).noting(*on_cpu.diagnostics)

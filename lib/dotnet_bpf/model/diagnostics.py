@@ -32,6 +32,7 @@ class WarningCode(Enum):
     # Stacks
     STACK_STORAGE_FULL = "stack-storage-full"
     UNWIND_INCOMPLETE = "unwind-incomplete"
+    SAMPLES_MISSING = "samples-missing"
     # Events
     THROTTLED = "throttled"
     IDLE_LEFT_OUT = "idle-left-out"
