@@ -44,13 +44,13 @@ def publishing(path):
             (os.rename if unfinished.is_dir() else os.link)(unfinished, path)
 
 
-def compile_csharp(source, *options, web=False):
-    """Builds one dll that runs on every runtime (on 8 and later if `web`), once for each content."""
+def compile_csharp(source, *options, web=False, framework="2.1"):
+    """Builds one dll that runs on `framework` and later (on 8 and later if `web`), once for each content."""
     source = TARGETS / source
-    digest = hashlib.sha1(source.read_bytes() + repr((options, web)).encode()).hexdigest()[:10]
+    digest = hashlib.sha1(source.read_bytes() + repr((options, web, framework)).encode()).hexdigest()[:10]
     folder = BUILD / f"{source.stem}-{digest}"
     if not folder.exists():
-        folders = [framework_folder("8.0"), framework_folder("8.0", WEB)] if web else [framework_folder("2.1")]
+        folders = [framework_folder("8.0"), framework_folder("8.0", WEB)] if web else [framework_folder(framework)]
         references = [f"-r:{dll}" for f in folders for dll in f.glob("*.dll") if "Native" not in dll.name]
         compiler = max(dotnet_root("10.0").glob("sdk/*/Roslyn/bincore/csc.dll"))
         command = [dotnet_root("10.0") / "dotnet", compiler, "-nologo", "-nostdlib", "-o+", "-unsafe"]

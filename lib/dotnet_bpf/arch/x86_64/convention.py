@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import Storage
-from dotnet_bpf.arch.x86_64.machine import ARGUMENT_REGISTERS, FLOAT_REGISTERS, MAX_BYTES_IN_REGISTERS, WORD
+from dotnet_bpf.arch.x86_64.machine import ARGUMENT_REGISTERS, FLOAT_REGISTERS, WORD
 
 
 class Passed(NamedTuple):
     """A parameter, as far as the convention cares."""
 
     size: int
-    scalars: Iterable[tuple[int, bool]]  # each one's offset, and whether it is a floating-point number
+    float_words: Sequence[bool]  # for each register, whether it is a floating-point one; empty if it goes in memory
 
 
-def locate(parameters: Iterable[Passed], result_size: int, hidden: int) -> Iterator[tuple[Storage, int]]:
-    """`hidden` counts `this` and the generic context. They come first, as does the buffer for a large result."""
-    integers, floats, stack = hidden + (result_size > MAX_BYTES_IN_REGISTERS), 0, WORD
-    for parameter in parameters:
-        words, float_words = -(-parameter.size // WORD), _float_words(parameter)
-        fits = integers + words - float_words <= ARGUMENT_REGISTERS and floats + float_words <= FLOAT_REGISTERS
-        if fits and parameter.size <= MAX_BYTES_IN_REGISTERS:
+def locate(parameters: Iterable[Passed], hidden: int) -> Iterator[tuple[Storage, int]]:
+    """`hidden` counts `this`, the buffer for a result and the generic context, which come first."""
+    integers, floats, stack = hidden, 0, WORD
+    for size, float_words in parameters:
+        more_floats = sum(float_words)
+        more_integers = len(float_words) - more_floats
+        if float_words and integers + more_integers <= ARGUMENT_REGISTERS and floats + more_floats <= FLOAT_REGISTERS:
             yield Storage.REGISTER, integers
-            integers, floats = integers + words - float_words, floats + float_words
+            integers, floats = integers + more_integers, floats + more_floats
         else:
             yield Storage.STACK, stack
-            stack += words * WORD
-
-
-def _float_words(parameter: Passed) -> int:
-    """A word goes in a floating-point register if it holds nothing else."""
-    only_floats: dict[int, bool] = {}
-    for offset, is_float in parameter.scalars:
-        only_floats[offset // WORD] = is_float and only_floats.get(offset // WORD, True)
-    return sum(only_floats.values())
+            stack += size + -size % WORD

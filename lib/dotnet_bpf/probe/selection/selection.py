@@ -39,7 +39,7 @@ class Selection:
         self.target = target
         self.catalog = Catalog(target, request.patterns)
         self.code = CodeReader(target)
-        arguments = Arguments(target.assemblies, reads_type_names=self.code.types is not None)
+        arguments = Arguments(target, reads_type_names=self.code.types is not None)
         self.planner = Planner(arguments, request.arguments, request.where)
         self.accuracy = AccuracyWarnings()
         self.notes: list[Diagnostic] = []  # warnings that spoil no count

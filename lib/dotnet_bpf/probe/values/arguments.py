@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import Storage
@@ -10,9 +11,11 @@ from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
 from dotnet_bpf.probe.selection.methods import STATE_FIELD, ProbedMethod
 from dotnet_bpf.probe.values.convention import THIS, Place, place_arguments
-from dotnet_bpf.probe.values.shapes import WORD, Kind, Shape, automatic_offsets
+from dotnet_bpf.probe.values.layouts import open_layouts
+from dotnet_bpf.probe.values.shapes import REFERENCES, WORD, Kind, Shape
 from dotnet_bpf.probe.values.types import CANON, Definition, Generics, Types, base_name
-from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
+from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.targets.target import Target
 
 _THIS, _THIS_FIELD = "this", "<>4__this"
 _INTERFACE = 0x20
@@ -42,8 +45,10 @@ class Argument(NamedTuple):
 
 
 class Arguments:
-    def __init__(self, assemblies: Assemblies, *, reads_type_names: bool) -> None:
-        self._types = Types(assemblies)
+    def __init__(self, target: Target, *, reads_type_names: bool) -> None:
+        layouts = open_layouts(target)
+        self._types = Types(target.assemblies, layouts)
+        self._reads_layouts = layouts is not None
         self._reads_type_names = reads_type_names
 
     def find(self, method: ProbedMethod, wanted: str, instantiation: Instantiation) -> Argument:
@@ -93,24 +98,28 @@ class Arguments:
             shapes, returns, has_this=signature.has_this, has_generic_context=shared and not this_tells_type
         )[index]
         if isinstance(place, Shape):
-            raise Unsettled(
-                f"where '{name}' is passed to {method.name} depends on the layout of {place.name}, which is not known"
-            )
+            raise self._for_want_of(place, f"where '{name}' is passed to {method.name}")
         return Argument(name, shape, place)
 
     def _field(self, method: ProbedMethod, machine: Definition, name: str, instantiation: Instantiation) -> Argument:
-        fields = self._types.fields(machine, self._generics(instantiation))
+        fields = self._types.fields(machine, self._generics(instantiation).of_type)
         field = _THIS_FIELD if name == _THIS else name
         if field not in fields:
             raise Unreadable(f"the async method {method.name} never uses '{name}', so the compiler did not keep it")
-        shape = self._readable(method, name, fields[field])
-        if missing := next((other for other in fields.values() if other.kind is Kind.UNKNOWN), None):
-            raise Unsettled(
-                f"the layout of {method.name}'s state machine depends on {missing.name}, which is not known"
-            )
+        shape, offset = self._readable(method, name, fields[field].shape), fields[field].offset
+        if offset is None:
+            shapes = [other.shape for other in fields.values()]
+            if missing := next((other for other in shapes if other.kind is Kind.UNKNOWN), None):
+                raise self._for_want_of(missing, f"the layout of {method.name}'s state machine")
+            offset = _automatic_offset(shapes, list(fields).index(field))
         header = 0 if base_name(machine) == "System.ValueType" else WORD  # a debug build makes it a class
-        offset = automatic_offsets(list(fields.values()))[list(fields).index(field)]
         return Argument(name, shape, Place(Storage.FIELD, header + offset))
+
+    def _for_want_of(self, missing: Shape, subject: str) -> Unreadable:
+        if missing.kind is Kind.STRUCT and not self._reads_layouts:
+            return Unreadable(f"{subject} depends on the layout of {missing.name}, which only .NET 6 to 10 tell")
+        why = "the runtime has not loaded yet" if missing.closed else "is not known"
+        return Unsettled(f"{subject} depends on the layout of {missing.name}, which {why}")
 
     def _generics(self, instantiation: Instantiation) -> Generics:
         return Generics(*(tuple(map(self._types.named, names)) for names in instantiation))
@@ -124,6 +133,20 @@ class Arguments:
         if shape.kind in (Kind.OBJECT, Kind.SHARED) and not self._reads_type_names:
             raise Unreadable(f"{about}, and an object's type can be read only on .NET 6 and later")
         return shape
+
+
+def _automatic_offset(fields: Sequence[Shape], index: int) -> int:
+    """Where a scalar will be in a state machine whose layout cannot be read, or that is not loaded yet.
+
+    Every CoreCLR puts references first, then other scalars by falling size, and all structs after those.
+    """
+
+    def rank(at: int) -> tuple[int, bool, int]:
+        return -fields[at].size, fields[at].kind not in REFERENCES, at
+
+    return sum(
+        field.size for at, field in enumerate(fields) if field.kind is not Kind.STRUCT and rank(at) < rank(index)
+    )
 
 
 def _look_up(method: ProbedMethod, assembly: Assembly, wanted: str) -> tuple[str, int | None]:

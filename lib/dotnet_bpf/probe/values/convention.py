@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import Storage
 from dotnet_bpf.arch import convention
-from dotnet_bpf.probe.values.shapes import Kind, Shape
+from dotnet_bpf.probe.values.shapes import Shape
 
 
 class Place(NamedTuple):
@@ -25,9 +25,9 @@ def place_arguments(
     """For each parameter, its place, or else the type before it whose unknown size hides that place."""
     if returns and not returns.size:
         return [returns] * len(parameters)
-    # Runtimes differ in how they pass an empty struct.
-    known = list(takewhile(lambda shape: shape.size and shape.flattened(), parameters))
-    passed = (convention.Passed(s.size, [(at, kind is Kind.FLOAT) for at, kind in s.flattened()]) for s in known)
-    located = convention.locate(passed, returns.size if returns else 0, has_this + has_generic_context)
+    known = list(takewhile(lambda shape: shape.size, parameters))
+    result_buffer = bool(returns and not returns.float_words)
+    passed = (convention.Passed(shape.size, shape.float_words) for shape in known)
+    located = convention.locate(passed, hidden=has_this + result_buffer + has_generic_context)
     hidden = parameters[len(known) :]
     return [*(Place(*place) for place in located), *(hidden[0] for _ in hidden)]

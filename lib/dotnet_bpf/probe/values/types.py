@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_field
-from dotnet_bpf.probe.values.shapes import INTEGERS, Kind, Shape, struct_of, unknown
+from dotnet_bpf.probe.values.layouts import Layouts
+from dotnet_bpf.probe.values.shapes import INTEGERS, REFERENCES, ClosedType, Definition, Kind, Shape, unknown
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute, constant
 from dotnet_bpf.symbols.pattern.types import split_list
+
+__all__ = ["CANON", "Definition", "Field", "Generics", "Types", "base_name", "field_names", "type_token"]
 
 CANON = "System.__Canon"
 MAX_NESTING = 16
 MAX_FIELDS = 4096
 
 _SCALARS = {
-    element: Shape(kind, f"System.{name}", size, size)
+    element: Shape(kind, f"System.{name}", size, (kind is Kind.FLOAT,))
     for element, kind, name, size in (
         (Element.BOOL, Kind.BOOL, "Boolean", 1),
         (Element.CHAR, Kind.CHAR, "Char", 2),
@@ -47,10 +50,8 @@ _WORDS = {
     Element.VECTOR: Shape(Kind.ARRAY, "System.Array"),
     Element.ARRAY: Shape(Kind.ARRAY, "System.Array"),
 }
-# The runtime gives these a size, an alignment or registers that their fields do not show.
-_SPECIAL = re.compile(r"System\.(U?Int128|Numerics\.Vector`1|Runtime\.Intrinsics\.Vector\d+`1)")
+_SIZED_BY_THE_CPU = "System.Numerics.Vector`1"
 _STATIC = 0x10
-_LAYOUT, _SEQUENTIAL, _EXPLICIT = 0x18, 0x08, 0x10
 
 
 class Generics(NamedTuple):
@@ -60,19 +61,24 @@ class Generics(NamedTuple):
     of_method: tuple[Shape, ...] = ()
 
 
-class Definition(NamedTuple):
-    assembly: Assembly
-    token: int
+class Field(NamedTuple):
+    shape: Shape
+    offset: int | None  # from a struct's start, or from after an object's first word; None if the runtime does not tell
 
 
 class Types:
-    """Any of its methods may raise FormatError."""
+    """The target's types. Any of its methods may raise FormatError.
 
-    def __init__(self, assemblies: Assemblies) -> None:
+    Only the runtime knows a struct's layout, so without `layouts` none has a size.
+    """
+
+    def __init__(self, assemblies: Assemblies, layouts: Layouts | None) -> None:
         self._assemblies = assemblies
+        self._layouts = layouts
+        self._found: dict[tuple[str, str], Definition] = {}
         self._values: dict[tuple[Definition, tuple[Shape, ...]], Shape] = {}
 
-    def shape(self, assembly: Assembly, wanted: Type, generics: Generics, depth: int = 0) -> Shape:
+    def shape(self, assembly: Assembly, wanted: Type, generics: Generics) -> Shape:
         element = wanted.element
         if known := _SCALARS.get(element) or _WORDS.get(element):
             return known
@@ -85,9 +91,9 @@ class Types:
         if element is Element.CLASS:
             return Shape(Kind.OBJECT, name)
         own = wanted.token >> 24 == Table.TYPE_DEF
-        definition = Definition(assembly, wanted.token) if own else self.find(name)
-        arguments = tuple(self.shape(assembly, argument, generics, depth + 1) for argument in wanted.arguments)
-        return self.value_type(definition, arguments, depth) if definition else unknown(name)
+        definition = Definition(assembly, wanted.token) if own else self.find(name, _scope(assembly, wanted.token))
+        arguments = tuple(self.shape(assembly, argument, generics) for argument in wanted.arguments)
+        return self.value_type(definition, arguments) if definition else unknown(name)
 
     def named(self, name: str, depth: int = 0) -> Shape:
         """The shape of a type argument, which the runtime spells Ns.Type`1[System.Int32]."""
@@ -98,50 +104,72 @@ class Types:
         if definition is None:
             return unknown(name)
         arguments = tuple(self.named(argument, depth + 1) for argument in split_list(inner[:-1]))
-        return self.value_type(definition, arguments, depth)
+        return self.value_type(definition, arguments)
 
-    def find(self, name: str) -> Definition | None:
-        """A type by its full name. If loaded assemblies define several, which is meant cannot be told."""
+    def find(self, name: str, scope: str = "") -> Definition | None:
+        """A type by its full name. `scope` is the assembly that should define it, but that may only forward it."""
+        if (name, scope) not in self._found and (found := self._search(name, scope)):
+            self._found[name, scope] = found
+        return self._found.get((name, scope))
+
+    def fields(self, definition: Definition, arguments: tuple[Shape, ...]) -> dict[str, Field]:
+        """The type's own instance fields, in the order of their declaration."""
+        assembly, declared = definition.assembly, list(_fields(definition, static=False))
+        closed = self._close(definition, arguments)
+        offsets = self._layouts and closed and self._layouts.field_offsets(closed, [row for row, _, _ in declared])
+        return {
+            name: Field(
+                self.shape(assembly, parse_field(assembly.metadata.blob(signature)), Generics(arguments)),
+                offsets[index] if offsets else None,
+            )
+            for index, (_, name, signature) in enumerate(declared)
+        }
+
+    def value_type(self, definition: Definition, arguments: tuple[Shape, ...]) -> Shape:
+        """The shape of an enum or a struct; for a class, that of a reference."""
+        shape = self._values.get((definition, arguments)) or self._build(definition, arguments)
+        if shape.size:  # else the runtime may load it later
+            self._values[definition, arguments] = shape
+        return shape
+
+    def _search(self, name: str, scope: str) -> Definition | None:
+        """If loaded assemblies define several, which is meant cannot be told."""
         assemblies = self._assemblies.all()
+        named = [assembly for assembly in assemblies if assembly.name == scope]
         core = [assembly for assembly in assemblies if assembly.name in ("System.Private.CoreLib", "mscorlib")]
-        for candidates in (core, assemblies):
+        for candidates in (named, core, assemblies):
             found = {a.mvid: Definition(a, token) for a in candidates if (token := type_token(a, name))}
             if found:
                 return found.popitem()[1] if len(found) == 1 else None
         return None
 
-    def fields(self, definition: Definition, generics: Generics, depth: int = 0) -> dict[str, Shape]:
-        """The instance fields, in the order of their declaration."""
-        assembly = definition.assembly
-        return {
-            name: self.shape(assembly, parse_field(assembly.metadata.blob(signature)), generics, depth + 1)
-            for _, name, signature in _fields(definition, static=False)
-        }
-
-    def value_type(self, definition: Definition, arguments: tuple[Shape, ...], depth: int = 0) -> Shape:
-        """The shape of an enum or a struct; for a class, that of a reference."""
-        key = definition, arguments
-        shape = self._values.get(key) or self._build(definition, arguments, depth)
-        if shape.size or depth:  # what is missing may be in an assembly that is loaded later
-            self._values[key] = shape
-        else:
-            self._values = {key: known for key, known in self._values.items() if known.size}
-        return shape
-
-    def _build(self, definition: Definition, arguments: tuple[Shape, ...], depth: int) -> Shape:
-        assembly, token = definition
-        name, base = assembly.definitions.type_name(token), base_name(definition)
+    def _build(self, definition: Definition, arguments: tuple[Shape, ...]) -> Shape:
+        name, base = definition.assembly.definitions.type_name(definition.token), base_name(definition)
         if base not in ("System.Enum", "System.ValueType"):
             return Shape(Kind.OBJECT, name)
-        if depth > MAX_NESTING:
-            return unknown(name)
-        fields = list(self.fields(definition, Generics(arguments), depth).values())
+        closed = self._close(definition, arguments)
         if base == "System.Enum":
-            return _enum(definition, name, fields)
-        layout = assembly.metadata.row(Table.TYPE_DEF, token & ROW_MASK)[0] & _LAYOUT
-        if layout == _EXPLICIT or _SPECIAL.fullmatch(name) or (fields and _sets_its_size(definition)):
-            return Shape(Kind.STRUCT, name, 0)
-        return struct_of(name, fields, sequential=layout == _SEQUENTIAL)
+            return _enum(definition, name)._replace(closed=closed)
+        laid_out = ClosedType(definition) if arguments and _ignores_its_arguments(definition) else closed
+        layout = self._layouts.of_struct(laid_out) if self._layouts and laid_out else None
+        size, float_words = layout or (0, ())
+        return Shape(Kind.STRUCT, name, size, float_words, closed=closed)
+
+    def _close(self, definition: Definition, arguments: tuple[Shape, ...]) -> ClosedType | None:
+        if not self._layouts:
+            return None
+        closed = tuple(filter(None, map(self._as_argument, arguments)))
+        generic = "`" in definition.assembly.definitions.type_name(definition.token)
+        if len(closed) == len(arguments) and (arguments or not generic):
+            return ClosedType(definition, closed)
+        self._layouts.prepare(definition)
+        return None
+
+    def _as_argument(self, shape: Shape) -> ClosedType | None:
+        if shape.kind in REFERENCES or (shape.name in _BY_NAME and not shape.closed):
+            definition = self.find(CANON if shape.kind in REFERENCES else shape.name)
+            return definition and ClosedType(definition)
+        return shape.closed
 
 
 def type_token(assembly: Assembly, name: str) -> int:
@@ -175,7 +203,32 @@ def _fields(definition: Definition, *, static: bool) -> Iterator[tuple[int, str,
             yield row, metadata.string(name), signature
 
 
-def _enum(definition: Definition, name: str, fields: list[Shape]) -> Shape:
+def _scope(assembly: Assembly, token: int) -> str:
+    """The name of the assembly that a TypeRef points to."""
+    metadata = assembly.metadata
+    for _enclosing in range(MAX_NESTING):
+        if token >> 24 == Table.TYPE_REF:
+            token = metadata.row(Table.TYPE_REF, token & ROW_MASK)[0]
+    if token >> 24 != Table.ASSEMBLY_REF:
+        return ""
+    return metadata.string(metadata.row(Table.ASSEMBLY_REF, token & ROW_MASK)[6])
+
+
+def _field_types(definition: Definition) -> list[Type]:
+    blob = definition.assembly.metadata.blob
+    return [parse_field(blob(signature)) for _, _, signature in _fields(definition, static=False)]
+
+
+def _ignores_its_arguments(definition: Definition) -> bool:
+    """Whether every instantiation of a struct has the layout of its definition, as with Span<T>."""
+    return definition.assembly.definitions.type_name(definition.token) != _SIZED_BY_THE_CPU and not any(
+        field.element is Element.TYPE_PARAMETER or (field.element is Element.VALUE_TYPE and field.arguments)
+        for field in _field_types(definition)
+    )
+
+
+def _enum(definition: Definition, name: str) -> Shape:
+    fields = [_SCALARS.get(field.element) or unknown(name) for field in _field_types(definition)]
     if len(fields) != 1 or fields[0].kind not in INTEGERS:
         return unknown(name)
     members = tuple(
@@ -185,10 +238,3 @@ def _enum(definition: Definition, name: str, fields: list[Shape]) -> Shape:
     )
     flags = attribute(*definition, "System.FlagsAttribute") is not None
     return fields[0]._replace(name=name, members=members, flags=flags)
-
-
-def _sets_its_size(definition: Definition) -> bool:
-    rows = definition.assembly.metadata.rows(Table.CLASS_LAYOUT)
-    if any(owner == definition.token & ROW_MASK for _, _, owner in rows):
-        return True
-    return attribute(*definition, "System.Runtime.CompilerServices.InlineArrayAttribute") is not None

@@ -74,6 +74,13 @@ class TypeSystem:
         except FormatError:
             return None
 
+    def instantiation(self, method_table: int) -> tuple[int, tuple[int, ...]] | None:
+        """The module that defines a type, and the handles of its type arguments."""
+        try:
+            return self._module_address(method_table), self._argument_handles(method_table)
+        except FormatError:
+            return None
+
     def method_rows(self, method_descs: Sequence[int]) -> list[tuple[int, int]]:
         """The address of each method's module, and its MethodDef row. It is for many methods at once.
 
@@ -166,13 +173,16 @@ class TypeSystem:
         return known[method_table]
 
     def _read_type_arguments(self, method_table: int, visited: list[int]) -> str:
+        handles = self._argument_handles(method_table)
+        return f"[{','.join(self._type_name(handle, visited) for handle in handles)}]" if handles else ""
+
+    def _argument_handles(self, method_table: int) -> tuple[int, ...]:
         if not _is_generic(self._method_table(method_table)[0]):
-            return ""
+            return ()
         dictionaries = self._memory.pointer(method_table + self._layout.MethodTable__PerInstInfo)
         depth, count = struct.unpack("<HH", self._memory.read(dictionaries - 4, 4))
         own = self._memory.pointer(dictionaries + 8 * (depth - 1))  # those of its base types come first
-        handles = struct.unpack(f"<{count}Q", self._memory.read(own, 8 * count))
-        return f"[{','.join(self._type_name(handle, visited) for handle in handles)}]"
+        return struct.unpack(f"<{count}Q", self._memory.read(own, 8 * count))
 
     def _module_address(self, method_table: int) -> int:
         slot = method_table + self._layout.MethodTable__Module

@@ -1,0 +1,72 @@
+"""The layouts that the target's runtime has given to the types of its metadata."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
+from dotnet_bpf.probe.values.shapes import ClosedType, Definition
+from dotnet_bpf.runtime.coreclr.loaded_types import LoadedTypes, open_loaded_types
+from dotnet_bpf.runtime.coreclr.type_layout import StructLayout, TypeLayouts
+from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
+from dotnet_bpf.targets.target import Target
+
+_Answer = TypeVar("_Answer", bound=Hashable)
+
+
+def open_layouts(target: Target) -> Layouts | None:
+    """None if this runtime's types cannot be read."""
+    runtime = target.runtime
+    loaded = open_loaded_types(target.process, runtime) if runtime else None
+    return (
+        Layouts(target.assemblies, loaded, TypeLayouts(target.process, runtime.major)) if runtime and loaded else None
+    )
+
+
+class Layouts:
+    """The link from metadata to memory. An answer is None until the runtime has loaded the type."""
+
+    def __init__(self, assemblies: Assemblies, loaded: LoadedTypes, reader: TypeLayouts) -> None:
+        self._assemblies = assemblies
+        self._loaded = loaded
+        self._reader = reader
+
+    def of_struct(self, wanted: ClosedType) -> StructLayout | None:
+        return self._agreed(wanted, self._reader.of_struct)
+
+    def field_offsets(self, wanted: ClosedType, rows: Sequence[int]) -> tuple[int, ...] | None:
+        return self._agreed(wanted, lambda method_table: tuple(self._reader.field_offsets(method_table, rows)))
+
+    def prepare(self, definition: Definition) -> None:
+        """Does the slow part of finding a generic type ahead of time, while its arguments are not yet known."""
+        for module in self._modules(definition.assembly):
+            self._loaded.index(module)
+
+    def _agreed(self, wanted: ClosedType, read: Callable[[int], _Answer]) -> _Answer | None:
+        """An assembly may be loaded twice, against different versions of another."""
+        with contextlib.suppress(FormatError):
+            answers = set(map(read, self._find(wanted)[0]))
+            if len(answers) == 1:
+                return answers.pop()
+        return None
+
+    def _find(self, wanted: ClosedType) -> tuple[set[int], set[int]]:
+        """Its MethodTables, and the modules that define it or a part of it."""
+        modules, row = self._modules(wanted.definition.assembly), wanted.definition.token & ROW_MASK
+        if not wanted.arguments:
+            return {table for module in modules if (table := self._loaded.defined(module, row))}, modules
+        arguments, of_arguments = zip(*map(self._find, wanted.arguments), strict=True)
+        involved = modules.union(*of_arguments)
+        found = (self._loaded.instantiated(module, row, arguments, involved) for module in modules)
+        return set().union(*found), involved
+
+    def _modules(self, assembly: Assembly) -> set[int]:
+        """Load contexts may hold different assemblies of one name."""
+        namesakes = self._loaded.modules(assembly.name)
+        if len(namesakes) > 1:
+            mapped = ((module, self._assemblies.at(module.name_address)) for module in namesakes)
+            namesakes = [module for module, found in mapped if found is None or found.mvid == assembly.mvid]
+        return {module.address for module in namesakes}
