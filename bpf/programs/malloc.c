@@ -2,12 +2,14 @@
 // rewrite a return address on the target's stack, which the runtime and the walker both read.
 #include "abi/malloc.h"
 #include "arch/convention.h"
+#include "programs/hit_cost.h"
 #include "programs/malloc/blocks.h"
 
 #define MAX_CALLS 16384
 #define NOTE_ADDRESS 0
 #define NOTE_BYTES 1
 #define NOTE_TAG 2
+#define NOTE_STARTED 3
 
 // The outermost call that a thread has made to the allocator.
 struct call {
@@ -107,8 +109,12 @@ static __always_inline void count_allocation(u64 thread, u64 stack, u32 tag, u64
 static __always_inline void finish_allocation(struct walk *walk)
 {
     u64 thread = walk->thread, address = walk->notes[NOTE_ADDRESS], bytes = walk->notes[NOTE_BYTES];
-    u32 tag = walk->notes[NOTE_TAG];
+    u32 tag = walk->notes[NOTE_TAG], started = walk->notes[NOTE_STARTED], frames = walk->stack.user_depth;
     count_allocation(thread, finish_walk(walk), tag, address, bytes);
+    u32 which = COUNTER_HITS, extra = extra_hits(started, frames);
+    u64 *hits = counters.lookup(&which);
+    if (hits && extra)
+        __sync_fetch_and_add(hits, extra);
 }
 
 static __always_inline void leave(struct pt_regs *regs, u64 thread, u64 site)
@@ -139,6 +145,7 @@ static __always_inline void leave(struct pt_regs *regs, u64 thread, u64 site)
     walk->notes[NOTE_ADDRESS] = address;
     walk->notes[NOTE_BYTES] = bytes;
     walk->notes[NOTE_TAG] = setting(SETTING_TAG);
+    walk->notes[NOTE_STARTED] = cost_clock();
     start_at(walk, call.ip, SP(regs), BP(regs), AT_BOUNDARY);
     steps.call(regs, 0);
     finish_allocation(walk);

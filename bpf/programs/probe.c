@@ -1,4 +1,5 @@
 // Counts and times the calls of managed methods. ReadyToRun code comes here by uprobe, JIT code by breakpoint.
+#include "programs/hit_cost.h"
 #include "programs/probe/arguments.h"
 #include "programs/probe/jit.h"
 #include "programs/probe/latency.h"
@@ -19,14 +20,15 @@ BPF_PROG_ARRAY(breakpoint_steps, 1);
 // What an entry carries past the walk.
 struct call {
     struct site_value site;
-    u64 sp, weight;
+    u64 sp;
+    u32 weight, started;
 };
 
-static __always_inline void count_hit(u32 which)
+static __always_inline void count_hits(u32 which, u64 number)
 {
     u64 *count = hits.lookup(&which);
     if (count)
-        __sync_fetch_and_add(count, 1);
+        __sync_fetch_and_add(count, number);
 }
 
 // A thread may have two events for one address (see kernel/breakpoints.py). Both run within one trap.
@@ -58,7 +60,11 @@ static __always_inline void finish_call(struct walk *walk)
 {
     struct call call = *(struct call *)walk->notes;
     u64 thread = walk->thread;
+    u32 frames = walk->stack.user_depth;
     count_call(thread, &call, finish_walk(walk));
+    u32 extra = extra_hits(call.started, frames);
+    if (extra)
+        count_hits(HITS_ALL, extra);
 }
 
 // The walk to carry on, if this hit is a call that counts.
@@ -70,8 +76,8 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs)
     struct site_value *site = sites.lookup(&address);
     if (!thread || !weight || !site)
         return NULL;
-    struct call call = {*site, SP(regs), *weight};
-    count_hit(HITS_ALL);
+    struct call call = {*site, SP(regs), *weight, cost_clock()};
+    count_hits(HITS_ALL, 1);
     if (!call.weight)
         return NULL;
 
@@ -128,7 +134,7 @@ int walk_from_uprobe(struct pt_regs *ctx)
 
 int on_breakpoint(struct bpf_perf_event_data *ctx)
 {
-    count_hit(HITS_BREAKPOINT);
+    count_hits(HITS_BREAKPOINT, 1);
     struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs);
     if (walk) {
         breakpoint_steps.call(ctx, 0);

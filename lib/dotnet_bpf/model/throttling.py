@@ -9,7 +9,7 @@ class Throttleable(Protocol):
     """Something whose hits cost the target time. The throttle calls these methods from its own thread."""
 
     def hits(self) -> int:
-        """How often it has fired so far."""
+        """What it has cost so far, in ordinary hits. One whose stack takes long to walk counts as several."""
 
     def set_weight(self, weight: int) -> None:
         """What each hit counts for from now on. Hits at weight 0 are ignored."""

@@ -43,7 +43,7 @@ class Clock:
 
 
 class Throttle:
-    """A thread that watches one probe's rate.
+    """A thread that watches one probe's cost, as a rate of ordinary hits.
 
     A burst at weight N is followed by a pause N - 1 times as long, so the weighted counts estimate the whole.
     """
@@ -80,8 +80,8 @@ class Throttle:
         if not was_engaged:
             return None
         message = (
-            f"the count is an estimate: above {self._max_rate:,} hits a second the probe runs in short bursts "
-            "(--max-rate 0 counts everything, and slows the target)"
+            f"the count is an estimate: above {self._max_rate:,} hits a second, or fewer with deep stacks, "
+            "the probe runs in short bursts (--max-rate 0 counts everything, and slows the target)"
         )
         if saturated:
             message += ". The probe itself set the pace during the bursts, so the true count may be many times higher"
