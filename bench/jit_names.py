@@ -1,6 +1,6 @@
 """How each source of JIT names scales: on 50,000 dynamic methods, and on ten times as many.
 
-A rundown drops what does not fit its buffer in the target, and the commands then read those names from memory.
+A rundown drops what does not fit its buffer in the target. The commands use one only before .NET 6.
 """
 
 import multiprocessing
@@ -13,6 +13,7 @@ from tabulate import tabulate
 
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import detect
+from dotnet_bpf.runtime.eventpipe.rundown import MAX_BUFFER_MB
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.symbols.jit.events import EventNames
 from dotnet_bpf.symbols.jit.memory import MemoryNames
@@ -35,7 +36,8 @@ HEADERS = (
 
 def from_events(process, _):
     names = EventNames(process, SharedSession(process), lines=False)
-    names.follow(rundown_at_exit=False, wait_for_start_up=lambda: None)
+    with names.rundown(MAX_BUFFER_MB):
+        pass
     return names
 
 

@@ -30,7 +30,7 @@ def dotnet_root(version):
 
 
 def framework_folder(version, framework=CORE):
-    return max((dotnet_root(version) / "shared" / framework).glob(f"{version}.*"))
+    return max((dotnet_root(version) / "shared" / framework).glob(f"{version}*"))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 
 import psutil
 import pytest
@@ -66,30 +65,3 @@ def test_a_stopped_process_is_refused():
         target.popen.send_signal(signal.SIGSTOP)
         assert eventually(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED)
         assert "is stopped" in programs.run("dotnet-heapshot", target.pid, status=1).stderr
-
-
-def run_near_limit(*arguments):
-    """Runs it in a mount namespace of its own, where each top cgroup seems to have 4 MiB left and 1 MiB to reclaim."""
-    script = """
-        set -e
-        for folder in $(findmnt --noheadings --list --output TARGET --types cgroup,cgroup2); do
-            mount -t tmpfs tmpfs "$folder"
-            cd "$folder"
-            echo $((100 << 20)) | tee memory.max > memory.limit_in_bytes
-            echo $((96 << 20)) | tee memory.current > memory.usage_in_bytes
-            printf '%s 1048576\\n' inactive_file total_inactive_file > memory.stat
-        done
-        exec "$@"
-    """
-    command = ["unshare", "--mount", "sh", "-c", script, "sh", programs.installed("dotnet-heapshot"), *arguments]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
-
-
-def test_near_a_memory_limit_it_refuses_unless_forced_or_given_a_buffer_that_fits():
-    with programs.start_target("Hoard.cs") as target:
-        target.ask("orders 1009")
-        refused = run_near_limit(target.pid)
-        assert (refused.returncode, target.ask("collections")) == (1, "0")
-        assert re.search("memory limit of 100 MiB.* 5 MiB are left.*--force", refused.stderr)
-        for options in ["--force"], ["--buffer", 4]:
-            assert "Demo.Order" in run_near_limit(*options, target.pid).stdout

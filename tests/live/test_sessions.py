@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from harness import dotnet
@@ -40,3 +41,18 @@ def test_a_stopped_tool_keeps_the_target_neither_from_compiling_nor_from_exiting
         assert target.popen.wait(60) == 0
         tool.popen.send_signal(signal.SIGCONT)
         assert tool.wait().weight("Demo.Emitter::Emit")
+
+
+def test_a_target_outlives_a_pause_of_the_tool_and_its_relay_and_exits_when_that_ends():
+    with start_target("Emitter.cs") as target, Tool("dotnet-profile", target.pid) as tool:
+        paused = [psutil.Process(tool.popen.pid), *psutil.Process(tool.popen.pid).children()]
+        for process in paused:
+            process.suspend()
+        try:
+            assert target.ask("keep 4000") == "done"
+            target.send("exit 0")
+        finally:
+            for process in paused:
+                process.resume()
+        assert target.popen.wait(60) == 0
+        tool.wait()

@@ -15,13 +15,15 @@ from dotnet_bpf.heap import gcdump, storage
 from dotnet_bpf.heap.capture import coreclr, mono
 from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import Snapshot, Taken
-from dotnet_bpf.process.headroom import headroom, private_bytes
+from dotnet_bpf.process.headroom import all_limits, private_bytes
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.own_memory import MARGIN_BYTES, OUTSIDE_HINT, within_own_limits
 from dotnet_bpf.runtime.detect import Family, detect
 from dotnet_bpf.runtime.eventpipe import ipc
 from dotnet_bpf.targets.discovery import application_name
 
 _PATIENCE_SECONDS, _PATIENCE_SECONDS_PER_MIB = 30, 0.2
+_READER_MB = 40  # the relay process, our threads, and the names of types
 
 
 def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int | None, force: bool) -> Taken:
@@ -42,13 +44,16 @@ def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int |
                 _check_room(process, mono.BUFFER_RATIO * heap_mb, "")
             say(f"warning: Mono's profiler obeys anyone who can reach TCP port {profiler.port}. Firewall that port.")
             say(notice)
-            return profiler.take(name, patience)
+            with contextlib.nullcontext() if force else within_own_limits(mono.BUFFER_RATIO * heap_mb << 20):
+                return profiler.take(name, patience)
     buffer_mb = buffer_mb or coreclr.BUFFER_RATIO * heap_mb
     if not force:
         _check_room(process, buffer_mb, "try a --buffer that fits, ")
     ipc.connect(process).close()
     say(notice)
-    return coreclr.take(process, runtime, name, buffer_mb, patience)
+    finish = coreclr.record(process, runtime, name, buffer_mb, patience)
+    with contextlib.nullcontext() if force else within_own_limits():
+        return finish()
 
 
 def read_snapshot(path: str, shot: int | None = None) -> Snapshot:
@@ -84,11 +89,15 @@ def _read(file: io.BufferedReader, shot: int | None) -> Snapshot:
     return storage.load(file if file.seekable() else io.BytesIO(file.read()))
 
 
-def _check_room(process: Process, needed_mb: int, other_cure: str) -> None:
-    room = headroom(process)
-    if needed_mb << 20 > room.size:
-        raise Error(
-            f"a snapshot could push process {process.pid} past {room.limit}: the runtime's buffer may take "
-            f"{needed_mb:,} MiB, and {room.size >> 20:,} MiB are left. "
-            f"Make room, {other_cure}or give --force, at the risk that the process is killed."
-        )
+def _check_room(process: Process, buffer_mb: int, other_hint: str) -> None:
+    for room in sorted(all_limits(process)):
+        # At worst the events are in the runtime's buffer, in the relay and in our arrays all at once.
+        own_mb = 2 * buffer_mb + _READER_MB if room.shared else 0
+        if (buffer_mb + own_mb << 20) + MARGIN_BYTES > room.size:
+            ours = f"this command, which shares that limit, {own_mb:,} MiB more, " if room.shared else ""
+            raise Error(
+                f"a snapshot could push process {process.pid} past {room.limit}: the runtime's buffer may take "
+                f"{buffer_mb:,} MiB, {ours}and {room.size >> 20:,} MiB are left, of which {MARGIN_BYTES >> 20} are "
+                f"kept for the process. {OUTSIDE_HINT if room.shared else 'Make room'}, {other_hint}"
+                "or give --force, at the risk that the process is killed."
+            )

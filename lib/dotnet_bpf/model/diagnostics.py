@@ -17,6 +17,7 @@ class WarningCode(Enum):
     PROCESS_LEFT_OUT = "process-left-out"
     PROCESS_MISSED = "process-missed"
     PROCESS_EVENTS_LOST = "process-events-lost"
+    PROCESS_DIED = "process-died"
     PROCESS_SLOW = "process-slow"
     # Symbols
     ADDRESS_REUSED = "address-reused"

@@ -17,7 +17,7 @@ from dotnet_bpf.process.memory import may_read_memory, read_memory
 from dotnet_bpf.process.paths import descriptor_path, reopen_regular, resolve
 from dotnet_bpf.process.system_calls import open_pidfd
 
-_START_TIME_FIELD = 19  # of /proc/PID/stat, counted from the state
+_START_TIME_FIELD, _EXIT_CODE_FIELD = 19, 49  # of /proc/PID/stat, counted from the state
 
 
 class NoSuchProcess(Error):
@@ -78,6 +78,12 @@ class Process:
     def stopped(self) -> bool:
         """Whether a signal or a debugger holds it."""
         return self._stat()[:1] in ([b"T"], [b"t"])
+
+    @property
+    def zombie_status(self) -> int | None:
+        """Its wait status, if it has ended and its parent has yet to take that."""
+        fields = self._stat()
+        return int(fields[_EXIT_CODE_FIELD]) if fields[:1] == [b"Z"] and len(fields) > _EXIT_CODE_FIELD else None
 
     @property
     def age(self) -> float:

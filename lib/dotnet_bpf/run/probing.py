@@ -9,6 +9,7 @@ from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import ProbeReport
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.run.tracking import tracking
 from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -21,6 +22,7 @@ def open_probe(request: ProbeRequest, process: Process, names: NameOptions) -> I
     """It takes the process over."""
     with process, tracking(names) as tracker:
         process.require_access()
+        require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
         with contextlib.closing(Unwinder(tracker, StackOptions(request.storage_size))) as unwinder:
             yield ProbeRun(Prober(request, target, unwinder), tracker, unwinder, request.max_rate)

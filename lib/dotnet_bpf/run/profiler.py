@@ -15,6 +15,7 @@ from dotnet_bpf.collect.events import Event
 from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
 from dotnet_bpf.run.event_run import EventReport, EventRun, SampleOptions
 from dotnet_bpf.run.tracking import diagnostics_of, tracking
 from dotnet_bpf.symbols.profile_builder import MAX_TIMELINE_BYTES
@@ -197,4 +198,5 @@ def _add_subject(tracker: Tracker, subject: Subject) -> None:
         tracker.expect(subject.process)
     else:
         subject.process.require_access()
+        require_room_beside(subject.process, TRACING_MB)
         tracker.add(subject.process)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from dotnet_bpf.model import Diagnostic, Labels, Mapping, RawStack
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.container import container_of
+from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
@@ -46,6 +47,7 @@ class Target:
         self.container = container_of(process.cgroups())
         self.started_ns = started_ns  # 0 if it was there before us
         self.ended = False
+        self._death = DeathWatch(process, seen_starting=bool(started_ns))
         self.has_new_stacks = False  # since the last `sync`
         self.space = LiveSpace(process)
         self.events = SharedSession(process)
@@ -72,7 +74,7 @@ class Target:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        found = [*self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
+        found = [*self._death.diagnostics(), *self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
         return [replace(diagnostic, pid=self.pid) for diagnostic in found]
 
     @property
@@ -116,6 +118,7 @@ class Target:
     def end(self) -> None:
         """Lets go of the process, which has exited, runs another program, or is traced no longer. It never waits."""
         self.ended = True
+        self._death.diagnostics()  # now, while the kernel still knows
         if self.jit:
             self.jit.request_close()
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dotnet_bpf.cli.common import add_pid_option, new_parser, run_command, whole_number
-from dotnet_bpf.cli.messages import say
+from dotnet_bpf.cli.messages import say, warn
 from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.process.own_memory import require_room_beside, volunteer_for_oom_kill, within_own_limits
 from dotnet_bpf.report.style import Style
 
 if TYPE_CHECKING:
+    from dotnet_bpf.cli.heapshot.output import HeapOutput
     from dotnet_bpf.heap.snapshot import Snapshot
+    from dotnet_bpf.process.live import Process
 
 _EXAMPLES = """\
   dotnet-heapshot 1234                       # the largest types, and their paths from a root
@@ -27,6 +31,7 @@ _EXAMPLES = """\
 """
 _USAGE = "%(prog)s [options] PID\n       %(prog)s [options] FILE\n       %(prog)s [options] --diff BEFORE AFTER"
 _MAX_BUFFER_MB = 1 << 20
+_START_MB = 96  # what loading numpy and scipy takes, with room to spare
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -68,41 +73,77 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     if sum(given is not None for given in (options.target, options.pid, options.source, options.diff)) != 1:
         raise UsageError("give one PID, one FILE, or --diff BEFORE AFTER")
-    # These bring numpy and scipy, which --help can do without.
-    from dotnet_bpf.cli.heapshot.output import HeapOutput
-    from dotnet_bpf.heap.sources import read_snapshot
-
-    width = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
-    output = HeapOutput(options, Style(top=options.top, width=width or None))
     path = options.target if options.target and _names_file(options.target) else options.source
     if (path is not None or options.diff) and (options.buffer or options.force):
         raise UsageError("--buffer and --force are for a live process")
     if options.shot and path is None:
         raise UsageError("--shot picks a heapshot in one Mono log. To compare two, save each with --shot and -o.")
+    volunteer_for_oom_kill()
     try:
-        if options.diff:
+        if path is None and not options.diff:
+            _report_process(options)
+        else:
+            _report_files(options, path)
+    except MemoryError:
+        raise Error(
+            "there is not enough memory to analyse this heap. Allow 300 bytes for each object, "
+            "outside the cgroup of any process that matters."
+        ) from None
+
+
+def _open_output(options: argparse.Namespace) -> HeapOutput:
+    """It brings numpy and scipy, which --help and a refusal can do without."""
+    from dotnet_bpf.cli.heapshot.output import HeapOutput
+
+    width = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
+    return HeapOutput(options, Style(top=options.top, width=width or None))
+
+
+def _report_files(options: argparse.Namespace, path: str | None) -> None:
+    from dotnet_bpf.heap.sources import read_snapshot
+
+    output = _open_output(options)
+    with within_own_limits():
+        if path is None:
             output.write_difference(*map(read_snapshot, options.diff))
         else:
-            output.write(_take(options) if path is None else read_snapshot(path, options.shot))
-    except MemoryError:
-        raise Error("there is not enough memory to analyse this heap. Allow 300 bytes for each object.") from None
+            output.write(read_snapshot(path, options.shot))
+
+
+def _report_process(options: argparse.Namespace) -> None:
+    from dotnet_bpf.process.death import DeathWatch
+    from dotnet_bpf.targets.discovery import find_process
+
+    with find_process(options.target or options.pid or "") as process:
+        if not options.force:
+            require_room_beside(process, _START_MB, ", or give --force, at the risk that the process is killed")
+        output, death = _open_output(options), DeathWatch(process)
+        try:
+            snapshot = _take(process, options)
+            with contextlib.nullcontext() if options.force else within_own_limits():
+                output.write(snapshot)
+        except (Error, MemoryError):
+            warn(death.diagnostics())
+            raise
+        if died := death.diagnostics():
+            raise Error(f"{died[0].text}. The snapshot was complete by then.")
 
 
 def _names_file(text: str) -> bool:
     """A program's own file has its name too, so the content decides."""
+    if "/" in text or text.endswith((".heap", ".mlpd", ".gz")):
+        return True
+    if text.isdigit() or not os.path.isfile(text):
+        return False
     from dotnet_bpf.heap.sources import holds_snapshot
 
-    if "/" in text or text.endswith((".heap", ".gcdump", ".mlpd", ".gz")):
-        return True
-    return not text.isdigit() and os.path.isfile(text) and holds_snapshot(text)
+    return holds_snapshot(text)
 
 
-def _take(options: argparse.Namespace) -> Snapshot:
+def _take(process: Process, options: argparse.Namespace) -> Snapshot:
     from dotnet_bpf.heap.sources import take_snapshot
-    from dotnet_bpf.targets.discovery import find_process
 
-    with find_process(options.target or options.pid or "") as process:
-        snapshot, pause_ns, second_pause_ns = take_snapshot(process, say, options.buffer, options.force)
+    snapshot, pause_ns, second_pause_ns = take_snapshot(process, say, options.buffer, options.force)
     again = f", and for at most {second_pause_ns / 1e6:,.0f} ms more, since runtimes before .NET 10 collect twice"
     say(f"The process was paused for {pause_ns / 1e6:,.1f} ms{again if second_pause_ns else ''}.")
     return snapshot

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import select
 import time
+from collections.abc import Callable
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
@@ -22,8 +23,11 @@ _DYING_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 
 
-def take(process: Process, runtime: Runtime, name: str, buffer_mb: int, patience: float) -> Taken:
-    """The runtime walks the heap before it answers, so its buffer has to hold every event at once."""
+def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patience: float) -> Callable[[], Taken]:
+    """The runtime walks the heap before it answers, so its buffer has to hold every event at once.
+
+    The function that it returns makes the snapshot of the events, which takes most of our memory.
+    """
     origin = Origin(name, process.pid, time.time_ns())
     dump = HeapDump()
     wanted = {(RUNTIME, event) for event in EVENTS}
@@ -42,7 +46,7 @@ def take(process: Process, runtime: Runtime, name: str, buffer_mb: int, patience
     finally:
         session.abort()
     pause_ns = _checked_pause(process, session, dump, buffer_mb)
-    return Taken(dump.snapshot(origin, TypeNames(process, runtime).name), pause_ns, second_pause_ns)
+    return lambda: Taken(dump.snapshot(origin, TypeNames(process, runtime).name), pause_ns, second_pause_ns)
 
 
 def _wait_for_walk(session: Session, dump: HeapDump) -> None:

@@ -52,7 +52,7 @@ class CodeIndex:
         self._starts: dict[CodeHeap, Sequence[int]] = {}
         self._modules: dict[tuple[int, int, str], _Module] = {}
 
-    def refresh(self, heaps: Sequence[CodeHeap], is_alive: Callable[[], bool]) -> None:
+    def refresh(self, heaps: Sequence[CodeHeap], is_readable: Callable[[], bool]) -> None:
         """Reads what is new or may have changed hands. If the process ends meanwhile, the index stays as it was."""
         fresh, all_starts = {}, {heap: self._heaps.starts(heap) for heap in heaps}
         for heap, starts in all_starts.items():
@@ -60,7 +60,7 @@ class CodeIndex:
             unknown = [start for start in starts if start not in entries]
             for first in range(0, len(unknown), _BATCH):
                 entries.update((entry.start, entry) for entry in self._read(unknown[first : first + _BATCH]))
-        if is_alive():
+        if is_readable():
             self._entries, self._starts = fresh, all_starts
 
     def entries(self, named: Callable[[str], object] | None = None) -> Iterator[tuple[CodeHeap, Entry]]:

@@ -78,6 +78,10 @@ class MemoryNames:
     def has_code(self) -> bool:
         return bool(self._list_heaps())
 
+    def is_readable(self) -> bool:
+        """A process loses its memory some time before it counts as ended, and also when it runs another program."""
+        return self._process.alive and self._heaps.list() is not None
+
     def has_more_bodies_than(self, count: int) -> bool:
         totals = itertools.accumulate(len(self._heaps.starts(heap)) for heap in self._list_heaps())
         return any(total > count for total in totals)
@@ -136,15 +140,16 @@ class MemoryNames:
         """The bodies whose qualified name passes the test. Once the process is gone, those that were last seen."""
         self._refresh_index()
         now, seen, types = time.monotonic_ns(), set(), self._types.for_one_listing()
+        gone = False
         for heap, entry in self._index.entries(named):
-            code = self._heaps.code_from(heap, entry.start)
+            code = None if gone else self._heaps.code_from(heap, entry.start)
             body = self._name(code, now, types) if code else None
-            if body is None and not self._process.alive:
+            if body is None and (gone := gone or not self.is_readable()):
                 body = self.find(entry.start, 0) or self._index.body_of(entry)
             if body:
                 seen.add(body.address)
                 yield body
-        if not self._process.alive:
+        if gone or not self.is_readable():
             later = (found.body for found in self.table if found.code.start not in seen)
             yield from (body for body in later if named is None or named(body.method.qualified_name))
 
@@ -162,8 +167,8 @@ class MemoryNames:
 
     def _refresh_index(self) -> None:
         with self._indexing:
-            if self._process.alive:
-                self._index.refresh(self._list_heaps(), lambda: self._process.alive)
+            if self.is_readable():
+                self._index.refresh(self._list_heaps(), self.is_readable)
 
     def _list_heaps(self) -> list[CodeHeap]:
         heaps = self._heaps.list()

@@ -89,7 +89,7 @@ class JitNames:
             seen.add(body.address)
             told = sources.events.find(body.address, 0) if sources.events else None
             yield _reconciled(body, told or (sources.map.find(body.address, 0) if sources.map else None))
-        memory_is_whole = sources.memory is not None and self._process.alive
+        memory_is_whole = sources.memory is not None and sources.memory.is_readable()
         for source in sources.announcing():
             if source is sources.map and memory_is_whole and named:
                 continue  # it would add only stubs, and takes long to parse

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Body, Diagnostic
+from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.symbols.jit.memory import MemoryNames
@@ -37,19 +38,20 @@ def runtime_bodies(
     space: LiveSpace, runtime: Runtime, assemblies: Assemblies, named: Callable[[str], object] | None = None
 ) -> tuple[list[Body], list[Diagnostic]]:
     """The runtime's bodies whose qualified name passes the test, and warnings about those that it does not tell of."""
+    death = DeathWatch(space.process)
     unlisted = [row.start for row in assemblies.unlisted()]
     # Memory alone comes first, because each event session makes the target compile more.
     if not (unlisted or _writes_perf_map(space.process)) and (
         memory := MemoryNames.open(space.process, runtime, assemblies)
     ):
-        return list(memory.bodies(named)), []
+        return list(memory.bodies(named)), death.diagnostics()
     with contextlib.closing(JitNames(space.process, runtime, assemblies)) as names:
         names.wait_ready()
         names.remember(unlisted, time.monotonic_ns())  # which asks for a rundown, even beside a perf map
         names.sync()
         bodies = list(names.bodies(named))
     space.refresh()
-    return bodies, list(names.diagnostics)
+    return bodies, [*death.diagnostics(), *names.diagnostics]
 
 
 def _writes_perf_map(process: Process) -> bool:

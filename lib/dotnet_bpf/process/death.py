@@ -1,0 +1,60 @@
+"""How a process ended, which need not be our child."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+import threading
+
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.process.headroom import OomKills
+from dotnet_bpf.process.live import Process
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8  # from Linux 6.15 on
+_PIDFD_INFO = struct.Struct("<Q52xi")  # what is asked for and told, and the wait status
+_ORDERLY_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM)
+
+
+class DeathWatch:
+    """A watch on one process, to be made while it lives.
+
+    A process that we saw start may well end during the run, so only its crash is news.
+    """
+
+    def __init__(self, process: Process, *, seen_starting: bool = False) -> None:
+        self._process = process
+        self._seen_starting = seen_starting
+        self._oom_kills = OomKills(process.pid)
+        self._lock = threading.Lock()
+        self._verdict: list[Diagnostic] | None = None
+
+    def diagnostics(self) -> list[Diagnostic]:
+        """A warning if it has died. Ask soon: an older kernel forgets the status once the parent has taken it."""
+        with self._lock:
+            if self._verdict is None and not self._process.alive:
+                how = self._describe(self._wait_status())
+                message = f"process {self._process.pid} {how}"
+                self._verdict = [Diagnostic(WarningCode.PROCESS_DIED, message)] if how else []
+            return self._verdict or []
+
+    def _describe(self, status: int | None) -> str:
+        code = None if status is None else os.waitstatus_to_exitcode(status)
+        if code in (None, -signal.SIGKILL) and self._oom_kills.rose():
+            return "died during the run, and its cgroup has counted an out-of-memory kill"
+        if code is not None and code < 0 and not (self._seen_starting and -code in _ORDERLY_SIGNALS):
+            return f"was killed during the run, by signal {-code} ({signal.strsignal(-code)})"
+        if self._seen_starting or code == 0:
+            return ""
+        return "ended during the run" + ("" if code is None else f", with status {code}")
+
+    def _wait_status(self) -> int | None:
+        if (status := self._process.zombie_status) is not None:
+            return status
+        with contextlib.suppress(OSError, KeyError):
+            answer = fcntl.ioctl(self._process, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+            told, status = _PIDFD_INFO.unpack(answer)
+            return int(status) if told & _PIDFD_INFO_EXIT else None
+        return None

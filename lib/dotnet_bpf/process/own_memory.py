@@ -1,0 +1,47 @@
+"""Keeping our own memory from killing a process that shares a limit with us, as under `kubectl exec`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.process.headroom import cgroup_limits, status_bytes
+from dotnet_bpf.process.live import Process
+
+OUTSIDE_HINT = "Run this command outside its cgroup, such as on the host or with `kubectl debug`"
+TRACING_MB = 160  # what a profile or a probe adds after its start, if it has to compile its BPF program
+MARGIN_BYTES = 16 << 20  # left to the others for their own growth
+
+
+def require_room_beside(process: Process, needed_mb: int, other_hint: str = "") -> None:
+    """Raises Error if we share a limit with the process, and it leaves us less than this."""
+    for room in cgroup_limits(process.pid):
+        if room.shared and room.size < needed_mb << 20:
+            raise Error(
+                f"this command could push process {process.pid} past {room.limit}, which the two share: it needs "
+                f"{needed_mb:,} MiB, and {room.size >> 20:,} MiB are left. {OUTSIDE_HINT}{other_hint}."
+            )
+
+
+def volunteer_for_oom_kill() -> None:
+    """If memory runs out after all, the kernel picks us and our children. It needs no privilege."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+@contextlib.contextmanager
+def within_own_limits(reserved_bytes: int = 0) -> Iterator[None]:
+    """In the block, an allocation that our cgroups have no room for raises MemoryError, and so kills nobody."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    if room := min(cgroup_limits(os.getpid()), default=None):
+        most = status_bytes(os.getpid(), "VmData") + max(0, room.size - reserved_bytes - MARGIN_BYTES)
+        if before[0] == resource.RLIM_INFINITY or most < before[0]:
+            resource.setrlimit(resource.RLIMIT_DATA, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
