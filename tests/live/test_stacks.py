@@ -8,6 +8,7 @@ from harness import dotnet
 from harness.programs import Tool, start_target
 
 ORDERS = ["frameless", "dispatch", "replaced", "catch", "memmove", "malloc", "syscall", "qsort", "library"]
+ORDERS += ["dispatch"] * 3  # only a twentieth of its samples are behind the stub
 
 
 @pytest.fixture(scope="module", params=["3.1", "6.0", *dotnet.CURRENT])

@@ -1,4 +1,4 @@
-// Methods whose `x` comes after a struct, or beside one as the result. Each order calls them all with 77.
+// Methods whose `x` comes after a struct, or beside one as the result. Each order calls them all.
 using System;
 using System.Runtime.CompilerServices;
 
@@ -21,6 +21,7 @@ namespace Demo
             Best(77);
             Colour((1, 2, 3), 77);
             WithEmpty(default, 77);
+            decimal.Round(1.5m, 7, MidpointRounding.AwayFromZero); // precompiled
         }
 
         static void Main()

@@ -17,6 +17,14 @@ def test_an_argument_beside_a_tuple_or_an_empty_struct(version):
     assert [report[method]["args"] for method in METHODS] == [{"x": {"77": 3}}] * 4
 
 
+def test_an_argument_of_precompiled_code_after_a_struct():
+    with start_target("Structs.cs") as target:
+        target.ask("call")
+        method = "Decimal::Round(decimal, int, MidpointRounding)"
+        report = probe(target, "--arg", "decimals", "--arg", "mode", method, orders=["call"] * 3)
+    assert report["::Round"]["args"] == {"decimals": {"7": 3}, "mode": {"AwayFromZero": 3}}
+
+
 def test_a_runtime_that_does_not_tell_its_layouts_is_refused():
     with start_target("Structs.cs", "3.1") as target:
         target.ask("call")

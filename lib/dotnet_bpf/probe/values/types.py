@@ -159,8 +159,7 @@ class Types:
         if not self._layouts:
             return None
         closed = tuple(filter(None, map(self._as_argument, arguments)))
-        generic = "`" in definition.assembly.definitions.type_name(definition.token)
-        if len(closed) == len(arguments) and (arguments or not generic):
+        if len(closed) == len(arguments) and (arguments or _ignores_its_arguments(definition)):
             return ClosedType(definition, closed)
         self._layouts.prepare(definition)
         return None
@@ -220,11 +219,15 @@ def _field_types(definition: Definition) -> list[Type]:
 
 
 def _ignores_its_arguments(definition: Definition) -> bool:
-    """Whether every instantiation of a struct has the layout of its definition, as with Span<T>."""
-    return definition.assembly.definitions.type_name(definition.token) != _SIZED_BY_THE_CPU and not any(
-        field.element is Element.TYPE_PARAMETER or (field.element is Element.VALUE_TYPE and field.arguments)
-        for field in _field_types(definition)
-    )
+    """Whether a type has the layout of its definition in every instantiation, as Span<T> has, or is not generic."""
+    name = definition.assembly.definitions.type_name(definition.token)
+    return name != _SIZED_BY_THE_CPU and not any(map(_holds_type_parameter, _field_types(definition)))
+
+
+def _holds_type_parameter(held: Type) -> bool:
+    if held.element is Element.VALUE_TYPE:
+        return any(map(_holds_type_parameter, held.arguments))
+    return held.element is Element.TYPE_PARAMETER
 
 
 def _enum(definition: Definition, name: str) -> Shape:
