@@ -41,12 +41,12 @@ class Recording:
     start_ns: int = 0  # since the Unix epoch
     duration_ns: int = 0
     period_ns: int = 0  # the CPU time that one sample stands for, where there is one
-    sample_weight: float | None = None  # what one sample adds to a weight, if known; 0 if every event was counted
     estimated: bool = False  # the weights are scaled up from a part of the events
     lost_events: int = 0  # dropped before they had a weight, so in no stack
     diagnostics: list[Diagnostic] = field(default_factory=list)
     histograms: list[Histogram] = field(default_factory=list)
     slice_ms: int = 0  # the length of a slice of the timeline, or 0 if there is none
+    sample_weight: float | None = None  # what one sample adds to a weight, if known; 0 if every event was counted
 
     @property
     def warnings(self) -> list[str]:
