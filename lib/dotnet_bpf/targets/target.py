@@ -13,6 +13,7 @@ from dotnet_bpf.process.container import container_of
 from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.progress import waiting_for
+from dotnet_bpf.runtime.coreclr.loader import open_loader
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
@@ -21,6 +22,7 @@ from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
 from dotnet_bpf.targets.discovery import application_name
+from dotnet_bpf.targets.pace import Pace
 
 _RECENT_NS = 10**8  # an address that was passed on this lately is not passed on again
 
@@ -58,6 +60,7 @@ class Target:
         self._detecting = threading.Lock()
         self._recent: set[int] = set()
         self._recent_since_ns = 0
+        self._pdb_reads = Pace()
         try:
             self.assemblies = Assemblies(self.space, options.map_dir)
             self.symbolizer = Symbolizer(self.space, self.assemblies, None, options)
@@ -102,6 +105,8 @@ class Target:
             new = set(stack.user) - self._recent
             self._recent |= new
             self.jit.remember(new, stack.time_ns)
+            if self._options.lines:
+                self._pdb_reads.run(self.assemblies.memory_pdbs)
 
     def wait_ready(self, seconds: float | None = None) -> None:
         """Waits until the code that was there at the start can be symbolized."""
@@ -138,6 +143,7 @@ class Target:
             if self.process.alive:  # the kernel tells of an exec before the arguments are in place
                 self.name = application_name(self.process)
             _log.info("%s (pid %d) runs %s", self.name, self.pid, runtime)
+            self.assemblies.use_loader(open_loader(self.process, runtime))
             self.runtime = runtime
             if runtime.family is Family.MONO:
                 self.space.diagnostics.add(*diagnose(self.process, starting=bool(self.started_ns)))

@@ -14,13 +14,15 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.ecma335.signature import MAX_SIGNATURE_BYTES, Element, Type, read_type, skip_types
+from dotnet_bpf.formats.readytorun.inlining import Encoding, InlineTable
 from dotnet_bpf.formats.readytorun.native_format import array_elements, hashtable_payloads, read_unsigned
 
 MAX_FUNCTIONS = 4_000_000
 MAX_SECTIONS = 256
 
 _FUNCTIONS, _METHOD_ENTRIES, _INSTANCE_ENTRIES, _HOT_COLD_MAP = 102, 103, 109, 120
-_COMPONENT = 0x20
+_INLINING, _CROSS_MODULE_INLINING = 114, 119
+_COMPONENT, _MANY_MODULES = 0x20, 0x40
 # The flags of a generic method's signature.
 _UNBOXING, _METHOD_ARGUMENTS, _SLOT, _MEMBER_REF = 0x01, 0x04, 0x08, 0x10
 _CONSTRAINED, _OWNER, _OTHER_MODULE = 0x20, 0x40, 0x80
@@ -48,8 +50,9 @@ class Index(NamedTuple):
 
 
 class ReadyToRun:
-    def __init__(self, pe: PE, sections: dict[int, tuple[int, int]]) -> None:
+    def __init__(self, pe: PE, sections: dict[int, tuple[int, int]], flags: int = 0) -> None:
         self._pe = pe
+        self._flags = flags
         self._sections = sections
 
     @classmethod
@@ -64,7 +67,7 @@ class ReadyToRun:
         if magic != b"RTR\0" or count > MAX_SECTIONS:
             raise FormatError("its ReadyToRun header is damaged")
         table = struct.iter_unpack("<III", pe.read(rva + 16, 12 * count))
-        return None if flags & _COMPONENT else cls(pe, {kind: (start, size) for kind, start, size in table})
+        return None if flags & _COMPONENT else cls(pe, {kind: (start, size) for kind, start, size in table}, flags)
 
     def functions(self) -> tuple[array[int], array[int]]:
         """Where each function begins and ends. A method's exception handlers are functions that follow it."""
@@ -95,6 +98,14 @@ class ReadyToRun:
     def owner_arguments(self, owner: int) -> tuple[Type, ...]:
         """The type arguments for a value of `Index.owners`."""
         return read_type(BlobReader(self._instances, owner)).arguments if owner else ()
+
+    @cached_property
+    def inlining(self) -> InlineTable | None:
+        """None if the image has no such table, or one in the format of .NET Core 3.1."""
+        if data := self._section(_CROSS_MODULE_INLINING):
+            return InlineTable(data, Encoding.MANY_MODULES if self._flags & _MANY_MODULES else Encoding.ONE_MODULE)
+        data = self._section(_INLINING)
+        return InlineTable(data, Encoding.BEFORE_NET7) if data else None
 
     def _section(self, kind: int) -> bytes:
         return self._pe.read(*self._sections.get(kind, (0, 0)))

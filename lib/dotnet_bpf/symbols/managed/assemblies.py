@@ -11,8 +11,10 @@ from dotnet_bpf.formats.bundle import BundledFile, bundled_files
 from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.source import FileSource, file_identity
 from dotnet_bpf.model import Body, Mapping
+from dotnet_bpf.runtime.coreclr.loader import LoadedModule, Loader
 from dotnet_bpf.symbols.managed.assembly import Assembly, damage_warning
 from dotnet_bpf.symbols.managed.map_folder import MapFolder
+from dotnet_bpf.symbols.managed.memory_images import MemoryImage, MemoryImages
 from dotnet_bpf.symbols.space import AddressSpace
 
 __all__ = ["Assemblies", "Assembly"]
@@ -40,7 +42,14 @@ class Assemblies:
         self._in_mapping: dict[Mapping, list[Assembly]] = {}
         self._loaded: dict[tuple[str, int, int], Assembly] = {}
         self._inflated: dict[str, Assembly | None] = {}
+        self._in_memory: MemoryImages | None = None
+        self.loader: Loader | None = None
         self.unreadable: dict[str, str] = {}  # the reason, by path
+
+    def use_loader(self, loader: Loader | None) -> None:
+        """With a live runtime's loader, the assemblies that were loaded from bytes are found too."""
+        self._in_memory = MemoryImages(loader, self._space.warn) if loader else None
+        self.loader = loader
 
     def body_at(self, address: int) -> Body | None:
         """The ReadyToRun body that holds this address."""
@@ -63,6 +72,7 @@ class Assemblies:
     def all(self) -> list[Assembly]:
         """Every mapped assembly, once. Those that a bundle holds compressed are not mapped; `named` finds them."""
         found = list(dict.fromkeys(assembly for row in self._candidates() for assembly in self._mapped_by(row)))
+        found += (image.assembly for image in self.memory_images().values())
         with_code = {(assembly.path, assembly.mvid) for assembly in found if assembly.code}
         return [assembly for assembly in found if assembly.code or (assembly.path, assembly.mvid) not in with_code]
 
@@ -72,6 +82,22 @@ class Assemblies:
             if os.path.basename(mapping.path)[:-4] == name and (found := self._mapped_by(mapping)):
                 return found[0]
         return next((assembly for assembly in self.all() if assembly.name == name), None) or self._inflate(name)
+
+    def of_module(self, module: LoadedModule) -> Assembly | None:
+        """The image that a module was loaded from. None for one that the program emits."""
+        if assembly := self.at(module.name_address):
+            return assembly if assembly.name == module.name else None
+        image = self.memory_images().get(module)
+        return image.assembly if image else self._inflate(module.name)
+
+    def memory_images(self) -> dict[LoadedModule, MemoryImage]:
+        """Those that were loaded from bytes."""
+        return self._in_memory.by_module(self._is_bundled) if self._in_memory else {}
+
+    def memory_pdbs(self) -> dict[Assembly, bytes]:
+        """The PDBs that were loaded with them. Once they are read, they stay after the process has gone."""
+        images, in_memory = self.memory_images().items(), self._in_memory
+        return {image.assembly: pdb for module, image in images if in_memory and (pdb := in_memory.pdb(module, image))}
 
     def compressed(self) -> list[Assembly]:
         """The application's own assemblies in a compressed bundle. The framework's would take seconds to inflate."""
@@ -158,6 +184,9 @@ class Assemblies:
         for file in list(self._files.values()):
             if file:
                 yield from ((file, part) for part in file.parts if part.path)
+
+    def _is_bundled(self, name: str) -> bool:
+        return any(part.path == f"{name}.dll" for _, part in self._bundled_parts())
 
     def _inflate(self, name: str) -> Assembly | None:
         if name not in self._inflated:

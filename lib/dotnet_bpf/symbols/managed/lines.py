@@ -1,9 +1,10 @@
-"""Source lines for managed frames, from the portable PDB beside an assembly or inside it."""
+"""Source lines for managed frames, from the portable PDB beside an assembly, inside it, or loaded with its bytes."""
 
 from __future__ import annotations
 
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,18 +17,24 @@ from dotnet_bpf.model import Diagnostic, Method, WarningCode
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.space import AddressSpace
 
+_RETRY_SECONDS = 1.0
+
 
 class ManagedLines:
     def __init__(self, space: AddressSpace, assemblies: Assemblies) -> None:
         self._space = space
         self._assemblies = assemblies
         self._tables: dict[str, _LineTable | None] = {}
+        self._retry_at: dict[str, float] = {}
 
     def line(self, method: Method, il_offset: int) -> tuple[str, int] | None:
         """The source file and line, if the method's assembly has a PDB that was built with it."""
         if method.assembly not in self._tables:
+            if time.monotonic() < self._retry_at.get(method.assembly, 0):
+                return None
             assembly = self._assemblies.named(method.assembly)
             if assembly is None:  # it may yet be loaded
+                self._retry_at[method.assembly] = time.monotonic() + _RETRY_SECONDS
                 return None
             self._tables[method.assembly] = self._open(assembly)
         table = self._tables[method.assembly]
@@ -65,6 +72,10 @@ class ManagedLines:
         if embedded := embedded_pdb(assembly.pe):
             yield assembly.path, embedded
         folder, name = os.path.split(assembly.path)
+        if not folder:  # it was loaded from bytes
+            loaded = self._assemblies.memory_pdbs().items()
+            yield from ((f"the PDB loaded with {name}", pdb) for each, pdb in loaded if each.mvid == assembly.mvid)
+            return
         built_as = [re.split(r"[/\\]", reference.path)[-1] for reference in pdb_references(assembly.pe)]
         for candidate in dict.fromkeys([f"{os.path.splitext(name)[0]}.pdb", *built_as]):
             path = os.path.join(folder, candidate)
