@@ -2,6 +2,7 @@
 
 #define MAX_METHODS 1000
 #define MAX_BODIES 8000
+#define MAX_MODULES 8192
 #define MAX_SHOWN 8
 #define MAX_COMPARISONS 8
 #define MAX_TEXT 128 // UTF-16 units of a string
@@ -129,6 +130,13 @@ struct wanted_key {
     u64 il, row;
 };
 
+#define ANY_METHOD 0xffffffff // the code is of a module that user space has not searched yet
+
+enum jit_word {
+    JIT_COMPILATIONS,   // rises when any compilation ends
+    JIT_TELLS_OF_MODULES, // whether all code of a module that is not in searched_modules is announced
+};
+
 struct new_code {
-    u64 method, method_desc, compiler, address, size;
+    u64 method, method_desc, compiler, module, address, size;
 };

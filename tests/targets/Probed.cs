@@ -82,6 +82,7 @@ namespace Demo
         // NoInlining would forbid the tail calls of these two, so their callers are left unoptimized instead.
         [MethodImpl(NoOptimization)] static void CallForward(int n) { sink += Forward(2); }
         [MethodImpl(NoOptimization)] static void CallFiveExits(int n) { sink += FiveExits(n); }
+        [MethodImpl(NoOptimization)] static void CallCountdown(int n) { sink += Countdown(3); }
         static int Forward(int milliseconds) => Nap(milliseconds);
         static int Countdown(int n) => n == 0 ? 0 : Countdown(n - 1);
 
@@ -137,6 +138,7 @@ namespace Demo
             ["thread"] = OnNewThread,
             ["overloads"] = n => { Over(n); if (n % 2 == 0) Over("text"); sink++; },
             ["tiny"] = n => { UsesTiny(n); sink++; },
+            ["countdown"] = CallCountdown,
             ["many"] = n => { Many1(); Many2(); Many3(); Many4(); Many5(); sink++; },
             ["looping"] = n => { Looping(200000); sink++; },
             ["flaky"] = n => { try { Flaky(n); } catch (InvalidOperationException) { } },

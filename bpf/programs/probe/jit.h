@@ -9,6 +9,7 @@
 
 #define WAIT_NS 3000000
 #define LOOKS_PER_CALL 1500
+#define DYNAMIC_SCOPE 1 // in a scope, which is otherwise the method's Module
 
 struct compilation_key {
     u64 thread, sp;
@@ -21,10 +22,27 @@ struct compilation {
 };
 
 BPF_HASH(wanted_methods, struct wanted_key, u64, 4 * MAX_METHODS);
+BPF_HASH(searched_modules, u64, u8, MAX_MODULES);
+BPF_ARRAY(jit_words, u64, 2);
 BPF_TABLE("lru_hash", struct compilation_key, struct compilation, compilations, 2048);
 BPF_HASH(held_code, u64, u8, 256); // user space deletes an address to let its thread go
 BPF_RINGBUF_OUTPUT(new_code_ring, 64);
 BPF_PROG_ARRAY(wait_steps, 1);
+
+static __always_inline bool is_unsearched_module(u64 scope)
+{
+    u32 which = JIT_TELLS_OF_MODULES;
+    u64 *enabled = jit_words.lookup(&which);
+    return enabled && *enabled && !(scope & DYNAMIC_SCOPE) && !searched_modules.lookup(&scope);
+}
+
+static __always_inline void count_compilation(void)
+{
+    u32 which = JIT_COMPILATIONS;
+    u64 *count = jit_words.lookup(&which);
+    if (count)
+        __sync_fetch_and_add(count, 1);
+}
 
 // compileMethod(this, compiler, info, flags, &address, &size); info starts with the MethodDesc, a scope and the IL.
 static __always_inline void begin_compilation(struct pt_regs *ctx)
@@ -35,12 +53,15 @@ static __always_inline void begin_compilation(struct pt_regs *ctx)
     read_user_memory(info, sizeof(info), (void *)arguments[2]);
     read_user_memory(&row, sizeof(row), (void *)info[0]);
     struct wanted_key wanted = {info[2], row & ROW_BITS};
-    u64 *method = wanted_methods.lookup(&wanted);
-    if (!method) {
+    // A module that is loaded in the place of another may have other methods at the same addresses.
+    bool unsearched = is_unsearched_module(info[1]);
+    u64 *method = unsearched ? NULL : wanted_methods.lookup(&wanted);
+    if (!method && !unsearched) {
         compilations.delete(&key); // one that ended in an exception
         return;
     }
-    struct compilation compilation = {{*method, info[0], arguments[1]}, arguments[4], arguments[5]};
+    struct compilation compilation = {
+        {method ? *method : ANY_METHOD, info[0], arguments[1], info[1]}, arguments[4], arguments[5]};
     compilations.update(&key, &compilation);
 }
 
@@ -80,6 +101,7 @@ int on_compile(struct pt_regs *ctx)
         begin_compilation(ctx);
         return 0;
     }
+    count_compilation();
     struct compilation *compilation = ending_compilation(ctx);
     bool failed = (u32)RESULT_IN(ctx);
     if (!compilation || failed)

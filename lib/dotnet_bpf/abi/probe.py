@@ -7,6 +7,7 @@ from dotnet_bpf.abi.layout import record_layout
 
 MAX_METHODS = 1000
 MAX_BODIES = 8000
+MAX_MODULES = 8192
 MAX_SHOWN = 8
 MAX_COMPARISONS = 8
 MAX_TEXT = 128
@@ -14,6 +15,7 @@ MAX_VALUES = 16384
 MAX_RUNNING_CALLS = 32768
 ROW_BITS = 0xFFF
 AT_FIRST_INSTRUCTION = 0xFFFF
+ANY_METHOD = 0xFFFFFFFF
 
 
 class ProbeSettings(NamedTuple):
@@ -190,12 +192,18 @@ class WantedKey(NamedTuple):
 WANTED_KEY = record_layout(WantedKey, "QQ")
 
 
+class JitWord(IntEnum):
+    COMPILATIONS = 0
+    TELLS_OF_MODULES = 1
+
+
 class NewCode(NamedTuple):
     method: int = 0
     method_desc: int = 0
     compiler: int = 0
+    module: int = 0
     address: int = 0
     size: int = 0
 
 
-NEW_CODE = record_layout(NewCode, "QQQQQ")
+NEW_CODE = record_layout(NewCode, "QQQQQQ")

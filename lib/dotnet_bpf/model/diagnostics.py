@@ -47,6 +47,8 @@ class WarningCode(Enum):
     # Probes
     MAY_BE_INLINED = "may-be-inlined"
     TAIL_RECURSION = "tail-recursion"
+    CODE_NOT_FOUND = "code-not-found"
+    NOT_LOADED = "not-loaded"
     ARMED_LATE = "armed-late"
     JIT_NOT_WATCHED = "jit-not-watched"
     NO_DEBUG_REGISTER = "no-debug-register"

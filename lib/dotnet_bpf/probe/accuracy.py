@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.probe.selection.methods import ProbedMethod
@@ -15,8 +16,22 @@ _NAMED = 3
 Reasons = dict[Diagnostic, set[ProbedMethod]]
 
 
+class Verdict(NamedTuple):
+    """The grounds for calling counts exact, or not."""
+
+    proven: set[ProbedMethod]  # all their calls enter a body that the probe knows
+    reasons: Reasons  # why calls may be missing
+
+    @property
+    def exact(self) -> set[ProbedMethod]:
+        return self.proven.difference(*self.reasons.values())
+
+    def adding(self, reason: Diagnostic, methods: set[ProbedMethod]) -> Verdict:
+        return Verdict(self.proven, {reason: methods, **self.reasons}) if methods else self
+
+
 class AccuracyWarnings:
-    """The reasons why counts are not exact, each with the methods that it is about."""
+    """The reasons why the probe itself may have missed calls, each with the methods that it is about."""
 
     def __init__(self) -> None:
         self._lasting: Reasons = defaultdict(set)
@@ -40,10 +55,7 @@ class AccuracyWarnings:
 
 
 def as_diagnostics(reasons: Mapping[Diagnostic, Iterable[ProbedMethod]]) -> list[Diagnostic]:
-    """Overloads share a name, so a warning may be there both with a hint and without."""
-    named = [replace(each, message=each.message.replace("{}", list_names(reasons[each]), 1)) for each in reasons]
-    hinted = {replace(each, hint="") for each in named if each.hint}
-    return [each for each in named if each not in hinted]
+    return [replace(each, message=each.message.replace("{}", list_names(reasons[each]), 1)) for each in reasons]
 
 
 def list_names(methods: Iterable[ProbedMethod]) -> str:

@@ -7,7 +7,7 @@ import time
 
 from dotnet_bpf.model import Diagnostic, Ending, Recording, Unit, WarningCode
 from dotnet_bpf.model.throttling import Throttleable
-from dotnet_bpf.probe.accuracy import as_diagnostics
+from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.follower import Follower
 from dotnet_bpf.probe.counters import Counters
 from dotnet_bpf.probe.program import load_program
@@ -52,14 +52,15 @@ class Prober:
 
     @property
     def method_names(self) -> list[str]:
-        return list(dict.fromkeys(method.name for method in self._selection.methods))
+        awaited = (pattern.text for pattern in self._selection.catalog.awaited)
+        return [*dict.fromkeys(method.name for method in self._selection.methods), *awaited]
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """Those that hold now."""
         with self._follower.sites.lock:
-            reasons = self._selection.accuracy.current()
-        return [*as_diagnostics(reasons), *self._other_diagnostics()]
+            missed = self._selection.accuracy.current()
+        return [*as_diagnostics(self._selection.verdict(missed).reasons), *self._other_diagnostics()]
 
     def arm(self) -> None:
         self._follower.arm()
@@ -92,14 +93,15 @@ class Prober:
         self.target.sync()
         with self._reporting:
             running = self._stopped is None
-            reasons, partly_timed = self._follower.take_reasons(running=running, until=until)
+            missed, partly_timed = self._follower.take_reasons(running=running, until=until)
             summary = self._summary()
             summary.add_stacks(counts)
             summary.add_counters(self._counters.take_counters(self._unwinder.epoch))
             summary.add_values(self._counters.take_values(self._unwinder.epoch), self._counters.type_name)
+            verdict = self._selection.verdict(missed)
             if estimate:
-                reasons = {estimate: set(self._selection.methods), **reasons}
-            methods = summary.methods(reasons, partly_timed)
+                verdict = verdict.adding(estimate, set(self._selection.methods))
+            methods = summary.methods(verdict, partly_timed)
         if running:
             self._unwinder.stacks.forget(self._counters.stacks_in_use())
 
@@ -120,7 +122,9 @@ class Prober:
             else each
             for each in self._counts.peek()
         )
-        return ProbeReport(self._recording(time.monotonic(), estimated=estimated), summary.methods({}))
+        with self._follower.sites.lock:
+            verdict = Verdict(self._selection.evidence.proven, self._selection.accuracy.current())
+        return ProbeReport(self._recording(time.monotonic(), estimated=estimated), summary.methods(verdict))
 
     def take_slow_calls(self) -> list[SlowCall]:
         calls = self._counters.take_slow_calls()
@@ -133,7 +137,8 @@ class Prober:
         return slow
 
     def _other_diagnostics(self) -> list[Diagnostic]:
-        return [*self._selection.notes, *self._unwinder.diagnostics, *self.target.diagnostics]
+        selection = self._selection
+        return [*selection.notes, *selection.not_loaded(), *self._unwinder.diagnostics, *self.target.diagnostics]
 
     def _summary(self) -> Summary:
         symbolizer = StackSymbolizer(lambda _pid, _time: self.target.symbolizer, lambda _address: None)

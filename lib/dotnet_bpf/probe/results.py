@@ -28,7 +28,7 @@ class Value(NamedTuple):
 class MethodReport:
     name: str
     stacks: Counter[Stack] = field(default_factory=Counter)  # each starts with the method
-    exact: bool = True  # no call can have been missed
+    exact: bool = True  # there is evidence that no call was missed
     latency: Latency | None = None
     arguments: dict[str, Counter[Value]] = field(default_factory=dict)
 

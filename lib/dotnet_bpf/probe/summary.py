@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from dotnet_bpf.abi.probe import MAX_VALUES, ArgumentValue, CounterKey, CounterKind, CounterValue, Form
 from dotnet_bpf.model import Diagnostic, Diagnostics, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
-from dotnet_bpf.probe.accuracy import Reasons, as_diagnostics
+from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.bodies import TrackedBody
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.request import ProbeRequest
@@ -78,17 +78,17 @@ class Summary:
                 value = Value(type_name(bits)) if form == Form.TYPE else display.describe(shape, form, bits, text)
                 self._add_value(body, index, value, times)
 
-    def methods(self, reasons: Reasons, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
+    def methods(self, verdict: Verdict, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
         """The busiest first. A method that was not called is there too."""
-        reasons = {**reasons, _UNDECIDED: self._undecided} if self._undecided else reasons
-        self.diagnostics.add(*as_diagnostics(reasons))
-        inexact = set().union(*reasons.values())
+        verdict = verdict.adding(_UNDECIDED, self._undecided)
+        self.diagnostics.add(*as_diagnostics(verdict.reasons))
+        exact = verdict.exact
         reported = set().union(*self._methods.values())
         for method in self._selection.methods:
             if method not in reported or not self._request.signatures:
                 self._report_named(method.source.signature if self._request.signatures else method.name, method)
         for name, report in self._reports.items():
-            report.exact = not inexact & self._methods[name]
+            report.exact = self._methods[name] <= exact
             if self._request.latency:
                 report.latency = self._durations[name].summary()
                 self._explain_untimed(report, any(method in partly_timed for method in self._methods[name]))

@@ -131,5 +131,5 @@ def test_a_web_service_at_tier_1(version):
     placed, helper = report["Web.Orders::PlaceAsync"], report["::WithTax"]
     assert (placed["calls"], placed["exact"], placed["args"]) == (200, True, {"count": {"0": 100, "1": 100}})
     assert not helper["exact"]
-    assert "Web.Prices::WithTax may be inlined" in report.warnings
+    assert "Web.Prices::WithTax is inlined" in report.warnings
     assert "Probe a caller instead: Web.Orders::PlaceAsync" in report.warnings

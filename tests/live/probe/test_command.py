@@ -35,10 +35,12 @@ def test_text_and_folded_stacks_and_a_file(target, tmp_path):
 
 
 def test_inlining_is_warned_of_before_the_run(target):
+    for order in ("tiny 1", "countdown 1"):
+        target.ask(order)
     done = run(COMMAND, target.pid, "Probed::Tiny", "Probed::Countdown", "0.1")
     before_the_run = done.stderr.partition("Tracing")[0]
-    assert "Demo.Probed::Tiny may be inlined" in before_the_run
-    assert "Probe a caller instead: Demo.Probed::UsesTiny, Demo.Probed::NeverUsesTiny\n" in before_the_run
+    assert "Demo.Probed::Tiny is inlined" in before_the_run
+    assert "Probe a caller instead: Demo.Probed::UsesTiny\n" in before_the_run
     assert "Demo.Probed::Countdown ends by calling itself" in before_the_run
     assert "Demo.Probed::Tiny: 0 calls seen (not exact)" in done.stdout
 

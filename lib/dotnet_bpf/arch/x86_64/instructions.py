@@ -96,6 +96,18 @@ def find_exits(code: bytes, address: int) -> Exits:
     )
 
 
+def may_jump_back(code: bytes, address: int) -> bool:
+    """False only if a managed body certainly holds no loop."""
+    instructions, complete = _main_body(code, address)
+    inside = range(address + 1, address + len(code))
+    return not (complete and _jumps_agree(instructions)) or any(
+        address <= each.target <= each.address
+        if each.target is not None
+        else each.name == "jmp" and not _is_tail_call(each, inside)
+        for each in instructions
+    )
+
+
 def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
     """Whether `site` follows a call of one fixed method, and nothing else in the body leads there."""
     instructions = list(_decode(code, address))

@@ -1,4 +1,4 @@
-"""A method's IL: its header, its exception clauses and the methods that it mentions."""
+"""A method's IL: its header, and the calls that it ends with."""
 
 from __future__ import annotations
 
@@ -11,13 +11,10 @@ from dotnet_bpf.formats.ecma335.pe import PE
 
 MAX_IL_BYTES = 16 << 20
 
-_TINY, _FAT, _MORE_SECTIONS = 2, 3, 8
-_CLAUSES, _FAT_CLAUSES = 0x01, 0x40
-_FINALLY, _FAULT = 2, 4
+_TINY, _FAT = 2, 3
 _PREFIX, _SWITCH = 0xFE, 0x45
-# jmp, call, callvirt and newobj; then ldftn and ldvirtftn, which make a delegate.
-_CALLS = frozenset((0x27, 0x28, 0x6F, 0x73))
-_TAKES_ADDRESS = frozenset((0xFE06, 0xFE07))
+_JMP, _CALL, _CALLI, _CALLVIRT = 0x27, 0x28, 0x29, 0x6F
+_TAIL, _CONSTRAINED = 0xFE14, 0xFE16
 _OPERAND_BYTES = {
     **dict.fromkeys((*range(0x0E, 0x14), 0x1F, *range(0x2B, 0x38), 0xDE, 0xFE12, 0xFE19), 1),
     **dict.fromkeys(range(0xFE09, 0xFE0F), 2),
@@ -35,44 +32,35 @@ _MAX_STEPS_TO_RETURN = 16
 class Header(NamedTuple):
     code_rva: int
     code_size: int
-    has_clauses: bool
 
 
-class Mention(NamedTuple):
-    token: int
-    called: bool  # else its address is taken
-    in_tail_position: bool
+class TailCall(NamedTuple):
+    """A call after which its method only returns."""
+
+    token: int  # 0 for a call through a pointer
+    explicit: bool  # the IL asks for a jump
+    virtual: bool  # it may lead to an override
 
 
 def read_header(pe: PE, rva: int) -> Header:
     first = pe.read(rva, 1)[0]
     if first & 3 == _TINY:
-        return Header(rva + 1, first >> 2, False)
+        return Header(rva + 1, first >> 2)
     flags, size = struct.unpack("<H2xI", pe.read(rva, 8))
     if first & 3 != _FAT or size > MAX_IL_BYTES:
         raise FormatError("a method's IL has a damaged header")
-    return Header(rva + 4 * (flags >> 12), size, bool(flags & _MORE_SECTIONS))
+    return Header(rva + 4 * (flags >> 12), size)
 
 
-def catches(pe: PE, header: Header) -> bool:
-    """Whether the method has a catch or a filter, and not just finally blocks."""
-    if not header.has_clauses:
-        return False
-    rva = (header.code_rva + header.code_size + 3) & ~3
-    (word,) = struct.unpack("<I", pe.read(rva, 4))
-    size, step = (word >> 8, 24) if word & _FAT_CLAUSES else (word >> 8 & 0xFF, 12)
-    clauses = pe.read(rva + 4, max(0, size - 4)) if word & _CLAUSES else b""
-    return any(not kind & (_FINALLY | _FAULT) for kind in clauses[::step])
-
-
-def mentions(code: bytes) -> Iterator[Mention]:
-    """The methods that the IL calls or makes a delegate of."""
+def tail_calls(code: bytes) -> Iterator[TailCall]:
     position = 0
+    prefixes: set[int] = set()
     while position < len(code):
         opcode, operand, position = _instruction(code, position)
-        if opcode in _CALLS or opcode in _TAKES_ADDRESS:
-            called = opcode in _CALLS
-            yield Mention(int.from_bytes(operand, "little"), called, called and _only_returns(code, position))
+        if opcode == _JMP or (opcode in (_CALL, _CALLI, _CALLVIRT) and _only_returns(code, position)):
+            token = 0 if opcode == _CALLI else int.from_bytes(operand, "little")
+            yield TailCall(token, opcode == _JMP or _TAIL in prefixes, opcode == _CALLVIRT or _CONSTRAINED in prefixes)
+        prefixes = prefixes | {opcode} if opcode in (_TAIL, _CONSTRAINED) else set()
 
 
 def _only_returns(code: bytes, position: int) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -49,6 +50,17 @@ class InlineTable:
             return [root for position in self._entries.get(inlinee, ()) for root in list(self._methods(position))[1:]]
         except IndexError:
             raise FormatError("its table of inlined methods is cut short") from None
+
+    def inlinees_of(self, root: MethodRef) -> list[MethodRef]:
+        return self._by_root.get(root, [])
+
+    @cached_property
+    def _by_root(self) -> dict[MethodRef, list[MethodRef]]:
+        inlinees: dict[MethodRef, list[MethodRef]] = {}
+        for inlinee in self._entries:
+            for root in self.roots(inlinee):
+                inlinees.setdefault(root, []).append(inlinee)
+        return inlinees
 
     def _methods(self, position: int) -> Iterator[MethodRef]:
         """An entry's inlinee, and then its roots."""

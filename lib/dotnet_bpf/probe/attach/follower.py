@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 import time
+from collections.abc import Collection, Iterable
 
-from dotnet_bpf.abi.probe import MAX_BODIES, NewCode, Role
+from dotnet_bpf.abi.probe import ANY_METHOD, MAX_BODIES, MAX_METHODS, NewCode, Role
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.program import Program
@@ -17,6 +19,7 @@ from dotnet_bpf.probe.latency.return_sites import ReturnSites
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.selection.selection import Selection
+from dotnet_bpf.runtime.coreclr.loader import LoadedModule
 from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.unwind.counts import StackCounts
 
@@ -26,6 +29,14 @@ _TOO_MANY = Diagnostic(
     WarningCode.TOO_MANY_BODIES,
     f"there are more than {MAX_BODIES:,} bodies, so some of {{}} are not probed",
     "Name fewer methods",
+)
+_NO_ROOM = Diagnostic(
+    WarningCode.TOO_MANY_BODIES,
+    f"more than {MAX_METHODS:,} methods match by now, so some of those that are named {{}} are not probed",
+    "Name fewer methods",
+)
+_OTHER_BUILD = Diagnostic(
+    WarningCode.UNREADABLE_ARGUMENT, "several builds of {} are loaded, and its calls are all read as those of the first"
 )
 _SHARED = Diagnostic(
     WarningCode.SHARED_CODE, "{} shares its code with another method, and the calls of both count under one"
@@ -43,11 +54,17 @@ class Follower:
         self._target, self._code, self._accuracy = selection.target, selection.code, selection.accuracy
         self._counts = counts
         self._timed = request.latency
-        self._methods = {method.number: method for method in selection.methods}
+        self._catalog = selection.catalog
+        self._updating = threading.Lock()  # held while assemblies are taken in; take it before `sites.lock`
         self._watch = JitWatch(program, self._target, self._on_new_code)
         self._return_sites = ReturnSites(self._target, self._code)
         self._scans, self._peeks, self._assignments = Pace(), Pace(), Pace(_SCAN_SECONDS)
+        self._updates = Pace() if self._target.assemblies.loader else Pace(_SCAN_SECONDS)
+        self._gatherings = Pace(_SCAN_SECONDS)
+        self._gathered_after: int | None = None  # how many compilations
+        self._is_armed = self._is_stopped = False
         self._tracked: dict[int, TrackedBody] = {}  # by address
+        self._unloaded: set[int] = set()
         self._unarmed: set[int] = set()
         self._short_of_exits: set[TrackedBody] = set()
         self._partly_timed: set[ProbedMethod] = set()
@@ -59,20 +76,21 @@ class Follower:
         """Raises Error if no call could ever be seen."""
         if self._timed:
             instructions.decoder()  # now, and not while the target waits
-        for method in self._methods.values():
-            if self._selection.planner.is_needed(method) and not method.generic:
-                self._selection.planner.plan(method, TrackedBody.instantiation)
-        self._watch.start(self._methods.values())
+        self._prepare(self._catalog.methods)
+        self._watch.start()
         self._target.sync()  # what was compiled before the watch began
+        self._take_in_assemblies()
         self._scan(appeared=0)
+        self._is_armed = True
+        self._gather_evidence()
         with self.sites.lock:
             self._accuracy.take()
             self._assign(spare=True)
             self._require_a_way_to_fire()
         if self._sees_all():
-            self._scans = Pace(_SCAN_SECONDS)
+            self._scans, self._gatherings = Pace(_SCAN_SECONDS), Pace()
         elif self._selection.code.is_coreclr and not self._watch.uprobes:
-            message = _UNWATCHED.format(list_names(self._methods.values()))
+            message = _UNWATCHED.format(list_names(self._catalog.methods))
             self._selection.notes.append(Diagnostic(WarningCode.JIT_NOT_WATCHED, message))
         self.sites.set_weight(1)
 
@@ -81,7 +99,11 @@ class Follower:
         if self._target.ended:
             return
         self._confirm_new_bodies()
+        self._updates.run(self._take_in_assemblies)
         self._scans.run(lambda: self._scan(time.monotonic()))
+        # Evidence is gathered all along, since it cannot be had once the process has ended.
+        if self._watch.compilations() != self._gathered_after or time.monotonic() < self._changed_at + _SCAN_SECONDS:
+            self._gatherings.run(self._gather_evidence)
         chosen = self._return_sites.chosen
         if self._watch.uprobes and (self._short_of_exits or chosen):
             self._peeks.run(lambda: self._return_sites.choose(self._counts.peek(), self._short_of_exits))
@@ -93,6 +115,8 @@ class Follower:
 
     def disarm(self) -> None:
         self.sites.set_weight(0)
+        with self._updating:
+            self._is_stopped = True
         self._watch.stop()
         try:
             self.sites.pause(*self._watch.uprobes)
@@ -103,21 +127,85 @@ class Follower:
     def take_reasons(self, *, running: bool, until: float) -> tuple[Reasons, set[ProbedMethod]]:
         """Why calls may have been missed, and the methods with exits that had no probe. Sync the target first."""
         self._confirm_new_bodies()
+        self._take_in_assemblies()
         if running:
             self._scan(time.monotonic())
             self._note_skipped_hits()
         else:
             self._note_missed_code(until)
+        self._gather_evidence()
         with self.sites.lock:
+            self._accuracy.add(
+                _NO_ROOM, (each for each in self._catalog.methods if each.name in self._catalog.left_out)
+            )
             taken = self._accuracy.take(), self._partly_timed
             self._partly_timed = set()
             if running:
                 self._assign(spare=True)
         return taken
 
-    def _on_new_code(self, code: NewCode) -> None:
-        method, now = self._methods[code.method], time.monotonic()
+    def _gather_evidence(self) -> None:
+        compilations = self._gathered_after = self._watch.compilations()
+        self._take_in_assemblies()
+        self._confirm_new_bodies()
+        self._selection.evidence.gather(list(self.bodies), compilations)
+
+    def _take_in_assemblies(self) -> None:
+        """Follows the methods into the assemblies that were loaded since the last time."""
+        with self._updating:
+            before = self._catalog.modules
+            changed = self._catalog.update()
+            if self._is_stopped or not (changed or before.keys() != self._catalog.modules.keys()):
+                return
+            self._prepare(changed)
+            with self.sites.lock:
+                self._drop_unloaded_code(self._tracked.values())
+                # Before the probe is armed, the first scan takes these too.
+                new = self._track(self._catalog.image_bodies(changed), time.monotonic()) if self._is_armed else []
+                if new:
+                    self._assign(spare=True)
+                for method in {body.method for body in new}:
+                    if self._may_have_run(method, before):
+                        self._note_gap(method)
+
+    def _prepare(self, changed: list[ProbedMethod]) -> None:
+        planner, methods = self._selection.planner, self._catalog.methods
+        self._watch.watch_for(methods, self._catalog.modules)
+        for method in changed:
+            if planner.is_needed(method) and not method.generic:
+                planner.plan(method, TrackedBody.instantiation)
         with self.sites.lock:
+            several = (m for m in changed if len({each.mvid for each in (m.assembly, *m.copies) if each}) > 1)
+            self._accuracy.add(_OTHER_BUILD, filter(planner.is_needed, several), lasting=True)
+
+    def _may_have_run(self, method: ProbedMethod, old_modules: Collection[LoadedModule]) -> bool:
+        """Whether a new copy's precompiled code may have run by now. It has not if its type is yet to be loaded."""
+        loader = self._target.assemblies.loader
+        modules = loader.modules() if loader else None
+        if not (loader and modules and method.assembly):
+            return True
+        owner = method.assembly.definitions.owner(method.code.token)
+        new = (module for module in modules if module.name == method.code.assembly and module not in old_modules)
+        other_builds = len({copy.mvid for copy in method.copies}) > 1  # in which the type may have another row
+        return any(other_builds or loader.may_have_loaded(module, owner) for module in new)
+
+    def _method_of(self, code: NewCode) -> ProbedMethod | None:
+        """All code of a new module is announced, until that module has been searched."""
+        if code.method != ANY_METHOD:
+            return self._catalog.by_number[code.method]
+        named = self._code.types.method(code.method_desc) if self._code.types else None
+        if named and not self._catalog.exactly(named) and self._catalog.may_want(named):
+            self._take_in_assemblies()
+        return self._catalog.exactly(named) if named else None
+
+    def _on_new_code(self, code: NewCode) -> None:
+        method, now = self._method_of(code), time.monotonic()
+        if method is None:
+            return
+        with self.sites.lock:
+            armed = self.sites.registers.armed
+            rivals = (b for b in self._tracked.values() if b.address in armed or b.method_desc == code.method_desc)
+            self._drop_unloaded_code(rivals)
             body = TrackedBody(len(self.bodies), method, code.address, code.size, Tier.UNKNOWN, code.method_desc, now)
             body.confirmed = False
             if data := self._watch.read(code):
@@ -132,22 +220,31 @@ class Follower:
 
     def _scan(self, appeared: float) -> None:
         """Takes in the bodies that the runtime has named."""
-        named = list(self._selection.catalog.bodies())
+        with self._updating:
+            named = list(self._catalog.image_bodies(self._catalog.methods))
+        named += self._catalog.compiled_bodies()
         with self.sites.lock:
-            new = []
-            for method, body in named:
-                if known := self._tracked.get(body.address):
-                    self._update(known, method, body)
-                else:
-                    new.append(self._code.track(len(self.bodies), method, body, exits=self._timed))
-                    new[-1].appeared = appeared
-                    self._add(new[-1])
+            new = self._track(named, appeared)
             self._drop_freed_code()
-            self.sites.attach_uprobes(body for body in new if body.address in self._tracked)
             if new and appeared:
                 self._assign(spare=True)
                 for method in {body.method for body in new if body.tier is not Tier.OSR}:
                     self._note_gap(method)
+
+    def _track(self, named: Iterable[tuple[ProbedMethod, Body]], appeared: float) -> list[TrackedBody]:
+        """Gives those that are new. The precompiled ones are armed."""
+        new = []
+        for method, body in named:
+            if known := self._tracked.get(body.address):
+                self._update(known, method, body)
+            else:
+                tracked = self._code.track(len(self.bodies), method, body, exits=self._timed)
+                if tracked.method_desc or body.address not in self._unloaded:  # a name may outlast its code
+                    tracked.appeared = appeared
+                    self._add(tracked)
+                    new.append(tracked)
+        self.sites.attach_uprobes(body for body in new if body.address in self._tracked)
+        return new
 
     def _add(self, body: TrackedBody) -> None:
         if len(self.bodies) >= MAX_BODIES:
@@ -160,7 +257,7 @@ class Follower:
         self._changed_at = time.monotonic()
 
     def _update(self, known: TrackedBody, method: ProbedMethod, named: Body) -> None:
-        if known.method is not method:
+        if known.method is not method and known.method.source.signature != method.source.signature:
             self._accuracy.add(_SHARED, [method, known.method], lasting=True)
         elif named.tier not in (known.tier, Tier.UNKNOWN) and known.tier not in (Tier.OSR, Tier.READY_TO_RUN):
             known.tier, self._changed_at = named.tier, time.monotonic()
@@ -197,6 +294,15 @@ class Follower:
                 self._changed_at = time.monotonic()
                 self._accuracy.add(_FREED, [body.method])
 
+    def _drop_unloaded_code(self, bodies: Iterable[TrackedBody]) -> None:
+        """Its debug register is needed for the next copy, whose methods may even have the same handles."""
+        for body in [body for body in bodies if body.confirmed and self._code.is_freed(body)]:
+            self._unloaded.add(body.address)
+            del self._tracked[body.address]
+            self._changed_at = time.monotonic()
+            if self._code.is_reused(body) and body.address in self.sites.registers.armed:
+                self._accuracy.add(_FREED, [body.method])
+
     def _assign(self, *, spare: bool) -> None:
         standing = standings(self._tracked.values(), time.monotonic())
         wanted = wanted_sites(standing, self.sites.registers.armed, self._return_sites.chosen)
@@ -218,7 +324,7 @@ class Follower:
             self._partly_timed |= {body.method for body in self._short_of_exits}
 
     def _require_a_way_to_fire(self) -> None:
-        names, jit = list_names(self._methods.values()), self._target.jit
+        names, jit = list_names(self._catalog.methods), self._target.jit
         if any(body.in_file for body in self.bodies) or self.sites.registers.armed:
             return
         if not self.sites.registers.reserve(1):
@@ -242,13 +348,16 @@ class Follower:
     def _note_missed_code(self, until: float) -> None:
         """After the run. Code that was compiled later than that is no loss."""
         jit = self._target.jit
-        for method, body in self._selection.catalog.bodies():
-            unseen = body.address not in self._tracked and body.tier is not Tier.OSR
-            if unseen and (not self._sees_all() or (jit and jit.find(body.address, int(until * 1e9)))):
+        for method, body in self._catalog.bodies():
+            known = body.address in self._tracked or body.address in self._unloaded
+            unseen = not known and body.tier is not Tier.OSR
+            existed = body.tier is Tier.READY_TO_RUN or (unseen and jit and jit.find(body.address, int(until * 1e9)))
+            if unseen and (existed or not self._sees_all()):
                 self._accuracy.add(_GAP, [method])
         if self._target.ended and not self._sees_all():
-            self._accuracy.add(_ENDED, self._methods.values())
+            self._accuracy.add(_ENDED, self._catalog.methods)
 
     def _sees_all(self) -> bool:
         """Whether the JIT tells of each new body at once."""
-        return bool(self._watch.uprobes) and all(method.assembly for method in self._methods.values())
+        watched = bool(self._watch.uprobes) and not self._watch.overflowed
+        return watched and all(method.assembly for method in self._catalog.methods)

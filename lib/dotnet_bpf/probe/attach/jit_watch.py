@@ -8,22 +8,26 @@ import select
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.abi.layout import U8, U64
-from dotnet_bpf.abi.probe import AT_FIRST_INSTRUCTION, NEW_CODE, ROW_BITS, WANTED_KEY, NewCode, WantedKey
+from dotnet_bpf.abi.layout import U8, U32, U64
+from dotnet_bpf.abi.probe import AT_FIRST_INSTRUCTION, NEW_CODE, ROW_BITS, WANTED_KEY, JitWord, NewCode, WantedKey
 from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource
+from dotnet_bpf.kernel.bpf.maps import MapFull
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.kernel.uprobes import Uprobes
 from dotnet_bpf.model import Mapping
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.runtime.coreclr.layout import Memory
+from dotnet_bpf.runtime.coreclr.loader import LoadedModule
+from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.targets.target import Target
 
 _MAX_FUNCTION_BYTES = 2048
@@ -49,19 +53,45 @@ class JitWatch:
         self._on_code = on_code
         self._held = program.map("held_code", U64, U8)
         self._wanted = program.map("wanted_methods", WANTED_KEY, U64)
+        self._searched = program.map("searched_modules", U64, U8)
+        self._words = program.map("jit_words", U32, U64)
+        self._keys: dict[WantedKey, int] = {}
+        self._modules: set[LoadedModule] = set()
         self._ring = program.ring("new_code_ring")
         self._cleanup = contextlib.ExitStack()
         self._failure: Exception | None = None
         self.uprobes: list[Uprobes] = []  # the caller detaches them
+        self.overflowed = False  # there was no room for all that it was to watch for
 
-    def start(self, methods: Iterable[ProbedMethod]) -> None:
+    def watch_for(self, methods: Iterable[ProbedMethod], modules: Collection[LoadedModule]) -> None:
+        """These methods, and all the code of any module but these, which have been searched for such methods."""
+        places = _Places(self._target)
+        keys = {
+            WantedKey(address, method.code.token & ROW_BITS): method.number
+            for method in methods
+            for address in places.of_il(method)
+        }
+        try:
+            self._searched.delete_all(module.address for module in self._modules.difference(modules))
+            self._wanted.delete_all(self._keys.keys() - keys.keys())
+            for key, number in keys.items() - self._keys.items():
+                self._wanted[key] = number
+            for module in set(modules) - self._modules:
+                self._searched[module.address] = 1
+            self._keys, self._modules = keys, set(modules)
+        except MapFull:
+            self.overflowed = True
+        self._words[JitWord.TELLS_OF_MODULES] = bool(modules) and not self.overflowed
+
+    def compilations(self) -> int | None:
+        """A number that rises whenever the JIT has compiled anything. None if it is not watched."""
+        return self._words[JitWord.COMPILATIONS] if self.uprobes else None
+
+    def start(self) -> None:
         """Does nothing if this runtime's JIT cannot be watched."""
         found = find_compile_method(self._target)
         if found is None:
             return
-        for method in methods:
-            for address in _il_addresses(self._target, method):
-                self._wanted[WantedKey(address, method.code.token & ROW_BITS)] = method.number
         self._program.link_tail_call("wait_steps", "wait_for_arming")
         function = self._program.function("on_compile")
         self._start_thread()
@@ -98,6 +128,7 @@ class JitWatch:
 
     def stop(self) -> None:
         """The target's threads wait no more after this."""
+        self._words[JitWord.TELLS_OF_MODULES] = 0
         self._wanted.delete_all(key for key, _ in self._wanted.items())
         self._cleanup.close()
 
@@ -155,17 +186,31 @@ def _is_jit(row: Mapping) -> bool:
     return os.path.basename(row.path) == "libclrjit.so"
 
 
-def _il_addresses(target: Target, method: ProbedMethod) -> Iterator[int]:
-    """An assembly may be mapped twice, and the JIT may be given either copy."""
-    assembly = method.assembly
-    if assembly is None:
-        return
+class _Places:
+    """Where the process has the bytes of its assemblies, at one moment."""
+
+    def __init__(self, target: Target) -> None:
+        self._rows: dict[str, list[Mapping]] = defaultdict(list)
+        for row in target.space.mappings():
+            self._rows[row.path].append(row)
+        self._program = target.process.executable()
+        self._in_memory = {image.assembly: image.address for image in target.assemblies.memory_images().values()}
+
+    def of_il(self, method: ProbedMethod) -> Iterator[int]:
+        """A file may be mapped twice, and the JIT may be given either mapping."""
+        for assembly in method.copies:
+            if (offset := _il_offset(assembly, method.code.token)) is None:
+                continue
+            if assembly in self._in_memory:
+                yield self._in_memory[assembly] + offset
+            for row in self._rows[assembly.path] or self._rows[self._program]:
+                if row.offset <= offset < row.file_offset(row.end):
+                    yield row.start + offset - row.offset
+
+
+def _il_offset(assembly: Assembly, token: int) -> int | None:
     try:
-        rva = assembly.metadata.row(Table.METHOD_DEF, method.code.token & ROW_MASK)[0]
-        offset = assembly.file_offset(il.read_header(assembly.pe, rva).code_rva)
+        rva = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[0]
+        return assembly.file_offset(il.read_header(assembly.pe, rva).code_rva)
     except FormatError:
-        return
-    paths = assembly.path, target.process.executable()
-    for row in target.space.mappings():
-        if row.path in paths and row.offset <= offset < row.file_offset(row.end):
-            yield row.start + offset - row.offset
+        return None

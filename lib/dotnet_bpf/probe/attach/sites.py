@@ -37,6 +37,7 @@ class Sites:
         self._plans: dict[ReadPlan, int] = {}
         self._in_registers: dict[int, Site] = {}
         self._uprobes: list[Uprobes] = []
+        self._covered: dict[tuple[int, int], set[int]] = defaultdict(set)  # the offsets with uprobes, by inode
         self._paused = False
         self._skipped = 0
         self.registers = Registers(partial(DebugRegister, process, self._load("breakpoint", ProgramType.PERF_EVENT)))
@@ -126,17 +127,24 @@ class Sites:
             assert body.in_file
             self.describe(body)
             offsets |= {body.in_file.offset + site.address - body.address: 0 for site in _own_sites(body)}
+        # A uprobe is on an inode, so it serves every mapping of the file. A second one would count each call again.
+        status = os.fstat(descriptor)
+        covered = self._covered[status.st_dev, status.st_ino]
+        offsets = {offset: cookie for offset, cookie in offsets.items() if offset not in covered}
         uprobes = Uprobes(self._uprobe_function, self._process.pid, descriptor, offsets)
         if not self._paused:
             try:
-                uprobes.attach()
+                if offsets:
+                    uprobes.attach()
             except OSError:
                 return False
-            # A uprobe is on an inode. On overlayfs, the path may lead to a copy that the process has not mapped.
+            # On overlayfs, the path may lead to a copy that the process has not mapped.
             if not all(self._has_breakpoint(body.address) for body in bodies):
                 uprobes.detach()
                 return False
-        self._uprobes.append(uprobes)
+        if offsets:
+            covered.update(offsets)
+            self._uprobes.append(uprobes)
         return True
 
     def _has_breakpoint(self, address: int) -> bool:

@@ -54,6 +54,18 @@ class CodeReader:
         place = self.in_file(address)
         return os.pread(place.descriptor, size, place.offset) if place else self._target.process.read(address, size)
 
+    def is_freed(self, body: TrackedBody) -> bool:
+        """Whether a JIT body's header names its method no more, as when its assembly has been unloaded."""
+        token = body.method.code.token
+        if not (body.method_desc and token) or self._method_desc(body.address, token) == body.method_desc:
+            return False
+        runtime = self._target.runtime  # a process that is ending has no memory at all
+        return bool(runtime and not self._target.ended and self._target.process.read(runtime.mapping.start, 1))
+
+    def is_reused(self, body: TrackedBody) -> bool:
+        """Whether anything lies where a freed body was."""
+        return any(self._target.process.read(body.address, _FIRST_BYTES))
+
     def in_file(self, address: int) -> InFile | None:
         mapping = self._target.space.mapping_at(address)
         if not (mapping and mapping.file_backed and mapping.permissions == "r-xp"):

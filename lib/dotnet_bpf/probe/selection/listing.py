@@ -12,6 +12,7 @@ from dotnet_bpf.probe.selection.selection import Selection
 def list_methods(selection: Selection, *, timed: bool) -> list[ListedMethod]:
     named = {body.address: (method, body) for method, body in selection.catalog.bodies()}
     bodies = [selection.code.track(number, *pair, exits=timed) for number, pair in enumerate(named.values())]
+    selection.evidence.gather(bodies, None)
     standing = standings(bodies, 0)
     armed = {site.address for site in wanted_sites(standing, ())[:DEBUG_REGISTERS]}
     listed = {

@@ -2,30 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Diagnostic, WarningCode
-from dotnet_bpf.probe.accuracy import AccuracyWarnings, list_names
+from dotnet_bpf.probe.accuracy import AccuracyWarnings, Reasons, Verdict, list_names
+from dotnet_bpf.probe.evidence.verdict import Evidence
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.code import CodeReader
-from dotnet_bpf.probe.selection.inlining import Defined, Inlining
 from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
 from dotnet_bpf.probe.values.arguments import Arguments
 from dotnet_bpf.probe.values.plans import Planner
-from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.targets.target import Target
-
-# In bytes of IL. With a profile to go by, CoreCLR inlines ten times as much as without.
-_LARGEST_INLINED = {Family.CORECLR: 1024, Family.MONO: 100}
-_MAX_EXPLAINED = 3  # methods whose callers are looked for
-_INLINED = Diagnostic(
-    WarningCode.MAY_BE_INLINED, "{} may be inlined into optimized callers, and calls made there are not seen"
-)
-_BECOMES_LOOP = Diagnostic(
-    WarningCode.TAIL_RECURSION, "{} ends by calling itself, which optimized code does with a jump that is not seen"
-)
-_NO_JIT_CODE = Diagnostic(WarningCode.NO_JIT_SYMBOLS, "JIT code of {} cannot be found, so its calls are not seen")
 
 
 class Selection:
@@ -37,7 +23,7 @@ class Selection:
         target.wait_ready()
         target.refresh()
         self.target = target
-        self.catalog = Catalog(target, request.patterns)
+        self.catalog = Catalog(target, request.patterns, can_wait=True)
         self.code = CodeReader(target)
         arguments = Arguments(target, reads_type_names=self.code.types is not None)
         self.planner = Planner(arguments, request.arguments, request.where)
@@ -46,10 +32,7 @@ class Selection:
         self.hidden: dict[ProbedMethod, set[int]] = {}  # the arguments, by position in the request, that it lacks
         if request.arguments or request.where:
             self._check_arguments(len(request.arguments))
-        largest_inlined = _LARGEST_INLINED[target.runtime.family]
-        self._judge_inlining(Inlining(target.assemblies.all(), largest_inlined, self.catalog.was_compiled))
-        if not (target.jit and target.jit.source):
-            self.accuracy.add(_NO_JIT_CODE, self.methods, lasting=True)
+        self.evidence = Evidence(target, self.catalog, self.code)
         if request.latency and (asynchronous := [method for method in self.methods if method.state_machine]):
             message = (
                 f"{list_names(asynchronous)} is async, so its time ends at the first await that has to wait, "
@@ -60,6 +43,21 @@ class Selection:
     @property
     def methods(self) -> list[ProbedMethod]:
         return self.catalog.methods
+
+    def verdict(self, missed: Reasons) -> Verdict:
+        """The evidence as it was last gathered, with the reasons why the probe itself may have missed calls."""
+        proven, reasons = self.evidence.verdict()
+        return Verdict(proven, {**reasons, **missed})
+
+    def not_loaded(self) -> list[Diagnostic]:
+        loaded = {method.name for method in self.methods if method.copies or not method.assembly}
+        names = [method.name for method in self.methods if method.name not in loaded]
+        names = list(dict.fromkeys([*names, *(pattern.text for pattern in self.catalog.awaited)]))
+        more = f" and {len(names) - 1:,} more" if names[1:] else ""
+        return [
+            Diagnostic(WarningCode.NOT_LOADED, f"the assembly of {name}{more} is not loaded. It is probed once it is")
+            for name in names[:1]
+        ]
 
     def _check_arguments(self, shown: int) -> None:
         """It is enough that one of the methods has each argument."""
@@ -82,19 +80,3 @@ class Selection:
         if first:
             outcome = of_many.format(len(reasons) - 1) if len(reasons) > 1 else of_one
             self.notes.append(Diagnostic(WarningCode.UNREADABLE_ARGUMENT, f"{first}. {outcome}", count=len(reasons)))
-
-    def _judge_inlining(self, inlining: Inlining) -> None:
-        explained = 0
-        for method in self.methods:
-            if method.assembly is None:
-                if method.code.owner != "dynamicClass":
-                    self.accuracy.add(_INLINED, [method], lasting=True)
-                continue
-            defined = Defined(method.assembly, method.code.token)
-            if inlining.may_become_loop(defined):
-                self.accuracy.add(_BECOMES_LOOP, [method], lasting=True)
-            if inlining.is_possible(defined):
-                explained += 1
-                callers = inlining.describe_callers(defined) if explained <= _MAX_EXPLAINED else []
-                hint = f"Probe a caller instead: {', '.join(callers)}" if callers else ""
-                self.accuracy.add(replace(_INLINED, hint=hint), [method], lasting=True)

@@ -137,7 +137,8 @@ class InlineMaps:
             low, place = _METHOD_DESC.unpack(memory.read(method_desc, _METHOD_DESC.size))
             method_table, high = _CHUNK.unpack(memory.read(method_desc - _WORD * place - _CHUNK.size, _CHUNK.size))
             if memory.pointer(method_table + layout.MethodTable__Module) == module.address:
-                return Table.METHOD_DEF << 24 | (high << layout.token_bits | low % (1 << layout.token_bits)) & ROW_MASK
+                row: int = high << layout.token_bits | low % (1 << layout.token_bits)
+                return Table.METHOD_DEF << 24 | row & ROW_MASK
         return 0
 
     def _collectible_roots(self, module: LoadedModule, found: int) -> Iterator[tuple[int, tuple[int, ...]]]:

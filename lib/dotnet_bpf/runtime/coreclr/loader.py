@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ MODULE_WORDS = 192  # a Module has no more than these
 _CORE_LIBRARY = "System.Private.CoreLib"
 _GLOBALS, _DOMAIN_WORDS = 160, 512  # how far each is searched
 _WAY_TO_MODULE = {6: (32,), 7: (24,), 8: (24,), 9: (16,), 10: (0, 16)}  # from an element of the list
+_TRUSTED_SECONDS = 1.0  # for which the same elements are taken to be the same modules
 _BLOCK = struct.Struct("<QI4x")  # the next block, and how many slots follow
 _FIRST_BLOCK_SLOTS = 5
 _TYPE_MAP_AT = {6: 0x288, 7: 0x2F0, 8: 0x2F0, 9: 0x270, 10: 0x1A0}  # in a Module
@@ -31,6 +33,12 @@ class LoadedModule(NamedTuple):
     address: int  # of the runtime's Module
     name: str
     name_address: int  # in the metadata, and so in the image that was loaded
+
+
+class _Listing(NamedTuple):
+    elements: list[int]
+    modules: list[LoadedModule]
+    until: float
 
 
 def open_loader(process: Process, runtime: Runtime) -> Loader | None:
@@ -49,15 +57,20 @@ class Loader:
         self.major = major
         self._dac_table = dac_table
         self._list = 0
+        self._last = _Listing([], [], 0)
 
     def modules(self) -> list[LoadedModule] | None:
         """None if the list cannot be read. A module is in it before any of its code runs."""
         try:
             self._list = self._list or self._find_list()
-            modules = list(filter(None, map(self._module_of, self._elements(self._list))))
+            elements, last = list(filter(None, self._elements(self._list))), self._last
+            if elements == last.elements and len(elements) == len(last.modules) and time.monotonic() < last.until:
+                return last.modules
+            modules = list(filter(None, map(self._module_of, elements)))
             self.memory.pointer(self._list)  # a process that ended meanwhile would seem to have unloaded the rest
         except FormatError:
             return None
+        self._last = _Listing(elements, modules, time.monotonic() + _TRUSTED_SECONDS)
         return modules
 
     def module(self, address: int) -> LoadedModule | None:
@@ -72,7 +85,9 @@ class Loader:
         """False only if this type has not been loaded, which shows that none of its methods has run."""
         row = type_token & ROW_MASK
         with contextlib.suppress(FormatError):
-            tables, count = _TYPE_MAP.unpack(self.memory.read(module.address + _TYPE_MAP_AT[self.major], _TYPE_MAP.size))
+            tables, count = _TYPE_MAP.unpack(
+                self.memory.read(module.address + _TYPE_MAP_AT[self.major], _TYPE_MAP.size)
+            )
             return row >= count or self.memory.pointer(tables + 8 * row) != 0
         return True
 
@@ -124,4 +139,6 @@ class Loader:
         table, library = self._dac_table
         if self.major > 6:
             return self.words(table, _GLOBALS)
-        return tuple(library + offset for offset in struct.unpack(f"<{_GLOBALS}I", self.memory.read(table, 4 * _GLOBALS)))
+        return tuple(
+            library + offset for offset in struct.unpack(f"<{_GLOBALS}I", self.memory.read(table, 4 * _GLOBALS))
+        )

@@ -44,7 +44,9 @@ class MemoryImages:
             if modules is not None:
                 rows = self._loader.memory.process.maps() if any(each not in known for each in modules) else []
                 rows = [row for row in rows if not row.file_backed and row.permissions[0] == "r"]
-                self._images = {each: known[each] if each in known else self._copy(each, rows, skip) for each in modules}
+                self._images = {
+                    each: known[each] if each in known else self._copy(each, rows, skip) for each in modules
+                }
             return {module: image for module, image in self._images.items() if image}
 
     def pdb(self, module: LoadedModule, image: MemoryImage) -> bytes | None:

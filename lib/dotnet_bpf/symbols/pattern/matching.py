@@ -12,13 +12,16 @@ from dotnet_bpf.symbols.pattern.nearest import nearest_names
 from dotnet_bpf.symbols.pattern.syntax import MethodPattern
 from dotnet_bpf.symbols.pattern.types import split_list
 
-__all__ = ["Match", "MethodPattern", "NoSuchMethod", "find_methods"]
+__all__ = ["Match", "MethodPattern", "NoSuchMethod", "find_in", "find_methods"]
 
 _LISTED = 8
 
 
 class NoSuchMethod(Error):
-    """No method has this name."""
+    """No method has this name. `elsewhere` tells whether one differs only in its assembly, parameters or case."""
+
+    pattern: MethodPattern | None = None
+    elsewhere = False
 
 
 class Match(NamedTuple):
@@ -42,6 +45,13 @@ def find_methods(patterns: Sequence[MethodPattern], assemblies: Assemblies, jit_
     return list(found.values())
 
 
+def find_in(patterns: Sequence[MethodPattern], assembly: Assembly) -> list[Match]:
+    """What the patterns name in one more assembly, in the spellings that `find_methods` has settled on."""
+    search = _Search([assembly], [])
+    found = (match for pattern in patterns for match in search.find(pattern, pattern.resembles_name, pattern.matches))
+    return list({match.method: match for match in found}.values())
+
+
 def _is_news(body: Body, assemblies: Assemblies) -> bool:
     """The rundown repeats the images' bodies, and must not undo a map that renames them."""
     if body.tier is Tier.READY_TO_RUN:
@@ -56,9 +66,9 @@ class _Search:
         self._jit_bodies = jit_bodies
 
     def resolve(self, pattern: MethodPattern) -> list[Match]:
-        if found := self._find(pattern, pattern.fits_name, pattern.matches):
+        if found := self.find(pattern, pattern.fits_name, pattern.matches):
             return found
-        similar = self._find(pattern, pattern.resembles_name, pattern.fits_details)
+        similar = self.find(pattern, pattern.resembles_name, pattern.fits_details)
         aliases = [match for match in similar if pattern.fits_alias(match.method.qualified_name)]
         names = {match.method.qualified_name for match in aliases or similar}
         if aliases or len(names) == 1:
@@ -66,9 +76,11 @@ class _Search:
             return aliases or similar
         if names:
             raise _no_match(f"{pattern.text} fits several methods in another letter case; name one:", sorted(names))
-        raise self._explain(pattern)
+        error = self._explain(pattern)
+        error.pattern = pattern
+        raise error
 
-    def _find(
+    def find(
         self,
         pattern: MethodPattern,
         named: Callable[[str], bool],
@@ -97,10 +109,12 @@ class _Search:
         return groups.matches()
 
     def _explain(self, pattern: MethodPattern) -> NoSuchMethod:
-        namesakes = [] if pattern.reads_parameters else self._find(pattern, pattern.resembles_name, bool, anywhere=True)
+        namesakes = [] if pattern.reads_parameters else self.find(pattern, pattern.resembles_name, bool, anywhere=True)
         if namesakes:
             spelled = [f"{m.assembly}!{m.signature}".lstrip("!") for m, _, _ in namesakes]
-            return _no_match(f"no method matches {pattern.text}; these have that name:", spelled)
+            error = _no_match(f"no method matches {pattern.text}; these have that name:", spelled)
+            error.elsewhere = True
+            return error
         names = {body.method.qualified_name for body in self._jit_bodies}
         for assembly in self._assemblies:
             names.update(name for _, name in _names(assembly, []))

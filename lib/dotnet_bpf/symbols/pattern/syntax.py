@@ -52,6 +52,10 @@ class MethodPattern:
         name = method.qualified_name
         return (name in self._settled or self.fits_name(name)) and self.fits_details(method)
 
+    @property
+    def names_assembly(self) -> bool:
+        return self._assembly is not None
+
     def fits_name(self, qualified_name: str) -> bool:
         return bool(self._exact.search(qualified_name))
 

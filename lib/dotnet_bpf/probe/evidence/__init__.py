@@ -1,0 +1,1 @@
+"""The evidence that every call of a method enters a body that the probe knows."""

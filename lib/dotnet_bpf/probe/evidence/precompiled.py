@@ -1,0 +1,67 @@
+"""Which precompiled code has inlined a method, by the tables in the ReadyToRun images."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dotnet_bpf import cache
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.readytorun.inlining import IMPORTED, OWN_MODULE, MethodRef
+from dotnet_bpf.symbols.managed.assemblies import Assembly
+
+_ANY_ROW = 0
+
+
+class Defined(NamedTuple):
+    assembly: Assembly
+    token: int
+
+
+class PrecompiledInlining:
+    """A reader of those tables, which never change. Its methods raise FormatError."""
+
+    def __init__(self) -> None:
+        self._foreign_rows: dict[Assembly, set[int]] = {}
+
+    def roots(self, method: Defined) -> list[Defined] | None:
+        """Those in the method's own image. None if the image does not name them all."""
+        image = method.assembly.ready_to_run
+        if image is None or image.inlining is None:
+            return None
+        roots = image.inlining.roots(MethodRef(method.token & ROW_MASK))
+        if any(root.module != OWN_MODULE for root in roots):
+            return None
+        return [Defined(method.assembly, Table.METHOD_DEF << 24 | root.row) for root in roots]
+
+    def inlinees(self, root: Defined) -> list[Defined] | None:
+        """What a precompiled body has inlined. None if its image does not name it all."""
+        image, wanted = root.assembly.ready_to_run, MethodRef(root.token & ROW_MASK)
+        if image is None or image.inlining is None:
+            return None
+        found = image.inlining.inlinees_of(wanted)
+        if any(inlinee.module != OWN_MODULE for inlinee in found):
+            return None
+        return [Defined(root.assembly, Table.METHOD_DEF << 24 | inlinee.row) for inlinee in found]
+
+    def may_be_in_others(self, method: Defined, images: Iterable[Assembly]) -> bool:
+        """Images that were compiled together inline across their borders. Any module's method of that row counts."""
+        name = method.assembly.name.encode() + b"\0"
+        return any(
+            self._foreign(image) & {method.token & ROW_MASK, _ANY_ROW}
+            for image in images
+            if image.name != method.assembly.name and (method.assembly.ready_to_run or name in image.metadata.strings)
+        )
+
+    def _foreign(self, image: Assembly) -> set[int]:
+        def read() -> bytes:
+            table = image.ready_to_run.inlining if image.ready_to_run else None
+            foreign = (each for each in (table.inlinees() if table else ()) if each.module != OWN_MODULE)
+            return array(
+                "I", {_ANY_ROW if each.module == IMPORTED else each.row & ROW_MASK for each in foreign}
+            ).tobytes()
+
+        if image not in self._foreign_rows:
+            self._foreign_rows[image] = set(array("I", cache.cached("r2r-foreign-inlinees-1", image.identity, read)))
+        return self._foreign_rows[image]
