@@ -182,9 +182,7 @@ def probe_in_turns(target, cases, rounds):
         report = run.drain()
     methods = {case_of(method.name): method for method in report.methods}
     found = (methods[f"Case{number}"] for number in range(len(cases)))
-    return [
-        Outcome(*pair, method.calls, method.exact) for *pair, method in zip(cases, made, found, strict=True)
-    ], report
+    return [Outcome(*pair, method.calls, method.exact) for *pair, method in zip(cases, made, found, strict=True)]
 
 
 def case_of(method_name):

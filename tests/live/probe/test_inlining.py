@@ -1,4 +1,4 @@
-"""A count is exact if the runtime's own records show that no call was hidden, and else the warning names the callers."""
+"""A count is exact if the runtime's records show that no call was hidden. Else the warning names the callers."""
 
 import time
 
