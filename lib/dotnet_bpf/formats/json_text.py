@@ -9,7 +9,7 @@ from dotnet_bpf.errors import FormatError
 
 MAX_BYTES = 512 << 20  # after gunzip
 MAX_CONTAINERS = 12_000_000
-MAX_VALUES = 80_000_000
+MAX_VALUES = 48_000_000
 _CHUNK_BYTES = 1 << 20
 
 

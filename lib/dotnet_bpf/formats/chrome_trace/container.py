@@ -39,6 +39,10 @@ class TraceText:
         mark = "\ufeff".encode(self._encoding)
         self._prefix = mark if data.startswith(mark) else b""  # it is written back
 
+    def mentions(self, key: str) -> bool:
+        """Whether it may have this key, which can be told without the memory that parsing takes."""
+        return f'"{key}"' in self._text
+
     def parse(self) -> dict[str, Any]:
         """The trace in its object form, with `traceEvents`."""
         return _parse(self._text, self._text)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import io
+from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.report.folded.reader import MAX_FRAMES
 from dotnet_bpf.report.pprof.schema import profile_class
 
 MAX_BYTES = 1 << 30  # after gunzip
 MAX_TABLE_BYTES = 64 << 20  # of all that is no sample
 MAX_ROWS = 4_000_000  # samples, their values and labels, and the rows of all tables together
+MAX_FRAMES = 32_000_000  # in all distinct stacks together
+MAX_SAMPLE_TYPES = 256
 MAX_FIELD_BYTES = 1 << 20
 
 _PIECE_BYTES = 1 << 16
@@ -24,7 +26,7 @@ RawLabels = tuple[tuple[int, int, int], ...]  # each one's key, string and numbe
 
 class Parsed(NamedTuple):
     tables: Any  # the message without its samples
-    stacks: list[tuple[int, ...]]  # location ids
+    stacks: list[bytes]  # location ids of 64 bits, which as Python's integers would take five times the memory
     columns: dict[int, dict[RawLabels, dict[int, int]]]  # by sample type and labels, the weight of each stack's index
 
 
@@ -32,7 +34,7 @@ def parse(stream: io.BufferedReader) -> Parsed:
     from google.protobuf.message import DecodeError
 
     tables = profile_class()()
-    stacks: dict[tuple[int, ...], int] = {}
+    stacks: dict[bytes, int] = {}
     columns: dict[int, dict[RawLabels, dict[int, int]]] = {}
     rows = frames = table_bytes = 0
     for data in _pieces(stream):
@@ -41,8 +43,10 @@ def parse(stream: io.BufferedReader) -> Parsed:
         except DecodeError:
             raise FormatError(_NOT_PPROF) from None
         for sample in piece.sample:
-            known, locations = len(stacks), tuple(sample.location_id)
-            number = stacks.setdefault(locations, known)
+            if not 0 < len(sample.value) <= MAX_SAMPLE_TYPES:
+                raise FormatError(f"it is a damaged pprof file: a sample has no value, or over {MAX_SAMPLE_TYPES}.")
+            known, locations = len(stacks), array("Q", sample.location_id)
+            number = stacks.setdefault(locations.tobytes(), known)
             frames += len(locations) * (number == known)
             labels = tuple((label.key, label.str, label.num) for label in sample.label)
             for column, value in enumerate(sample.value):

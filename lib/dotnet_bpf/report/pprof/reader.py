@@ -23,13 +23,11 @@ from dotnet_bpf.model import (
     WarningCode,
 )
 from dotnet_bpf.report.choice import choose_events
-from dotnet_bpf.report.folded.reader import MAX_FRAMES
 from dotnet_bpf.report.labels import guess_kind
-from dotnet_bpf.report.pprof.parser import Parsed, RawLabels, parse
+from dotnet_bpf.report.pprof.parser import MAX_FRAMES, MAX_SAMPLE_TYPES, Parsed, RawLabels, parse
 from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS
 from dotnet_bpf.report.weights import MAX_TOTAL
 
-MAX_SAMPLE_TYPES = 256
 _KINDS = {tag: kind for kind, tag in MAPPING_TAGS.items()}
 _FIELDS = {key: (field, unit is not None) for field, (key, unit) in LABEL_KEYS.items()}
 _MICROSECONDS = {"nanoseconds": (1, 1000), "microseconds": (1, 1), "milliseconds": (1000, 1), "seconds": (10**6, 1)}
@@ -132,7 +130,7 @@ class _File:
         return Labels(**fields)
 
     def _make_stack(self, number: int) -> Stack:
-        parts = list(map(self._locations.__getitem__, self._parsed.stacks[number]))
+        parts = list(map(self._locations.__getitem__, memoryview(self._parsed.stacks[number]).cast("Q")))
         self._frames += sum(map(len, parts))
         if self._frames > MAX_FRAMES:
             raise FormatError(f"it has more than {MAX_FRAMES:,} frames. Split it.")

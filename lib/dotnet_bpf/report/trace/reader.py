@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any, BinaryIO
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.chrome_trace.additions import damage_as_format_error, has_additions, read_additions, typed
+from dotnet_bpf.formats.chrome_trace.additions import KEY, damage_as_format_error, has_additions, read_additions, typed
 from dotnet_bpf.formats.chrome_trace.container import TraceText, as_text
 from dotnet_bpf.formats.chrome_trace.frames import regions_by_dump
 from dotnet_bpf.model import Ending, Frame, Profile, Stack
@@ -18,9 +18,14 @@ MAX_FRAMES = 50_000_000  # in all stacks together
 
 
 def read_trace(file: BinaryIO, path: str, options: NameOptions) -> Profile:
-    trace = TraceText(file).parse()
+    text = TraceText(file)
+    trace = text.parse() if text.mentions(KEY) else {}
+    del text
     if not has_additions(trace):
-        raise FormatError("it is a Chrome trace that dotnet-profile did not record. Name it with dotnet-symbolize.")
+        raise FormatError(
+            "it is JSON, but neither a whole recording of dotnet-profile nor a speedscope file. Give another Chrome "
+            "trace to dotnet-symbolize, and have dotnet-trace write --format speedscope."
+        )
     additions = read_additions(trace)
     namer = TraceSymbolizer(options, os.path.dirname(path))
     frames = namer.name_places(additions, regions_by_dump(trace))
