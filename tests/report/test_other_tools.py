@@ -62,6 +62,12 @@ def test_a_file_of_dotnet_trace_reads_like_its_nettrace(read):
     assert weights_of(wall) == {**weights_of(cpu), "Shop.App::Main;[unknown]": 7000}
 
 
+def test_times_may_be_in_quotes(read):
+    thread = evented("O0@1.5", end="4")
+    thread["events"][0]["at"] = "1.5"
+    assert weights_of(read(document("a", thread))) == {"a": 2500}
+
+
 def test_our_own_events_stay_apart(read):
     profiles = [shop(), shop(Unit.MICROSECONDS, "lock"), shop(Unit.MICROSECONDS, "gc"), shop(Unit.THROWS, "exception")]
     for written in profiles:

@@ -159,7 +159,7 @@ class _Trace:
         for key, weight in rounded(weights.by_key).items():
             stack = self._symbolize(key, weights.first_seen[key], runtime_frames)
             stacks[stack] += weight
-            of_thread = by_labels.setdefault(Labels(recording.pid, recording.process, key.thread, "Thread"), {})
+            of_thread = by_labels.setdefault(Labels(recording.pid, recording.process, key.thread), {})
             of_thread[stack] = of_thread.get(stack, 0) + weight
         recording = recording.noting(*reuse_warnings(len(self._code.reused)))
         if aggregator:

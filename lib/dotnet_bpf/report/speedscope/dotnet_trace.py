@@ -12,8 +12,8 @@ from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Profile, Stack
 from dotnet_bpf.report.nettrace.samples import SAMPLER_FRAMES, sampler_note
 
 _RUNNING, _WAITING = "CPU_TIME", "UNMANAGED_CODE_TIME"
-_PROCESS = re.compile(r"Process(?:32|64)? (.*?) \((\d{1,9})\)")
-_GROUPS = re.compile(r"\(Non-Activities\)$|Threads$|Thread \(\d+\)")
+_PROCESS = re.compile(r"Process(?:32|64)?\s(.*?)\s\((\d{1,9})\)")
+_GROUPS = re.compile(r"\(Non-Activities\)$|Threads$|Thread\s\(\d+\)")
 
 
 def has_its_marks(frames: Iterable[Frame]) -> bool:

@@ -29,7 +29,7 @@ def read(stream: BinaryIO, signatures: bool = False) -> list[Profile]:
     try:
         frames = list(map(_frame, document["shared"]["frames"]))
         profiles = list(_profiles(document, frames))
-    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else "a value has the wrong type or size"
         raise _damaged(problem) from None
     if not profiles:
@@ -114,7 +114,7 @@ def _evented(profile: dict[str, Any]) -> _Weights:
     for event in profile["events"]:
         if not isinstance(event, tuple):
             raise _damaged("an event lacks its type, time or frame")
-        kind, at, frame = event
+        kind, at, frame = event[0], float(event[1]), event[2]  # an older dotnet-trace puts times in quotes
         if last is not None:
             if not at >= last:
                 raise _damaged(f"its events are out of order at {at}")
@@ -131,7 +131,7 @@ def _evented(profile: dict[str, Any]) -> _Weights:
         else:
             raise _damaged(f"the event at {at} closes a frame that is not the innermost open one")
     if node:
-        own[node] += max(0, profile["endValue"] - last)
+        own[node] += max(0, float(profile["endValue"]) - (last or 0))
     return _paths(calls, own)
 
 
