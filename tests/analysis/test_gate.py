@@ -34,11 +34,25 @@ def test_chance_alone_seldom_fails_a_limit_of_nothing():
 
 def test_the_method_that_grew_comes_first_and_its_callers_are_not_blamed():
     chance = np.random.default_rng(1)
+    heavy_first = 0
     for _ in range(200):
         verdict = judge(sampled(chance, USUAL), sampled(chance, {**USUAL, "Main;Loop;Heavy;Spin": 3900}), 10)
         first = verdict.culprits[0]
         assert (first.name, first.callers[0]) in (("Heavy", "Loop"), ("Spin", "Heavy"))
+        heavy_first += first.name == "Heavy"
         assert not {"Main", "Log"} & {culprit.name for culprit in verdict.culprits}
+    assert heavy_first > 190
+
+
+def test_a_helper_that_is_slower_for_all_its_callers_is_blamed_alone():
+    slower = {stack: weight * 13 // 10 if stack.endswith("Spin") else weight for stack, weight in USUAL.items()}
+    assert [culprit.name for culprit in judge(profile_of(USUAL), profile_of(slower), 10).culprits] == ["Spin"]
+
+
+def test_a_root_that_also_grew_elsewhere_does_not_come_first():
+    before = {"Host;Main;Price": 1400, "Host;Main;Pack": 400, "Host;Jit": 80}
+    verdict = judge(profile_of(before), profile_of({**before, "Host;Main;Price": 1820, "Host;Jit": 110}), 10)
+    assert [culprit.name for culprit in verdict.culprits] == ["Price"]
 
 
 def test_methods_that_call_each_other_are_named():

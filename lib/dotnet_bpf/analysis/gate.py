@@ -11,8 +11,7 @@ from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Profile
 
 MAX_CALLERS = 3
-_NOTABLE_SHARE = 0.1  # of the growth of the method that grew most
-_ALMOST_ALL = 0.9
+_NOTABLE_SHARE = 0.1
 
 
 class Change(NamedTuple):
@@ -59,24 +58,29 @@ def judge(before: Profile, after: Profile, limit_percent: float) -> Verdict:
 
 
 def _culprits(before: Profile, after: Profile) -> list[Culprit]:
-    """Those that grew beyond the noise, the clearest first, less the callers that only pass a callee's growth on."""
+    """Those that grew beyond the noise, by percentage, less the callers that only pass a callee's growth on."""
     noise = Noise.between(before, after)
     (old, old_calls), (new, new_calls) = _totals(before), _totals(after)
     changes = {name: Change(old[name], new[name], noise.margin(old[name], new[name])) for name in new - old}
     grown = {name: change for name, change in changes.items() if not change.within_noise}
-    # A helper that many share grows by as much as the caller that uses it more, but against a larger weight.
-    clarity = {name: change.growth / math.sqrt(change.before + change.after) for name, change in changes.items()}
     callers: defaultdict[str, Counter[str]] = defaultdict(Counter)
     passed_on: Counter[str] = Counter()
-    for (callee, caller), growth in (new_calls - old_calls).items():
+    for call, growth in (new_calls - old_calls).items():
+        callee, caller = call
         callers[callee][caller] = growth
-        if callee in grown and caller in grown and clarity[callee] >= _ALMOST_ALL * clarity[caller]:
+        if callee in grown and not _is_only_used_more(grown[callee], Change(old_calls[call], new_calls[call], 0)):
             passed_on[caller] += growth
     least = _NOTABLE_SHARE * max((change.growth for change in grown.values()), default=0)
-    own = [name for name, change in grown.items() if change.growth - passed_on[name] >= least]
+    own = [name for name, change in grown.items() if change.growth - passed_on[name] > max(least, change.margin)]
     # Methods that call each other pass all their growth on.
-    names = sorted(own or grown, key=lambda name: (-clarity[name], name))
+    names = sorted(own or grown, key=lambda name: (-grown[name].percent, -grown[name].growth, name))
     return [Culprit(name, grown[name], _call_path(name, callers)) for name in names]
+
+
+def _is_only_used_more(callee: Change, call: Change) -> bool:
+    """Whether one caller's calls grew and the callee's other calls hardly did. A slower callee would slow them all."""
+    others = Change(callee.before - call.before, callee.after - call.after, 0)
+    return others.before >= _NOTABLE_SHARE * callee.before > 0 and others.percent < call.percent / 2
 
 
 def _totals(profile: Profile) -> tuple[Counter[str], Counter[tuple[str, str]]]:
