@@ -1,6 +1,6 @@
 """A loopback server in Pyroscope's place, since no package has the real one.
 
-It refuses what Pyroscope 2.2 refuses with its default limits. The rules are those of its source, in
+It refuses what Pyroscope 2 refuses with its default limits. The rules are those of its source, in
 pkg/ingester/pyroscope/ingest_handler.go, api/model/labelset, pkg/distributor and pkg/validation.
 """
 
