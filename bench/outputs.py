@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from dotnet_bpf.report.flamegraph import page
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.writers import WRITERS
@@ -59,11 +61,16 @@ def measure_page(html, actions):
     """Returns the time by the clock from the start of the load to the first frame on the screen."""
     with tempfile.TemporaryDirectory() as folder, viewers.chromium() as driver:
         (file := Path(folder, "page.html")).write_bytes(html)
+        # A browser that has only just started is still busy with that.
+        (warm_up := Path(folder, "small.html")).write_bytes(page.write([profiles.shop()], Style()))
+        driver.get(warm_up.as_uri())
+        start = browser_cpu_ms(driver)
         driver.get(file.as_uri())
         open_ms = driver.execute_async_script(
             "requestAnimationFrame(() => requestAnimationFrame(() => arguments[0](performance.now())))"
         )
         print(f"{'page: open, by the clock':<36}{open_ms:6.0f} ms")
+        print(f"{'page: open, in all processes':<36}{browser_cpu_ms(driver) - start:6.0f} ms")
         driver.execute_cdp_cmd("Performance.enable", {})
         driver.refresh()
         driver.execute_script("flames.draw()")
@@ -73,6 +80,12 @@ def measure_page(html, actions):
             driver.execute_script(f"{action}; flames.draw()")
             print(f"{'page: ' + name:<36}{busy_ms(driver) - start:6.0f} ms")
     return open_ms
+
+
+def browser_cpu_ms(driver):
+    """The CPU time of all the browser's processes so far. Unlike the clock, it hardly grows on a busy machine."""
+    processes = psutil.Process(driver.service.process.pid).children(recursive=True)
+    return 1000 * sum(times.user + times.system for times in map(psutil.Process.cpu_times, processes))
 
 
 def busy_ms(driver):

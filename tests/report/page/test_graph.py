@@ -139,3 +139,9 @@ def test_the_theme_is_remembered(tab):
     dark = tab.find("body").value_of_css_property("background-color")
     tab.reload()
     assert tab.find("body").value_of_css_property("background-color") == dark != light
+
+
+def test_weights_of_every_size_arrive_exactly(tab):
+    weights = [1, 30, 31, 32, 960, 961, 31**4, 2**32, 2**52 + 1]
+    tab.open(profile_of({f"f{weight}": weight for weight in weights}))
+    assert [row[0] for row in tab.rows()] == [f"{weight:,}" for weight in reversed(weights)]

@@ -137,3 +137,11 @@ def test_a_filter_leaves_an_event_without_that_label_whole_and_says_so(tab):
     tab.click("#events button:nth-child(2)")
     assert tab.point(0.5, 0) == "all: 5 samples (100.0%)"
     assert tab.find("#filter-thread").get_property("title") == "page-faults is not split by thread"
+
+
+def test_async_frames_are_folded_in_every_slice(tab):
+    start = "System.Runtime.CompilerServices.AsyncMethodBuilderCore::Start"
+    body = "Shop.Api+<Pay>d__3::MoveNext"
+    weights = {Labels(time_ms=0): {f"Shop.Api::Pay;{start};{body}": 3, body: 4}, Labels(time_ms=100): {body: 5}}
+    tab.open(labelled(weights, slice_ms=100), view="time=0-0.1")
+    assert own_weights(tab) == {"Shop.Api::Pay": "7"}

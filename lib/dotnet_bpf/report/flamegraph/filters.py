@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from dotnet_bpf.model import Labels
 from dotnet_bpf.report.flamegraph.graph import Graph
+from dotnet_bpf.report.flamegraph.packing import pack
 from dotnet_bpf.report.text import printable
 
 
@@ -35,14 +37,23 @@ class LabelSets:
     def __init__(self) -> None:
         self._numbers: dict[Labels, int] = {}
 
-    def encode(self, graph: Graph, slice_ms: int) -> list[int]:
-        """For each set of labels and slice: their numbers, how many stacks follow, and each stack's row and weight."""
-        numbers: list[int] = []
-        for labels, stacks in graph.by_labels.items():
-            cells = [n for stack, weight in stacks.items() if weight for n in (graph.row_numbers[stack], weight)]
+    def encode(self, graph: Graph, slice_ms: int) -> str:
+        """The weights by labels, as packed numbers, in the order of time.
+
+        For each set of labels and slice: the set's number, how many slices it comes after the one before, how many
+        stacks follow, and each stack's row and weight.
+        """
+        parts, previous = [], 0
+        for labels in sorted(graph.by_labels, key=attrgetter("time_ms")):
+            cells: list[int] = []
+            for stack, weight in graph.by_labels[labels].items():
+                if (row := graph.row_numbers.get(stack)) is not None:
+                    cells += (row, weight)
             label_set = self._numbers.setdefault(labels._replace(time_ms=0), len(self._numbers))
-            numbers += (label_set, max(0, labels.time_ms) // slice_ms if slice_ms else 0, len(cells) // 2, *cells)
-        return numbers
+            this = max(0, labels.time_ms) // slice_ms if slice_ms else 0
+            parts.append(pack((label_set, this - previous, len(cells) // 2, *cells)))
+            previous = this
+        return "".join(parts)
 
     def filters(self) -> list[dict[str, object]]:
         """For each filter, the value and the group of each set that was encoded."""

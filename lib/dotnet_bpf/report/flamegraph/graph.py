@@ -37,7 +37,7 @@ class Graph(NamedTuple):
     categories: list[Category]  # by frame
     rows: list[Row]  # sorted, so the stacks under any frame are neighbours
     by_labels: dict[Labels, dict[Stack, int]]  # empty in a difference
-    row_numbers: dict[Stack, int]  # for each stack that has a weight
+    row_numbers: dict[Stack, int]  # for each stack of by_labels that is drawn
 
     @property
     def notes(self) -> dict[str, str]:
@@ -53,7 +53,14 @@ class Graph(NamedTuple):
 
 def profile_graph(profile: Profile, style: Style) -> Graph:
     words = summary.title(profile.recording), [summary.facts(profile)], summary.caveats(profile)
-    return _graph(*words, [profile], style)
+    if not profile.recording.slice_ms:
+        return _graph(*words, [profile], style)
+    # Folding a whole timeline would copy it. So each stack is folded once, under a label that tells which it was.
+    stacks = [stack for stack, weight in profile.stacks.items() if weight]
+    numbered = {Labels(tid=number): {stack: 1} for number, stack in enumerate(stacks)}
+    graph = _graph(*words, [replace(profile, by_labels=numbered)], style)
+    row_numbers = {stacks[labels.tid]: graph.row_numbers[folded] for labels, (folded,) in graph.by_labels.items()}
+    return graph._replace(by_labels=profile.by_labels, row_numbers=row_numbers)
 
 
 def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:

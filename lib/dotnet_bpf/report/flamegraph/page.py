@@ -13,6 +13,7 @@ from dotnet_bpf.model.units import measure
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.flamegraph.filters import LabelSets
 from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
+from dotnet_bpf.report.flamegraph.packing import pack
 from dotnet_bpf.report.flamegraph.subjects import short_labels
 from dotnet_bpf.report.labels import source_place
 from dotnet_bpf.report.style import Style
@@ -98,7 +99,7 @@ def _event(name: str, graph: Graph) -> dict[str, object]:
             (printable(f.name), source_place(f), printable(f.module), _CATEGORIES.index(category), *short_labels(f))
             for f, category in zip(graph.frames, graph.categories, strict=True)
         ],
-        "stacks": _encode(graph.rows),
+        "stacks": pack(_encode(graph.rows)),
     }
 
 

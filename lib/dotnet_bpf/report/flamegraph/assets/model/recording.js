@@ -6,25 +6,45 @@ function takeJson(id) {
   return JSON.parse(holder.textContent);
 }
 
+/** The numbers that packing.py wrote. */
+function unpack(text) {
+  const BASE = 31, LEADING = "=".charCodeAt(), LAST = "]".charCodeAt();
+  const codes = new TextEncoder().encode(text);
+  let count = 0;
+  for (let at = 0; at < codes.length; at++) count += codes[at] >= LAST;
+  const numbers = new Float64Array(count);
+  for (let at = 0, next = 0, high = 0; at < codes.length; at++) {
+    if (codes[at] < LAST) high = (high + codes[at] - LEADING) * BASE;
+    else {
+      numbers[next++] = high + codes[at] - LAST;
+      high = 0;
+    }
+  }
+  return numbers;
+}
+
 /** One event's profile. Its tree is built when it is first shown. */
 class EventProfile {
-  constructor({ frames, stacks, cells = [], states = [], unit, steps, notes, legend, ...texts }) {
-    Object.assign(this, texts, { cells, states, unit: new Unit(unit, steps), notes: new Map(notes), legend: new Map(legend) });
+  constructor({ frames, stacks, cells = "", states = [], unit, steps, notes, legend, ...texts }) {
+    Object.assign(this, texts, { states, unit: new Unit(unit, steps), notes: new Map(notes), legend: new Map(legend) });
+    this.cells = unpack(cells);
     this.encoded = { frames, stacks };
-    this.labelSets = new Set();
+    const used = new Uint8Array(LABEL_SETS);
     this.slices = 0;
     this.forEachGroup((labelSet, slice) => {
-      this.labelSets.add(labelSet);
-      this.slices = Math.max(this.slices, slice + 1);
+      used[labelSet] = 1;
+      this.slices = slice + 1;
     });
+    this.labelSets = [...used.keys()].filter((labelSet) => used[labelSet]);
   }
 
   /** Visits the cells of each set of labels and slice. From `start` to `end` they are pairs of a row and a weight. */
   forEachGroup(visit) {
     const { cells } = this;
-    for (let at = 0; at < cells.length; ) {
+    for (let at = 0, slice = 0; at < cells.length; ) {
       const end = at + 3 + 2 * cells[at + 2];
-      visit(cells[at], cells[at + 1], at + 3, end);
+      slice += cells[at + 1];
+      visit(cells[at], slice, at + 3, end);
       at = end;
     }
   }
@@ -43,7 +63,7 @@ class EventProfile {
       if (!this.methodNumbers.has(name)) this.methodNumbers.set(name, this.methods.push({ name, module, category }) - 1);
       return { name, module, category, shorter, label: place ? `${name} (${place})` : name, method: this.methodNumbers.get(name) };
     });
-    this.tree = new CallTree(this.encoded.stacks, this.compared ? 2 : 1, Int32Array.from(this.frames, (frame) => frame.method));
+    this.tree = new CallTree(unpack(this.encoded.stacks), this.compared ? 2 : 1, Int32Array.from(this.frames, (frame) => frame.method));
     this.total = this.tree.recorded[0].reduce((sum, weight) => sum + weight, 0);
     this.encoded = null;
     return this;
@@ -55,11 +75,11 @@ class LabelFilter {
   constructor({ key, values, groups }, events) {
     this.key = key;
     this.values = values; // by set of labels
-    this.events = new Set(events.filter((event) => [...event.labelSets].some((labelSet) => values[labelSet])));
+    this.events = new Set(events.filter((event) => event.labelSets.some((labelSet) => values[labelSet])));
     this.choices = new Map(); // by its text, the sets of labels that each lets through
     const add = (map, text, member) => map.set(text, (map.get(text) ?? new Set()).add(member));
     const members = new Map();
-    for (const labelSet of new Set([...this.events].flatMap((event) => [...event.labelSets]))) {
+    for (const labelSet of new Set([...this.events].flatMap((event) => event.labelSets))) {
       add(this.choices, values[labelSet] || "(none)", labelSet);
       if (groups[labelSet]) add(members, groups[labelSet], values[labelSet]);
     }
@@ -76,6 +96,7 @@ class LabelFilter {
 }
 
 const recording = takeJson("recording-data");
+const LABEL_SETS = recording.filters[0].values.length;
 const events = takeJson("events-data").map((data) => new EventProfile(data));
 const pauses = events.find((event) => event.name === "gc");
 const filters = new Map(recording.filters.map((data) => [data.key, new LabelFilter(data, events)]));

@@ -1,40 +1,38 @@
 // An event's weights, cut down to a stretch of time and to some labels.
 // `chosen` is a list of pairs: a filter, and the text of one of its choices.
 
-/** A test for the event's sets of labels. */
-function labelTest(event, chosen) {
+/** By set of labels, whether it passes the filters. */
+function passingSets(event, chosen) {
   const allowed = chosen.filter(([filter]) => filter.appliesTo(event)).map(([filter, text]) => filter.choices.get(text));
-  const passing = new Set([...event.labelSets].filter((labelSet) => allowed.every((sets) => sets?.has(labelSet))));
-  return (labelSet) => passing.has(labelSet);
+  return Uint8Array.from({ length: LABEL_SETS }, (_, labelSet) => allowed.every((sets) => sets?.has(labelSet)));
 }
 
 function weightsBySlice(event, chosen) {
-  const weights = new Float64Array(axis.slices), passes = labelTest(event, chosen);
+  const weights = new Float64Array(axis.slices), passes = passingSets(event, chosen);
   event.forEachGroup((labelSet, slice, start, end) => {
-    if (passes(labelSet)) weights[slice] += event.weightBetween(start, end);
+    if (passes[labelSet]) weights[slice] += event.weightBetween(start, end);
   });
   return weights;
 }
 
 function weightsByLabelSet(event) {
-  const weights = new Map();
-  event.forEachGroup((labelSet, _, start, end) => weights.set(labelSet, (weights.get(labelSet) ?? 0) + event.weightBetween(start, end)));
+  const weights = new Float64Array(LABEL_SETS);
+  event.forEachGroup((labelSet, _, start, end) => (weights[labelSet] += event.weightBetween(start, end)));
   return weights;
 }
 
 function selfWeights(event, stretch, chosen) {
   const { tree, cells, states } = event;
   if (!cells.length) return tree.recorded;
-  const sides = tree.emptySides(1 + states.length), passes = labelTest(event, chosen);
-  const [first, after] = stretch ?? [0, Infinity], stateOf = filters.get("state").values;
+  const sides = tree.emptySides(1 + states.length), passes = passingSets(event, chosen);
+  const [first, after] = stretch ?? [0, Infinity], sideOf = filters.get("state").values.map((state) => 1 + states.indexOf(state));
   const add = (side, start, end) => {
     for (let at = start; at < end; at += 2) side[tree.nodeOfRow[cells[at]]] += cells[at + 1];
   };
   event.forEachGroup((labelSet, slice, start, end) => {
-    if (slice < first || slice >= after || !passes(labelSet)) return;
+    if (slice < first || slice >= after || !passes[labelSet]) return;
     add(sides[0], start, end);
-    const state = states.indexOf(stateOf[labelSet]);
-    if (state >= 0) add(sides[1 + state], start, end);
+    if (sideOf[labelSet]) add(sides[sideOf[labelSet]], start, end);
   });
   return sides;
 }

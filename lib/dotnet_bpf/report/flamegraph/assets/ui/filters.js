@@ -31,7 +31,7 @@ class FilterBar {
   fillMenus(event) {
     const weights = this.menus.size ? weightsByLabelSet(event) : null;
     for (const [filter, menu] of this.menus) {
-      const weigh = (sets) => [...sets].reduce((sum, labelSet) => sum + (weights.get(labelSet) ?? 0), 0);
+      const weigh = (sets) => [...sets].reduce((sum, labelSet) => sum + weights[labelSet], 0);
       const choices = Array.from(filter.choices, ([text, sets]) => [text, weigh(sets)]).sort((a, b) => b[1] - a[1]);
       menu.replaceChildren(element("option", `Every ${filter.key}`, { value: "" }));
       for (const [value, weight] of choices) menu.append(element("option", `${value}: ${percent(weight, event.total)}`, { value }));
