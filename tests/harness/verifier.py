@@ -30,7 +30,8 @@ def assert_within_budget(output):
     """Gives a line that says what was run."""
     system, work = json.loads(re.search(r'^\["Linux.*', output, re.MULTILINE)[0])
     assert {name.partition(":")[0] for name in work} == set(map(str, all_variants()))
-    assert {name: count for name, count in work.items() if not isinstance(count, int) or count > BUDGET} == {}
+    failures = {name: count for name, count in work.items() if not isinstance(count, int) or count > BUDGET}
+    assert not failures, f"refused, or over {BUDGET:,} instructions: {json.dumps(failures, indent=1)}"
     return f"{system}, at most {max(work.values()):,} verified instructions"
 
 
