@@ -5,16 +5,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
 import struct
 import threading
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 _MAX_READ = 256 << 20
-_SMALL_READ = 4096
+_SMALL_READ = _PAGE = 4096
 _MAX_VECTORS = 1024  # IOV_MAX
 _ADDRESS_LIMIT = 1 << 63
 _IOVEC = struct.Struct("PN")
@@ -30,13 +31,37 @@ class _Scratch(threading.local):
     def __init__(self) -> None:
         self.buffer = memoryview(bytearray(_SMALL_READ))
         self.address = _address_of(self.buffer)
+        self.pages: dict[tuple[int, int], bytes] | None = None  # by pid and address; see `reading_pages_once`
 
 
 _SCRATCH = _Scratch()
 
 
+@contextlib.contextmanager
+def reading_pages_once() -> Iterator[None]:
+    """In this brief block, the thread's small reads come from copies of whole pages.
+
+    Each call to the kernel takes the target's mmap lock, which its JIT needs too, so a long listing should make few.
+    """
+    outer, _SCRATCH.pages = _SCRATCH.pages, {}
+    try:
+        yield
+    finally:
+        _SCRATCH.pages = outer
+
+
 def read_memory(pid: int, address: int, size: int) -> bytes:
     """The bytes at `address`, up to the first that cannot be read."""
+    pages, offset = _SCRATCH.pages, address % _PAGE
+    if pages is None or not 0 < size <= _PAGE - offset:
+        return _read(pid, address, size)
+    page = pages.get((pid, address - offset))
+    if page is None:
+        page = pages[pid, address - offset] = _read(pid, address - offset, _PAGE)
+    return page[offset : offset + size]
+
+
+def _read(pid: int, address: int, size: int) -> bytes:
     if not (0 < size <= _MAX_READ and 0 < address < _ADDRESS_LIMIT):
         return b""
     if size <= _SMALL_READ:

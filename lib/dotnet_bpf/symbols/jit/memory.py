@@ -12,6 +12,7 @@ from typing import NamedTuple
 from dotnet_bpf.formats.nettrace.clr_events import IlMap
 from dotnet_bpf.model import Body, Mapping, Method, Tier
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.memory import reading_pages_once
 from dotnet_bpf.runtime.coreclr.code_heaps import Code, CodeHeap, CodeHeaps
 from dotnet_bpf.runtime.coreclr.il_maps import read_il_map
 from dotnet_bpf.runtime.coreclr.layout import Memory, layout_of
@@ -27,6 +28,7 @@ _RECHECK_NS = 10**8  # how long an address is trusted to keep its owner
 _REGION_SHIFT = 16
 _MAX_REGIONS = _MAX_STUBS = 1 << 20
 _MAX_NAMED_AHEAD, _MAX_INDEXED_AHEAD = 1000, 200_000  # bodies
+_BATCH = 512  # bodies that are read from one copy of the pages
 _STUB = Method("", "", "[stub]")
 
 
@@ -140,16 +142,17 @@ class MemoryNames:
         """The bodies whose qualified name passes the test. Once the process is gone, those that were last seen."""
         self._refresh_index()
         now, seen, types = time.monotonic_ns(), set(), self._types.for_one_listing()
-        gone = False
-        for heap, entry in self._index.entries(named):
-            code = None if gone else self._heaps.code_from(heap, entry.start)
-            body = self._name(code, now, types) if code else None
-            if body is None and (gone := gone or not self.is_readable()):
-                body = self.find(entry.start, 0) or self._index.body_of(entry)
-            if body:
+        entries = self._index.entries(named)
+        while batch := list(itertools.islice(entries, _BATCH)):
+            with reading_pages_once():
+                codes = (self._heaps.code_from(heap, entry.start) for heap, entry in batch)
+                bodies = [self._name(code, now, types) if code else None for code in codes]
+            if not all(bodies) and not self.is_readable():
+                bodies = [self.find(entry.start, 0) or self._index.body_of(entry) for _, entry in batch]
+            for body in filter(None, bodies):
                 seen.add(body.address)
                 yield body
-        if gone or not self.is_readable():
+        if not self.is_readable():
             later = (found.body for found in self.table if found.code.start not in seen)
             yield from (body for body in later if named is None or named(body.method.qualified_name))
 
