@@ -87,6 +87,14 @@ def test_copies_and_builds_that_come_and_go_are_counted_from_their_first_call(ve
     assert "debug register" not in report.warnings
 
 
+def test_an_assembly_is_found_whatever_its_file_is_called(tmp_path):
+    with host() as target:
+        target.ask(f"file {shutil.copy(addon(), tmp_path / 'addon.plugin')};score 1")
+        method = probe(target, "--arg", "id", "Addon::Score", orders=["score 20"])["::Score"]
+    assert_counted(method, 20)
+    assert method["args"] == {"id": {"7": 20}}
+
+
 @pytest.mark.parametrize("name", ["Addon::Score", "Addon!Addon::Score"], ids=["beside the program", "by its name"])
 def test_a_probe_waits_for_an_assembly_that_is_not_loaded(name, tmp_path):
     dll = addon() if "!" in name else shutil.copy(addon(), tmp_path)

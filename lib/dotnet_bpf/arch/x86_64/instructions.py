@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import itertools
 from collections.abc import Iterator
 from functools import cache
@@ -96,16 +97,25 @@ def find_exits(code: bytes, address: int) -> Exits:
     )
 
 
-def may_jump_back(code: bytes, address: int) -> bool:
-    """False only if a managed body certainly holds no loop."""
+def may_loop(code: bytes, address: int) -> bool:
+    """False only if a managed body certainly runs no instruction twice in one call."""
     instructions, complete = _main_body(code, address)
+    if not (complete and _jumps_agree(instructions)):
+        return True
     inside = range(address + 1, address + len(code))
-    return not (complete and _jumps_agree(instructions)) or any(
-        address <= each.target <= each.address
-        if each.target is not None
-        else each.name == "jmp" and not _is_tail_call(each, inside)
-        for each in instructions
-    )
+    successors: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+    for each in instructions:
+        if each.name == "jmp" and each.target is None and not _is_tail_call(each, inside):
+            return True  # a switch, which may lead anywhere
+        if each.target is not None:
+            successors.add(each.address, each.target)
+        if each.name not in _NO_FALL_THROUGH:
+            successors.add(each.address, each.end)
+    try:
+        successors.prepare()
+    except graphlib.CycleError:
+        return True
+    return False
 
 
 def only_reached_by_return(code: bytes, address: int, site: int) -> bool:

@@ -1,7 +1,7 @@
 """The evidence that a body has not turned its method's calls of itself into a loop.
 
 That takes a call in tail position that may lead back to the method, in its own IL or in that of a method which the
-body has inlined, and a jump backwards in the machine code. Where either is missing, every call enters the body.
+body has inlined, and a loop in the machine code. Where either is missing, every call enters the body.
 """
 
 from __future__ import annotations
@@ -74,12 +74,12 @@ class RecursionEvidence:
         if body.tier in _UNOPTIMIZED:
             return False
         if method.assembly is None or traits is None:
-            if not method.code.name.startswith(_NEVER_RECURSIVE) and self._jumps_back(body):
+            if not method.code.name.startswith(_NEVER_RECURSIVE) and self._may_loop(body):
                 raise FormatError("the method has no IL that can be read")
             return False
         own = Defined(method.assembly, method.code.token)
         calls = [call for call in il.tail_calls(il_of(*own)) if call.explicit or not traits.keeps_its_frame]
-        if not (calls and self._jumps_back(body)):
+        if not (calls and self._may_loop(body)):
             return False
         if any(_may_call(method, traits, own.assembly, call) for call in calls):
             return True
@@ -89,11 +89,11 @@ class RecursionEvidence:
             for call in il.tail_calls(il_of(*inlinee))
         )
 
-    def _jumps_back(self, body: TrackedBody) -> bool:
+    def _may_loop(self, body: TrackedBody) -> bool:
         code = self._code.read(body.address, body.size) if body.confirmed else b""
         if len(code) != body.size:
             raise FormatError("the body cannot be read")
-        return instructions.may_jump_back(code, body.address)
+        return instructions.may_loop(code, body.address)
 
     def _inlinees(self, body: TrackedBody, own: Defined) -> Iterator[Defined]:
         if body.tier is Tier.READY_TO_RUN:

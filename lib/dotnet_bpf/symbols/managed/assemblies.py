@@ -72,7 +72,7 @@ class Assemblies:
     def all(self) -> list[Assembly]:
         """Every mapped assembly, once. Those that a bundle holds compressed are not mapped; `named` finds them."""
         found = list(dict.fromkeys(assembly for row in self._candidates() for assembly in self._mapped_by(row)))
-        found += (image.assembly for image in self.memory_images().values())
+        found += (assembly for assembly in self._known_to_loader() if assembly not in found)
         with_code = {(assembly.path, assembly.mvid) for assembly in found if assembly.code}
         return [assembly for assembly in found if assembly.code or (assembly.path, assembly.mvid) not in with_code]
 
@@ -184,6 +184,14 @@ class Assemblies:
         for file in list(self._files.values()):
             if file:
                 yield from ((file, part) for part in file.parts if part.path)
+
+    def _known_to_loader(self) -> Iterator[Assembly]:
+        """Those that were loaded from bytes, or from a file that is not named as an assembly is."""
+        yield from (image.assembly for image in self.memory_images().values())
+        for module in (self.loader.modules() if self.loader else None) or ():
+            mapping = self._space.mapping_at(module.name_address)
+            if mapping and mapping.file_backed and not mapping.path.lower().endswith(_SUFFIXES):
+                yield from self._mapped_by(mapping)
 
     def _is_bundled(self, name: str) -> bool:
         return any(part.path == f"{name}.dll" for _, part in self._bundled_parts())
