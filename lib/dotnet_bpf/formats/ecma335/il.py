@@ -1,4 +1,4 @@
-"""A method's IL: its header, and the calls that it ends with."""
+"""A method's IL: its header, and the calls that it makes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_IL_BYTES = 16 << 20
 
 _TINY, _FAT = 2, 3
 _PREFIX, _SWITCH = 0xFE, 0x45
-_JMP, _CALL, _CALLI, _CALLVIRT = 0x27, 0x28, 0x29, 0x6F
+_JMP, _CALL, _CALLI, _CALLVIRT, _NEWOBJ = 0x27, 0x28, 0x29, 0x6F, 0x73
 _TAIL, _CONSTRAINED = 0xFE14, 0xFE16
 _OPERAND_BYTES = {
     **dict.fromkeys((*range(0x0E, 0x14), 0x1F, *range(0x2B, 0x38), 0xDE, 0xFE12, 0xFE19), 1),
@@ -52,11 +52,19 @@ def read_header(pe: PE, rva: int) -> Header:
     return Header(rva + 4 * (flags >> 12), size)
 
 
+def calls(code: bytes) -> Iterator[int]:
+    """The token of each method that the IL calls."""
+    kinds = _JMP, _CALL, _CALLVIRT, _NEWOBJ
+    return (int.from_bytes(operand, "little") for opcode, operand, _ in _instructions(code) if opcode in kinds)
+
+
+def returns(code: bytes) -> bool:
+    return any(opcode == _RETURN for opcode, _, _ in _instructions(code))
+
+
 def tail_calls(code: bytes) -> Iterator[TailCall]:
-    position = 0
     prefixes: set[int] = set()
-    while position < len(code):
-        opcode, operand, position = _instruction(code, position)
+    for opcode, operand, position in _instructions(code):
         if opcode == _JMP or (opcode in (_CALL, _CALLI, _CALLVIRT) and _only_returns(code, position)):
             token = 0 if opcode == _CALLI else int.from_bytes(operand, "little")
             yield TailCall(token, opcode == _JMP or _TAIL in prefixes, opcode == _CALLVIRT or _CONSTRAINED in prefixes)
@@ -73,6 +81,13 @@ def _only_returns(code: bytes, position: int) -> bool:
         elif opcode not in _IDLE:
             return opcode == _RETURN
     return False
+
+
+def _instructions(code: bytes) -> Iterator[tuple[int, bytes, int]]:
+    position = 0
+    while position < len(code):
+        opcode, operand, position = _instruction(code, position)
+        yield opcode, operand, position
 
 
 def _instruction(code: bytes, position: int) -> tuple[int, bytes, int]:

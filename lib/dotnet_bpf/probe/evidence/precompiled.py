@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from dotnet_bpf import cache
+from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.readytorun.inlining import IMPORTED, OWN_MODULE, MethodRef
+from dotnet_bpf.probe.evidence.traits import NON_VERSIONABLE, callee, il_of, traits_of
 from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.symbols.managed.attributes import marked_with
 
 _ANY_ROW = 0
+_LARGEST_INLINED = 128  # bytes of IL, at a call that no profile shows to be hot
 
 
 class Defined(NamedTuple):
@@ -24,6 +29,7 @@ class PrecompiledInlining:
 
     def __init__(self) -> None:
         self._foreign_rows: dict[Assembly, set[int]] = {}
+        self._under_unlisted: dict[Assembly, set[int]] = {}
 
     def roots(self, method: Defined) -> list[Defined] | None:
         """Those in the method's own image. None if the image does not name them all."""
@@ -31,7 +37,7 @@ class PrecompiledInlining:
         if image is None or image.inlining is None:
             return None
         roots = image.inlining.roots(MethodRef(method.token & ROW_MASK))
-        if any(root.module != OWN_MODULE for root in roots):
+        if any(root.module != OWN_MODULE for root in roots) or not (roots or self._lists_all_roots(method)):
             return None
         return [Defined(method.assembly, Table.METHOD_DEF << 24 | root.row) for root in roots]
 
@@ -54,6 +60,13 @@ class PrecompiledInlining:
             if image.name != method.assembly.name and (method.assembly.ready_to_run or name in image.metadata.strings)
         )
 
+    def _lists_all_roots(self, method: Defined) -> bool:
+        image = method.assembly
+        if image not in self._under_unlisted:
+            tokens = cache.cached("r2r-unlisted-1", image.identity, lambda: _under_unlisted_roots(image).tobytes())
+            self._under_unlisted[image] = set(array("I", tokens))
+        return method.token not in self._under_unlisted[image]
+
     def _foreign(self, image: Assembly) -> set[int]:
         def read() -> bytes:
             table = image.ready_to_run.inlining if image.ready_to_run else None
@@ -65,3 +78,26 @@ class PrecompiledInlining:
         if image not in self._foreign_rows:
             self._foreign_rows[image] = set(array("I", cache.cached("r2r-foreign-inlinees-1", image.identity, read)))
         return self._foreign_rows[image]
+
+
+def _under_unlisted_roots(image: Assembly) -> array[int]:
+    """The table leaves out [NonVersionable] roots, so these are the methods that their IL leads to."""
+    pending = [token for token in marked_with(image, NON_VERSIONABLE) if token >> 24 == Table.METHOD_DEF]
+    by_name = defaultdict(list)
+    for row, name in image.definitions.qualified_names() if pending else ():
+        by_name[name].append(Table.METHOD_DEF << 24 | row)
+    reached = set(pending)
+    while pending:
+        for token in il.calls(il_of(image, pending.pop())):
+            owner, name, _ = callee(image, token)
+            for called in {token} if token >> 24 == Table.METHOD_DEF else by_name[f"{owner}::{name}"]:
+                if called not in reached and _compiler_may_inline(image, called):
+                    reached.add(called)
+                    pending.append(called)
+    return array("I", reached)
+
+
+def _compiler_may_inline(image: Assembly, token: int) -> bool:
+    """One that only throws is left out of line."""
+    code, traits = il_of(image, token), traits_of(image, token, is_coreclr=True)
+    return not traits.keeps_its_frame and (traits.aggressive or (len(code) <= _LARGEST_INLINED and il.returns(code)))

@@ -1,25 +1,22 @@
 """The evidence that a body has not turned its method's calls of itself into a loop.
 
-That takes a call in tail position that may lead back to the method, in its own IL or in that of a method which the
-body has inlined, and a loop in the machine code. Where either is missing, every call enters the body.
+That takes calls in tail position that may lead back to the method, straight or through methods which the body has
+inlined, and a loop in the machine code. Where either is missing, every call enters the body.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
-from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.formats.ecma335.signature import parse_method, parse_type
 from dotnet_bpf.model import Diagnostic, Tier, WarningCode
 from dotnet_bpf.probe.attach.bodies import TrackedBody
 from dotnet_bpf.probe.evidence.precompiled import Defined, PrecompiledInlining
-from dotnet_bpf.probe.evidence.traits import Traits, il_of
+from dotnet_bpf.probe.evidence.traits import Traits, callee, il_of, may_override
 from dotnet_bpf.probe.selection.code import CodeReader
-from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
+from dotnet_bpf.probe.selection.methods import Catalog
 from dotnet_bpf.runtime.coreclr.inlining import Inlinee, InlineMaps
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 
@@ -33,14 +30,6 @@ _MAY_LOOP = Diagnostic(
 )
 _UNOPTIMIZED = (Tier.TIER0, Tier.TIER0_INSTRUMENTED, Tier.MIN_OPT)
 _NEVER_RECURSIVE = ("lambda_method", "IL_STUB")  # dynamic methods that cannot name themselves
-
-
-class _Callee(NamedTuple):
-    """What a call in any assembly tells of the method that it names."""
-
-    owner: str
-    name: str
-    parameters: int
 
 
 class RecursionEvidence:
@@ -81,13 +70,16 @@ class RecursionEvidence:
         calls = [call for call in il.tail_calls(il_of(*own)) if call.explicit or not traits.keeps_its_frame]
         if not (calls and self._may_loop(body)):
             return False
-        if any(_may_call(method, traits, own.assembly, call) for call in calls):
-            return True
-        return any(
-            _may_call(method, traits, inlinee.assembly, call)
-            for inlinee in self._inlinees(body, own)
-            for call in il.tail_calls(il_of(*inlinee))
-        )
+        pending = [(own.assembly, call) for call in calls]
+        inlinees: list[Defined] | None = None
+        while pending:
+            if any(_may_call(*each, own) for each in pending):
+                return True
+            inlinees = list(self._inlinees(body, own)) if inlinees is None else inlinees
+            reached = [inlinee for inlinee in inlinees if any(_may_call(*each, inlinee) for each in pending)]
+            inlinees = [inlinee for inlinee in inlinees if inlinee not in reached]
+            pending = [(inlinee.assembly, call) for inlinee in reached for call in il.tail_calls(il_of(*inlinee))]
+        return False
 
     def _may_loop(self, body: TrackedBody) -> bool:
         code = self._code.read(body.address, body.size) if body.confirmed else b""
@@ -113,34 +105,14 @@ class RecursionEvidence:
             yield Defined(assembly, token)
 
 
-def _may_call(method: ProbedMethod, traits: Traits, assembly: Assembly, call: il.TailCall) -> bool:
+def _may_call(assembly: Assembly, call: il.TailCall, method: Defined) -> bool:
     """The JIT may find out where a virtual call, a delegate or a function pointer leads."""
-    assert method.assembly
     if not call.token:
         return True
-    called, own = _callee(assembly, call.token), _callee(method.assembly, method.code.token)
+    called, own = callee(assembly, call.token), callee(*method)
     if called == own or not call.virtual:
         return called == own
     if called.name == "Invoke":  # a delegate may hold the first argument, or pass `this` as one
         return abs(called.parameters - own.parameters) <= 1
-    may_override = traits.virtual or not method.code.returns.startswith("instance")  # or implement a static member
     # An explicit implementation has its interface's name before its own.
-    return may_override and called.parameters == own.parameters and own.name.rpartition(".")[2] == called.name
-
-
-def _callee(assembly: Assembly, token: int) -> _Callee:
-    metadata = assembly.metadata
-    if token >> 24 == Table.METHOD_SPEC:
-        token = metadata.row(Table.METHOD_SPEC, token & ROW_MASK)[0]
-    if token >> 24 == Table.METHOD_DEF:
-        owner, (name, signature) = (
-            assembly.definitions.owner(token),
-            metadata.row(Table.METHOD_DEF, token & ROW_MASK)[3:5],
-        )
-    else:
-        owner, name, signature = metadata.row(Table.MEMBER_REF, token & ROW_MASK)
-    if owner >> 24 == Table.TYPE_SPEC:
-        owner = parse_type(metadata.blob(metadata.row(Table.TYPE_SPEC, owner & ROW_MASK)[0])).token
-    is_named = owner & ROW_MASK and owner >> 24 in (Table.TYPE_DEF, Table.TYPE_REF)
-    parameters = len(parse_method(metadata.blob(signature)).parameters)
-    return _Callee(assembly.definitions.type_name(owner) if is_named else "", metadata.string(name), parameters)
+    return called.parameters == own.parameters and own.name.rpartition(".")[2] == called.name and may_override(*method)

@@ -1,4 +1,4 @@
-"""What a method's metadata promises about how it is compiled."""
+"""What a method's metadata and IL tell about how it is compiled."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.ecma335.signature import parse_method, parse_type
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute
 
-_NO_INLINING, _SYNCHRONIZED, _NO_OPTIMIZATION = 0x08, 0x20, 0x40
-_VIRTUAL = 0x40
+_NO_INLINING, _SYNCHRONIZED, _NO_OPTIMIZATION, _AGGRESSIVE_INLINING = 0x08, 0x20, 0x40, 0x100
+_STATIC, _VIRTUAL = 0x10, 0x40
 _DISABLE_OPTIMIZATIONS = 0x100
 _DEBUGGABLE = "System.Diagnostics.DebuggableAttribute"
 _INTRINSIC = "System.Runtime.CompilerServices.IntrinsicAttribute"
-_NON_VERSIONABLE = "System.Runtime.Versioning.NonVersionableAttribute"
+NON_VERSIONABLE = "System.Runtime.Versioning.NonVersionableAttribute"
 
 
 class Traits(NamedTuple):
@@ -23,12 +24,20 @@ class Traits(NamedTuple):
     keeps_its_frame: bool  # it is never inlined, and makes no tail call that its IL does not ask for
     intrinsic: bool  # the JIT may put its own code in a call's place, and records nothing
     non_versionable: bool  # any precompiled code may inline it, and records nothing
-    virtual: bool
+    aggressive: bool  # it is inlined whatever its size
+
+
+class Callee(NamedTuple):
+    """What a call in any assembly tells of the method that it names."""
+
+    owner: str
+    name: str
+    parameters: int
 
 
 def traits_of(assembly: Assembly, token: int, *, is_coreclr: bool) -> Traits:
     """Raises FormatError."""
-    _, implementation, flags, *_ = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)
+    implementation = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[1]
     debuggable = attribute(assembly, Table.ASSEMBLY << 24 | 1, _DEBUGGABLE) or b""
     unoptimized = implementation & _NO_OPTIMIZATION or int.from_bytes(debuggable[:2], "little") & _DISABLE_OPTIMIZATIONS
 
@@ -38,12 +47,35 @@ def traits_of(assembly: Assembly, token: int, *, is_coreclr: bool) -> Traits:
     return Traits(
         bool(implementation & (_NO_INLINING | _SYNCHRONIZED) or (unoptimized and is_coreclr)),
         is_marked(_INTRINSIC),
-        is_marked(_NON_VERSIONABLE),
-        bool(flags & _VIRTUAL),
+        is_marked(NON_VERSIONABLE),
+        bool(implementation & _AGGRESSIVE_INLINING),
     )
+
+
+def may_override(assembly: Assembly, token: int) -> bool:
+    """A static method may implement an interface's static member."""
+    return bool(assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[2] & (_STATIC | _VIRTUAL))
 
 
 def il_of(assembly: Assembly, token: int) -> bytes:
     """Raises FormatError."""
     rva = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[0]
     return assembly.pe.read(*il.read_header(assembly.pe, rva)) if rva else b""
+
+
+def callee(assembly: Assembly, token: int) -> Callee:
+    metadata = assembly.metadata
+    if token >> 24 == Table.METHOD_SPEC:
+        token = metadata.row(Table.METHOD_SPEC, token & ROW_MASK)[0]
+    if token >> 24 == Table.METHOD_DEF:
+        owner, (name, signature) = (
+            assembly.definitions.owner(token),
+            metadata.row(Table.METHOD_DEF, token & ROW_MASK)[3:5],
+        )
+    else:
+        owner, name, signature = metadata.row(Table.MEMBER_REF, token & ROW_MASK)
+    if owner >> 24 == Table.TYPE_SPEC:
+        owner = parse_type(metadata.blob(metadata.row(Table.TYPE_SPEC, owner & ROW_MASK)[0])).token
+    is_named = owner & ROW_MASK and owner >> 24 in (Table.TYPE_DEF, Table.TYPE_REF)
+    parameters = len(parse_method(metadata.blob(signature)).parameters)
+    return Callee(assembly.definitions.type_name(owner) if is_named else "", metadata.string(name), parameters)

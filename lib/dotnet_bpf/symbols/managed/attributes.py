@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Iterator
 
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Metadata, Row, Table
@@ -12,20 +13,30 @@ from dotnet_bpf.symbols.managed.assembly import Assembly
 
 def attribute(assembly: Assembly, token: int, name: str) -> bytes | None:
     """The encoded arguments of the attribute of this full name, if the type or method has it."""
-    metadata, definitions = assembly.metadata, assembly.definitions
-    for _, constructor, value in _rows_about(metadata, Table.CUSTOM_ATTRIBUTE, 0, token):
-        if constructor >> 24 == Table.METHOD_DEF:
-            owner = definitions.owner(constructor)
-        else:
-            owner = metadata.row(Table.MEMBER_REF, constructor & ROW_MASK)[0]
-        if owner >> 24 in (Table.TYPE_DEF, Table.TYPE_REF) and definitions.type_name(owner) == name:
-            return metadata.blob(value)[2:]
+    for _, constructor, value in _rows_about(assembly.metadata, Table.CUSTOM_ATTRIBUTE, 0, token):
+        if _attribute_name(assembly, constructor) == name:
+            return assembly.metadata.blob(value)[2:]
     return None
+
+
+def marked_with(assembly: Assembly, name: str) -> list[int]:
+    """The tokens of all that has the attribute of this full name."""
+    name_of = functools.cache(functools.partial(_attribute_name, assembly))
+    rows = assembly.metadata.rows(Table.CUSTOM_ATTRIBUTE)
+    return [token for token, constructor, _ in rows if name_of(constructor) == name]
 
 
 def constant(metadata: Metadata, field_row: int) -> bytes | None:
     rows = _rows_about(metadata, Table.CONSTANT, 1, Table.FIELD << 24 | field_row)
     return next((metadata.blob(value) for _, _, value in rows), None)
+
+
+def _attribute_name(assembly: Assembly, constructor: int) -> str:
+    if constructor >> 24 == Table.METHOD_DEF:
+        owner = assembly.definitions.owner(constructor)
+    else:
+        owner = assembly.metadata.row(Table.MEMBER_REF, constructor & ROW_MASK)[0]
+    return assembly.definitions.type_name(owner) if owner >> 24 in (Table.TYPE_DEF, Table.TYPE_REF) else ""
 
 
 def _rows_about(metadata: Metadata, table: Table, column: int, token: int) -> Iterator[Row]:
