@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.activities import collapse_activities
 from dotnet_bpf.analysis.source_names import is_state_machine, source_name
 from dotnet_bpf.model import Frame, FrameKind, Profile, Stack
 
@@ -51,6 +52,7 @@ def readable(profile: Profile, as_is: bool = False) -> Profile:
     """The profile as the page, the picture and the table show it."""
     if as_is:
         return profile
+    profile = collapse_activities(profile)
     roles = {frame: _role(frame) for frame in set(chain.from_iterable(profile.stacks))}
     if not any(role.infrastructure or role.shown != frame for frame, role in roles.items()):
         return profile

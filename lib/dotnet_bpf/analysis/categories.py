@@ -28,4 +28,6 @@ def category(frame: Frame) -> Category:
     if frame.kind is FrameKind.NATIVE:
         file = frame.module.rpartition("/")[2] or frame.name
         return Category.RUNTIME if re.match(_RUNTIME_FILE, file) else Category.NATIVE
-    return {FrameKind.STUB: Category.RUNTIME, FrameKind.KERNEL: Category.KERNEL}.get(frame.kind, Category.OTHER)
+    if frame.kind in (FrameKind.STUB, FrameKind.ACTIVITY):
+        return Category.RUNTIME
+    return Category.KERNEL if frame.kind is FrameKind.KERNEL else Category.OTHER

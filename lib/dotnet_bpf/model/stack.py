@@ -15,6 +15,7 @@ class FrameKind(Enum):
     NATIVE = "native"
     KERNEL = "kernel"
     UNKNOWN = "unknown"
+    ACTIVITY = "activity"  # no code: what the runtime does in the native frames below it, such as [GC]
     LABEL = "label"  # no code: a type's name, [lost], [truncated], or the root that a report gives a thread
 
     __hash__ = object.__hash__  # Enum's own is Python code, and would run for each frame of each stack
@@ -28,6 +29,7 @@ class Frame(NamedTuple):
     module: str = ""  # the assembly's name, or the library's path
     file: str = ""
     line: int = 0
+    inlined: bool = False  # its code lies in the body of the next frame that is not inlined, whose kind it has
 
 
 UNKNOWN_FRAME = Frame("[unknown]", FrameKind.UNKNOWN)
@@ -35,6 +37,11 @@ LOST_FRAME = Frame("[lost]", FrameKind.LABEL)
 TRUNCATED_FRAME = Frame("[truncated]", FrameKind.LABEL)
 
 Stack = tuple[Frame, ...]
+
+
+def has_symbol(frame: Frame) -> bool:
+    """Whether the frame has a real name, not `[unknown]` or `module+0xOFFSET`."""
+    return frame.name != UNKNOWN_FRAME.name and "+0x" not in frame.name
 
 
 class RawStack(NamedTuple):

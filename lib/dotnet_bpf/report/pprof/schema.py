@@ -28,6 +28,7 @@ MAPPING_TAGS = {
     FrameKind.STUB: "[stub]",
     FrameKind.KERNEL: "[kernel.kallsyms]",
     FrameKind.UNKNOWN: "[unknown]",
+    FrameKind.ACTIVITY: "[activity]",
     FrameKind.LABEL: "[label]",
 }
 

@@ -54,11 +54,6 @@ class NativeNames:
         return None
 
 
-def has_symbol(frame: Frame) -> bool:
-    """Whether the frame has a real name, not `[unknown]` or `module+0xOFFSET`."""
-    return frame.name != UNKNOWN_FRAME.name and "+0x" not in frame.name
-
-
 class _Library:
     def __init__(
         self, space: AddressSpace, path: str, descriptor: int, symbol_dirs: Sequence[str], lines: bool

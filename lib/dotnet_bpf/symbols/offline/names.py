@@ -12,8 +12,8 @@ from dotnet_bpf.formats.chrome_trace.additions import Additions, Place
 from dotnet_bpf.formats.chrome_trace.frames import Epoch, Site
 from dotnet_bpf.formats.chrome_trace.maps import Region
 from dotnet_bpf.model import UNKNOWN_FRAME, Body, Diagnostic, Diagnostics, Frame, FrameKind, WarningCode
+from dotnet_bpf.model.stack import has_symbol
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
-from dotnet_bpf.symbols.native.names import has_symbol
 from dotnet_bpf.symbols.offline.binaries import Binaries
 from dotnet_bpf.symbols.offline.perf_map import SavedPerfMap
 from dotnet_bpf.symbols.offline.space import RecordedSpace
