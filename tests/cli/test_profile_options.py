@@ -13,11 +13,13 @@ def parse(line):
 @pytest.mark.parametrize(
     ("line", "pid", "duration"),
     [
-        ("181", "181", None),
-        ("181 -F 49 2.5", "181", 2.5),
-        ("-p 181 30", "181", 30),
-        ("-D 30 Shop", "Shop", 30),
-        ("--all 30", None, 30),
+        ("181", ["181"], None),
+        ("181 -F 49 2.5", ["181"], 2.5),
+        ("-p 181 30", ["181"], 30),
+        ("-p 181,Shop -p 7 30", ["181", "Shop", "7"], 30),
+        ("181,7 30", ["181", "7"], 30),
+        ("-D 30 Shop", ["Shop"], 30),
+        ("--all 30", [], 30),
     ],
 )
 def test_the_process_and_the_duration(line, pid, duration):
@@ -45,6 +47,9 @@ def test_the_event_and_its_rate(line, expected):
         ("--", "no command follows"),
         ("--all -p 1", "only one of"),
         ("-p 1 2 3", "only one of"),
+        ("-p 1,", "a PID is missing"),
+        ("--check -p 1,2", "takes one process"),
+        ("--by colour 1", "none of process, thread"),
         ("1 soon", "DURATION"),
         ("-D 1 1 2", "given twice"),
         ("-D nan 1", "above zero"),

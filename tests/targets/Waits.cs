@@ -93,6 +93,7 @@ namespace Demo
                 case "idle": StartIdleThreads(); break;
                 case "block": Task.Run(() => WaitForResult()); arrived.Wait(); break;
                 case "deep": Start("Deep", () => Descend(number)); arrived.Wait(); break;
+                case "named": Start(order.Substring(order.IndexOf(' ', 6) + 1), () => Nap(number)); break;
                 case "finalize": Stuck.Abandon(); GC.Collect(); arrived.Wait(); break;
                 case "library": Start("Native", CallLibrary); break;
                 case "doze": for (int i = 0; i < number; i++) usleep(1); break;

@@ -37,8 +37,16 @@ def new_parser(name: str, description: str, examples: str = "", usage: str | Non
     return parser
 
 
+class _StoreOnce(argparse.Action):
+    def __call__(self, parser: object, options: argparse.Namespace, value: object, flag: object = None) -> None:
+        if getattr(options, self.dest) not in (None, value):
+            raise argparse.ArgumentError(self, "this command takes only one")
+        setattr(options, self.dest, value)
+
+
 def add_pid_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-p", "--pid", metavar="PID", help="the process, in place of the positional PID")
+    text = "the process, in place of the positional PID"
+    parser.add_argument("-p", "--pid", action=_StoreOnce, metavar="PID", help=text)
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dotnet_bpf.analysis.grouping import Grouping
+from dotnet_bpf.analysis.grouping import root_names, without_roots
 from dotnet_bpf.model import Labels, Profile, Stack
 
 Pairs = tuple[tuple[str, str], ...]  # labels, as keys and values
@@ -28,13 +28,11 @@ def split_by_process(profile: Profile, left_out: Collection[str] = ()) -> list[S
     for labels, stacks in (profile.by_labels or {Labels(): profile.stacks}).items():
         if not labels.process:
             labels = labels._replace(process=recording.process, pid=labels.pid or recording.pid)
-        roots = {frame.name for frame in Grouping(process=True, thread=True).roots(labels)}
+        roots = root_names(labels)
         sent = {key: str(value) for key, value in labels._asdict().items() if value and key not in _NOT_SENT}
         pairs = [(key, value) for key, value in sent.items() if key not in left_out or key == "process"]
         own = tuple(pair for pair in pairs if pair[0] not in _OF_PROCESS)
         weights = series[tuple(pair for pair in pairs if pair[0] in _OF_PROCESS)]
         for stack, weight in stacks.items():
-            while len(stack) > 1 and stack[-1].name in roots:
-                stack = stack[:-1]
-            weights[stack, own] += weight
+            weights[without_roots(stack, roots), own] += weight
     return [Series(dict(labels), +weights) for labels, weights in series.items() if weights.total()]

@@ -41,17 +41,22 @@ class ProfileRequest(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What is profiled: a process, a process that is about to exec with its children, or every .NET process."""
+    """What is profiled: some processes, one that is about to exec with its children, or every .NET process."""
 
     follow: Follow
     process: Process | None = None  # the profiler takes it over
+    others: Sequence[Process] = ()  # and these
+
+    @property
+    def processes(self) -> list[Process]:
+        return [self.process, *self.others] if self.process else []
 
 
 @contextlib.contextmanager
 def open_profiler(request: ProfileRequest, subject: Subject) -> Iterator[Profiler]:
     with contextlib.ExitStack() as stack:
-        if subject.process:
-            stack.enter_context(subject.process)
+        for process in subject.processes:
+            stack.enter_context(process)
         tracker = stack.enter_context(tracking(request.names, subject.follow))
         context = stack.enter_context(contextlib.closing(Context(tracker, request.stacks)))
         yield Profiler(request, subject, context)
@@ -79,7 +84,10 @@ class Profiler:
         self._stopped_ns: int | None = None
         self._passing = Diagnostics()  # those that hold only for the next report
         self._main: tuple[tuple[bool, int], str, int] | None = None  # its rank, name and pid
-        self._several = subject.follow is Follow.ALL
+        self._several = subject.follow is Follow.ALL or bool(subject.others)
+        self._title = "all .NET processes" if subject.follow is Follow.ALL else ""
+        if subject.others:
+            self._title = ", ".join(dict.fromkeys(target.name for target in tracker.all))
 
     @property
     def finished(self) -> bool:
@@ -112,6 +120,8 @@ class Profiler:
             self._context.unwinder.poll()
         for run in self._runs if self._stopped_ns is None else ():
             run.collector.poll()
+        for target in self.tracker.running if self._context.options.by_thread else ():
+            target.thread_names.poll()
 
     def chore(self) -> Callable[[], None] | None:
         """A long run must hold neither the files of every process that has ended, nor a timeline in the kernel."""
@@ -132,8 +142,8 @@ class Profiler:
         self._since_ns = until_ns
         start_ns = time.time_ns() - (time.monotonic_ns() - since_ns)
         process, pid = self._main[1:] if self._main else ("", 0)
-        if self.tracker.follow is Follow.ALL:
-            process, pid = "all .NET processes", 0
+        if self._title:
+            process, pid = self._title, 0
         unwinder = self._context.unwinder
         shared = [*self.diagnostics, *self._passing.take(), *self.tracker.diagnostics.take()]
         shared += unwinder.diagnostics.take() if unwinder else []
@@ -197,6 +207,7 @@ def _add_subject(tracker: Tracker, subject: Subject) -> None:
     elif subject.follow is Follow.CHILDREN:
         tracker.expect(subject.process)
     else:
-        subject.process.require_access()
-        require_room_beside(subject.process, TRACING_MB)
-        tracker.add(subject.process)
+        for process in subject.processes:
+            process.require_access()
+            require_room_beside(process, TRACING_MB)
+            tracker.add(process)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.process.live import NoSuchProcess, Process
@@ -35,6 +35,18 @@ def find_process(text: str) -> Process:
     finally:
         for process in candidates:
             process.close()
+
+
+def find_processes(texts: Iterable[str]) -> list[Process]:
+    """Each once, however often it is named. The caller closes them."""
+    found: dict[int, Process] = {}
+    with contextlib.ExitStack() as on_failure:
+        for text in texts:
+            process = on_failure.enter_context(find_process(text))
+            if found.setdefault(process.pid, process) is not process:
+                process.close()
+        on_failure.pop_all()
+    return list(found.values())
 
 
 def dotnet_processes() -> list[Process]:

@@ -14,6 +14,7 @@ from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.coreclr.loader import open_loader
+from dotnet_bpf.runtime.coreclr.threads import open_threads
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
@@ -23,6 +24,7 @@ from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.symbols.symbolizer import NameOptions, Symbolizer
 from dotnet_bpf.targets.discovery import application_name
 from dotnet_bpf.targets.pace import Pace
+from dotnet_bpf.targets.thread_names import ThreadNames
 
 _RECENT_NS = 10**8  # an address that was passed on this lately is not passed on again
 
@@ -55,6 +57,7 @@ class Target:
         self.events = SharedSession(process)
         self.runtime: Runtime | None = None
         self.jit: JitNames | None = None
+        self.thread_names = ThreadNames(process)
         self._options = options
         self._on_runtime = on_runtime
         self._detecting = threading.Lock()
@@ -144,6 +147,7 @@ class Target:
                 self.name = application_name(self.process)
             _log.info("%s (pid %d) runs %s", self.name, self.pid, runtime)
             self.assemblies.use_loader(open_loader(self.process, runtime))
+            self.thread_names = ThreadNames(self.process, open_threads(self.assemblies.loader))
             self.runtime = runtime
             if runtime.family is Family.MONO:
                 self.space.diagnostics.add(*diagnose(self.process, starting=bool(self.started_ns)))

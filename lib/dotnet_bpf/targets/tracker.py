@@ -99,7 +99,9 @@ class Tracker:
 
     @property
     def finished(self) -> bool:
-        """Whether the process that the run is about has exited."""
+        """Whether the processes that the run is about have exited."""
+        if self.follow is Follow.NONE:
+            return not self._alive
         return self.follow is not Follow.ALL and not (self._first and self._alive.get(self._first.pid) is self._first)
 
     def at(self, pid: int, time_ns: int = 0) -> Target | None:

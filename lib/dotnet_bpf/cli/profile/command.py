@@ -10,7 +10,7 @@ from functools import partial
 from dotnet_bpf.cli import common
 from dotnet_bpf.cli.output import add_output_options
 from dotnet_bpf.cli.profile.convert import add_convert_options, convert, wants_convert
-from dotnet_bpf.cli.profile.options import add_event_options, read_events, read_scope
+from dotnet_bpf.cli.profile.options import add_event_options, process_words, read_events, read_scope
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.kernel.bpf.sources import joined_text
 
@@ -28,6 +28,7 @@ _EXAMPLES = """\
   dotnet-profile -e wall 181 30         # running and blocked time
   dotnet-profile -e alloc 181 30        # managed allocations, by stack and type
   dotnet-profile -e cpu-clock,offcpu,gc --timeline -o run.html 181 60
+  dotnet-profile -p 181,207 --by thread # two processes, with each thread apart
   dotnet-profile -- dotnet app.dll      # a program from start to exit
   dotnet-profile --all -i 60 -o %t.pb.gz  # every .NET process, one file a minute
   dotnet-profile --from app.nettrace -o cpu.html  # a trace of dotnet-trace
@@ -40,7 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
     add("seconds", nargs="?", metavar="DURATION", help="stop after this many seconds")
-    common.add_pid_option(parser)
+    text = "in place of the positional PID. Repeat it, or put commas between, for several processes"
+    add("-p", "--pid", action="append", metavar="PID", help=text)
     add("--all", action="store_true", help="profile every .NET process, new ones too, each under its own root")
     add("--exit-status", action="store_true", help="with -- COMMAND, end with the command's status")
     common.add_run_options(parser)
@@ -71,7 +73,12 @@ def _run(options: argparse.Namespace, command: list[str] | None) -> int:
     if options.check or options.list_events:
         from dotnet_bpf.cli.profile import check
 
-        return check.check(options.pid or options.process) if options.check else check.list_events()
+        if options.list_events and not options.check:
+            return check.list_events()
+        first, *others = process_words(options.pid or [options.process]) if options.pid or options.process else [""]
+        if others:
+            raise UsageError("--check takes one process")
+        return check.check(first or None)
     events = read_events(options)
     if options.ebpf:
         if not (programs := [program for event in events for program in event.programs()]):

@@ -13,7 +13,7 @@ from dotnet_bpf.analysis.timeline import Stretch
 from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.cli.profile.compare import add_compare_options, check_compare_options, compare
-from dotnet_bpf.cli.profile.options import event_words
+from dotnet_bpf.cli.profile.options import event_words, read_grouping
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report import summary
@@ -96,7 +96,12 @@ def _read(path: str, events: Sequence[str], options: argparse.Namespace) -> list
     from dotnet_bpf.symbols.symbolizer import NameOptions
 
     names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
-    return read_profiles(Input("/dev/stdin" if path == "-" else path, options.unit, names, events))
+    profiles = read_profiles(Input("/dev/stdin" if path == "-" else path, options.unit, names, events))
+    grouping = read_grouping(options)
+    for profile in profiles:
+        if options.by and profile.total and (missing := grouping.unrecorded(profile)):
+            raise Error(f"{path} does not tell each stack's {missing[0]}. Record with --by, to a .pb.gz file.")
+    return list(map(grouping.apply, profiles))
 
 
 def _only_first(profiles: Sequence[Profile]) -> Profile:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli.common import positive_number, whole_number
 from dotnet_bpf.collect.events import EVENTS, Event, find_event
 from dotnet_bpf.errors import UsageError
@@ -54,7 +55,14 @@ def add_event_options(parser: argparse.ArgumentParser) -> None:
     add("-U", "--user-stacks-only", action="store_true", help="show user frames only")
     add("-K", "--kernel-stacks-only", action="store_true", help="show kernel frames only, and no sample without any")
     add = group.add_argument
-    add("--threads", action="store_true", help="put each thread under its own root, NAME/TID")
+    add(
+        "--by",
+        type=_kinds_of_root,
+        action="extend",
+        metavar="LABEL",
+        help=f"put each stack under a root for its {' or '.join(Grouping._fields)}; several, with commas between",
+    )
+    add("--threads", action="store_true", help="the same as --by thread")
     add(
         "-m",
         "--min-block-time",
@@ -107,10 +115,29 @@ def _read_event(word: str, given: Mapping[str, Any]) -> Event:
     return kind.type(kind.name, **own)
 
 
+def _kinds_of_root(text: str) -> list[str]:
+    kinds = [word.strip() for word in text.split(",")]
+    if not set(kinds) <= set(Grouping._fields):
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(Grouping._fields)}")
+    return kinds
+
+
+def read_grouping(options: argparse.Namespace, *, several_processes: bool = False) -> Grouping:
+    kinds = {*(options.by or ()), *["thread"] * options.threads, *["process"] * several_processes}
+    return Grouping(**dict.fromkeys(kinds, True))
+
+
+def process_words(arguments: Sequence[str]) -> list[str]:
+    words = [word.strip() for argument in arguments for word in argument.split(",")]
+    if not all(words):
+        raise UsageError(f"a PID is missing in {','.join(arguments)!r}")
+    return words
+
+
 class Scope(NamedTuple):
     """What to profile, and for how long. With neither a process nor a command, it is every .NET process."""
 
-    process: str | None
+    processes: list[str]
     command: list[str] | None
     duration: float | None
 
@@ -124,10 +151,10 @@ def read_scope(options: argparse.Namespace, command: list[str] | None) -> Scope:
         raise UsageError("no command follows --")
     if not (any(subjects) or words):
         raise UsageError("give a PID, --all, or -- COMMAND")
-    process = options.pid if any(subjects) else words.pop(0)
+    processes = process_words((options.pid or []) if any(subjects) else [words.pop(0)])
     if words and options.duration:
         raise UsageError("the duration is given twice")
     try:
-        return Scope(process, command, positive_number(words[0]) if words else options.duration)
+        return Scope(processes, command, positive_number(words[0]) if words else options.duration)
     except argparse.ArgumentTypeError as error:
         raise UsageError(f"DURATION: {error}") from None

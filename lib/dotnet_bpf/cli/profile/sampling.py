@@ -12,7 +12,7 @@ from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
-from dotnet_bpf.cli.profile.options import Scope
+from dotnet_bpf.cli.profile.options import Scope, read_grouping
 from dotnet_bpf.collect.events import Event, SampledEvent, WallEvent
 from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.report.terminal.closing import closing_line
@@ -20,7 +20,7 @@ from dotnet_bpf.run import loop
 from dotnet_bpf.run.event_run import EventReport
 from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.symbols.symbolizer import NameOptions
-from dotnet_bpf.targets.discovery import find_process
+from dotnet_bpf.targets.discovery import find_processes
 from dotnet_bpf.targets.tracker import Follow, Tracker
 from dotnet_bpf.unwind.unwinder import StackOptions
 
@@ -32,10 +32,11 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
     require_tracing()
     output = ProfileOutput(options)
     output.require_room(events=len(events), timeline=options.timeline)
+    grouping = read_grouping(options, several_processes=options.all or len(scope.processes) > 1)
     stacks = StackOptions(
         options.stack_storage_size,
         kernel_frames=not options.user_stacks_only,
-        by_thread=options.threads or options.timeline,
+        by_thread=grouping.thread or options.timeline,
         slice_ms=SLICE_MS if options.timeline else 0,
     )
     request = ProfileRequest(
@@ -45,14 +46,15 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
         user_frames=not options.kernel_stacks_only,
         keep_addresses=output.wants_raw,
     )
-    reporter = _Reporter(output, Grouping(options.all, options.threads), options.timestamp)
+    reporter = _Reporter(output, grouping, options.timestamp)
     with contextlib.ExitStack() as stack:
         launch = None
         if scope.command:
             launch = stack.enter_context(launched(scope.command, results_to_stdout=options.output in (None, "-")))
             subject = Subject(Follow.CHILDREN, launch.process)
-        elif scope.process is not None:
-            subject = Subject(Follow.NONE, find_process(scope.process))
+        elif scope.processes:
+            first, *others = find_processes(scope.processes)
+            subject = Subject(Follow.NONE, first, others)
         else:
             subject = Subject(Follow.ALL)
         notice = stack.enter_context(contextlib.closing(SlowStartNotice()))
@@ -99,11 +101,10 @@ class _Reporter:
 def _announcement(events: Sequence[Event], scope: Scope, tracker: Tracker) -> str:
     if scope.command:
         subject = scope.command[0]
-    elif scope.process is None:
+    elif not scope.processes:
         subject = f"all .NET processes ({len(tracker.running)} now)"
     else:
-        target = tracker.all[0]
-        subject = f"{target.name} (pid {target.pid}, {target.runtime})"
+        subject = ", ".join(f"{target.name} (pid {target.pid}, {target.runtime})" for target in tracker.all)
     until = f"for {scope.duration:g} s" if scope.duration else "until Ctrl-C"
     return f"Sampling {', '.join(map(_with_rate, events))} in {subject} {until}."
 

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 
+from dotnet_bpf.analysis.grouping import weights_by_root
 from dotnet_bpf.model import Frame, Labels, Profile, Recording, Unit
 from dotnet_bpf.model.units import measure
 from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS, profile_class
@@ -52,7 +53,7 @@ def _pieces(profiles: Sequence[Profile]) -> Iterator[bytes]:
 
 
 def _samples(profile: Profile, scales: Sequence[int], tables: Tables) -> Iterator[bytes]:
-    is_labelled = profile.recording.slice_ms or len(profile.by_labels) > 1
+    is_labelled = profile.recording.slice_ms or len(profile.by_labels) > 1 or weights_by_root(profile)
     piece = profile_class()()
     for labels, weights in profile.by_labels.items() if is_labelled else [(Labels(), profile.stacks)]:
         fields = list(tables.label_fields(labels, timeline=bool(profile.recording.slice_ms)))

@@ -119,7 +119,7 @@ class Loader:
 
     def _find_list(self) -> int:
         """The AppDomain is one of the debugger's globals. It is known by its list, which starts with CoreLib."""
-        for variable in self._globals():
+        for variable in self.globals():
             for domain in self.words(variable, 1):
                 words = self.words(domain, _DOMAIN_WORDS)
                 for at in range(len(words) - 3):
@@ -135,7 +135,8 @@ class Loader:
             element = next(iter(self.words(element + offset, 1)), 0) if element else 0
         return self.module(element)
 
-    def _globals(self) -> tuple[int, ...]:
+    def globals(self) -> tuple[int, ...]:
+        """The addresses of the variables that the runtime lists for debuggers."""
         table, library = self._dac_table
         if self.major > 6:
             return self.words(table, _GLOBALS)

@@ -1,0 +1,45 @@
+"""The full names of a program's threads. The kernel keeps only 15 bytes of each."""
+
+from __future__ import annotations
+
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.threads import innermost_id
+from dotnet_bpf.runtime.coreclr.threads import MAX_THREADS, ThreadList
+from dotnet_bpf.targets.pace import Pace
+
+_LOOK_SECONDS = 0.1
+
+
+class ThreadNames:
+    """The names that the runtime's threads have had. One thread calls `poll`, and any may call `full_name`."""
+
+    def __init__(self, process: Process, threads: ThreadList | None = None) -> None:
+        self._process = process
+        self._threads = threads
+        self._pace = Pace(_LOOK_SECONDS)
+        self._names: dict[int, tuple[str, ...]] = {}  # by the id that the thread sees itself, the latest first
+        self._inner_ids: dict[int, int] = {}
+
+    def poll(self) -> None:
+        """A name can be read only while its thread lives."""
+        self._pace.run(self.read)
+
+    def read(self) -> None:
+        threads = self._threads.read() if self._threads else None
+        if not threads:
+            return
+        if len(self._names) + len(self._inner_ids) > MAX_THREADS:
+            self._names, self._inner_ids = {}, {}
+        for thread in threads:
+            known = self._names.get(thread.os_id, ())
+            if thread.name and known[:1] != (thread.name,):
+                self._names[thread.os_id] = (thread.name, *known[:3])
+        if self._process.ns_pid != self._process.pid:
+            for tid in set(self._process.threads()) - self._inner_ids.keys():
+                self._inner_ids[tid] = innermost_id(self._process.pid, tid)
+
+    def full_name(self, tid: int, kernel_name: str) -> str:
+        """The managed name that the kernel's was cut from. The main thread's kernel name is always the program's."""
+        inner_id = self._inner_ids.get(tid, tid)
+        start = "" if inner_id == self._process.ns_pid else kernel_name.rstrip("\N{REPLACEMENT CHARACTER}")
+        return next((name for name in self._names.get(inner_id, ()) if name.startswith(start)), kernel_name)
