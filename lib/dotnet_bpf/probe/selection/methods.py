@@ -15,11 +15,11 @@ from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.model import Body, Method, Tier
-from dotnet_bpf.probe.values.types import Definition, field_names, type_token
 from dotnet_bpf.runtime.coreclr.loader import LoadedModule
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute
+from dotnet_bpf.symbols.managed.declarations import Definition, field_names, type_token
 from dotnet_bpf.symbols.managed.unloaded import unloaded_assemblies
 from dotnet_bpf.symbols.pattern.matching import Match, MethodPattern, NoSuchMethod, find_in, find_methods
 from dotnet_bpf.targets.target import Target

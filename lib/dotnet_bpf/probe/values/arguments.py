@@ -13,8 +13,9 @@ from dotnet_bpf.probe.selection.methods import STATE_FIELD, ProbedMethod
 from dotnet_bpf.probe.values.convention import THIS, Place, place_arguments
 from dotnet_bpf.probe.values.layouts import open_layouts
 from dotnet_bpf.probe.values.shapes import REFERENCES, WORD, Kind, Shape
-from dotnet_bpf.probe.values.types import CANON, Definition, Generics, Types, base_name
+from dotnet_bpf.probe.values.types import CANON, Generics, Types
 from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.symbols.managed.declarations import Definition, base_name
 from dotnet_bpf.targets.target import Target
 
 _THIS, _THIS_FIELD = "this", "<>4__this"

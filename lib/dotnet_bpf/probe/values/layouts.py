@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
-from dotnet_bpf.probe.values.shapes import ClosedType, Definition
+from dotnet_bpf.probe.values.shapes import ClosedType
 from dotnet_bpf.runtime.coreclr.loaded_types import LoadedTypes, open_loaded_types
 from dotnet_bpf.runtime.coreclr.type_layout import StructLayout, TypeLayouts
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
+from dotnet_bpf.symbols.managed.declarations import Definition
 from dotnet_bpf.targets.target import Target
 
 _Answer = TypeVar("_Answer", bound=Hashable)

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotnet_bpf.arch import machine
-from dotnet_bpf.symbols.managed.assemblies import Assembly
+from dotnet_bpf.symbols.managed.declarations import Definition
 
 WORD = machine.WORD
 
@@ -28,11 +28,6 @@ class Kind(Enum):
 
 INTEGERS = (Kind.SIGNED, Kind.UNSIGNED, Kind.BOOL, Kind.CHAR)
 REFERENCES = (Kind.STRING, Kind.ARRAY, Kind.OBJECT, Kind.SHARED)
-
-
-class Definition(NamedTuple):
-    assembly: Assembly
-    token: int
 
 
 class ClosedType(NamedTuple):

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_field
 from dotnet_bpf.probe.values.layouts import Layouts
-from dotnet_bpf.probe.values.shapes import INTEGERS, REFERENCES, ClosedType, Definition, Kind, Shape, unknown
+from dotnet_bpf.probe.values.shapes import INTEGERS, REFERENCES, ClosedType, Kind, Shape, unknown
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute, constant
+from dotnet_bpf.symbols.managed.declarations import Definition, base_name, declared_fields, type_token
 from dotnet_bpf.symbols.pattern.types import split_list
-
-__all__ = ["CANON", "Definition", "Field", "Generics", "Types", "base_name", "field_names", "type_token"]
 
 CANON = "System.__Canon"
 MAX_NESTING = 16
-MAX_FIELDS = 4096
 
 _SCALARS = {
     element: Shape(kind, f"System.{name}", size, (kind is Kind.FLOAT,))
@@ -51,7 +47,6 @@ _WORDS = {
     Element.ARRAY: Shape(Kind.ARRAY, "System.Array"),
 }
 _SIZED_BY_THE_CPU = "System.Numerics.Vector`1"
-_STATIC = 0x10
 
 
 class Generics(NamedTuple):
@@ -114,7 +109,7 @@ class Types:
 
     def fields(self, definition: Definition, arguments: tuple[Shape, ...]) -> dict[str, Field]:
         """The type's own instance fields, in the order of their declaration."""
-        assembly, declared = definition.assembly, list(_fields(definition, static=False))
+        assembly, declared = definition.assembly, list(declared_fields(definition, static=False))
         closed = self._close(definition, arguments)
         offsets = self._layouts and closed and self._layouts.field_offsets(closed, [row for row, _, _ in declared])
         return {
@@ -171,37 +166,6 @@ class Types:
         return shape.closed
 
 
-def type_token(assembly: Assembly, name: str) -> int:
-    """The TypeDef of this full name, or 0."""
-    metadata = assembly.metadata
-    own = re.split(r"[.+]", name)[-1].encode() + b"\0"
-    if own not in metadata.strings:
-        return 0
-    for number, row in enumerate(metadata.rows(Table.TYPE_DEF), 1):
-        token = Table.TYPE_DEF << 24 | number
-        if metadata.strings.startswith(own, row[1]) and assembly.definitions.type_name(token) == name:
-            return token
-    return 0
-
-
-def field_names(definition: Definition) -> list[str]:
-    return [name for _, name, _ in _fields(definition, static=False)]
-
-
-def base_name(definition: Definition) -> str:
-    assembly, token = definition
-    base = assembly.metadata.row(Table.TYPE_DEF, token & ROW_MASK)[3]
-    return assembly.definitions.type_name(base) if base & ROW_MASK and base >> 24 != Table.TYPE_SPEC else ""
-
-
-def _fields(definition: Definition, *, static: bool) -> Iterator[tuple[int, str, int]]:
-    metadata = definition.assembly.metadata
-    for row in metadata.members(Table.TYPE_DEF, definition.token & ROW_MASK, 4)[:MAX_FIELDS]:
-        flags, name, signature = metadata.row(Table.FIELD, row)
-        if bool(flags & _STATIC) == static:
-            yield row, metadata.string(name), signature
-
-
 def _scope(assembly: Assembly, token: int) -> str:
     """The name of the assembly that a TypeRef points to."""
     metadata = assembly.metadata
@@ -215,7 +179,7 @@ def _scope(assembly: Assembly, token: int) -> str:
 
 def _field_types(definition: Definition) -> list[Type]:
     blob = definition.assembly.metadata.blob
-    return [parse_field(blob(signature)) for _, _, signature in _fields(definition, static=False)]
+    return [parse_field(blob(signature)) for _, _, signature in declared_fields(definition, static=False)]
 
 
 def _ignores_its_arguments(definition: Definition) -> bool:
@@ -236,7 +200,7 @@ def _enum(definition: Definition, name: str) -> Shape:
         return unknown(name)
     members = tuple(
         (member, int.from_bytes(value[:8], "little", signed=fields[0].kind is Kind.SIGNED))
-        for row, member, _ in _fields(definition, static=True)
+        for row, member, _ in declared_fields(definition, static=True)
         if (value := constant(definition.assembly.metadata, row))
     )
     flags = attribute(*definition, "System.FlagsAttribute") is not None
