@@ -26,7 +26,9 @@ class MemoryCgroup:
             ("memory.usage_in_bytes", "memory.limit_in_bytes") if self._version_1 else ("memory.current", "memory.max")
         )
         usage, limit = (self._folder / name for name in names)
-        limit.write_text(str(int(usage.read_text()) + (mib << 20)))
+        # On a cold machine the target has read its files into the page cache, which the kernel can take back.
+        stat = dict(row.split() for row in (self._folder / "memory.stat").read_text().splitlines())
+        limit.write_text(str(int(usage.read_text()) - int(stat["inactive_file"]) + (mib << 20)))
 
     def __enter__(self):
         return self

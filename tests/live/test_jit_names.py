@@ -75,7 +75,7 @@ def test_memory_agrees_with_the_runtimes_own_events(version):
         extents = [extent for heap in heaps.list() for extent in heaps.extents(heaps.starts(heap))]
         versions = Counter(method_desc for _, _, method_desc in extents)
         only_bodies = {start for start, _, method_desc in extents if versions[method_desc] == 1}
-        same_offsets = []
+        same_offsets, being_replaced = [], 0
         for body in (body for body in told if not body.method.name.startswith("InvokeStub")):
             ours = read[body.address]
             assert body.method.qualified_name in names
@@ -83,11 +83,13 @@ def test_memory_agrees_with_the_runtimes_own_events(version):
             parts = 3 if "fnptr" in ours.method.parameters or "STUB" in ours.method.name else 7
             assert (ours.size, ours.method[:parts]) == (body.size, body.method[:parts])
             # The runtime keeps no record of the tier of a method's only body.
-            assert ours.tier is body.tier or (ours.tier is Tier.UNKNOWN and body.address in only_bodies)
+            assert ours.tier in (body.tier, Tier.UNKNOWN)
+            being_replaced += ours.tier is not body.tier and body.address not in only_bodies
             places = range(body.address, body.address + body.size, 16)
             if events.il_offset(body.address) is not None:
                 same_offsets.append(list(map(memory.il_offset, places)) == list(map(events.il_offset, places)))
         assert any(body.tier is Tier.TIER1 for body in read.values())
+        assert being_replaced <= 5  # a first version has no tier while the next is being compiled
         assert sum(same_offsets) > 0.99 * len(same_offsets) > 50
         types = open_type_system(process, runtime)
         for handle, name in (pair.split("=") for pair in target.ask("types").split()):

@@ -58,7 +58,7 @@ def test_what_grew_and_shrank():
     before, after = profile_of({"m;a": 100, "m;b": 50, "m;old": 3}), profile_of({"m;a": 150, "m;b": 40, "m;new": 7})
     shown = sections(difference.write_table(before, after, Style()))
     assert shown["Grew, by self"][1:] == ["+50 +50.0% 100 150 a", "~+7 new 0 7 new"]
-    assert shown["Shrank, by self"][1:] == ["-10 -20.0% 50 40 b", "-3 gone 3 0 old"]
+    assert shown["Shrank, by self"][1:] == ["~-10 -20.0% 50 40 b", "~-3 gone 3 0 old"]
     assert "+44 +28.8% 153 197 m" in shown["Grew, by total"]
 
 

@@ -131,7 +131,7 @@ def _report_process(options: argparse.Namespace) -> None:
 
 def _names_file(text: str) -> bool:
     """A program's own file has its name too, so the content decides."""
-    if "/" in text or text.endswith((".heap", ".mlpd", ".gz")):
+    if "/" in text or text.endswith((".heap", ".gcdump", ".mlpd", ".gz")):
         return True
     if text.isdigit() or not os.path.isfile(text):
         return False
