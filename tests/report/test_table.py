@@ -59,7 +59,7 @@ def test_what_grew_and_shrank():
     shown = sections(difference.write_table(before, after, Style()))
     assert shown["Grew, by self"][1:] == ["+50 +50.0% 100 150 a", "~+7 new 0 7 new"]
     assert shown["Shrank, by self"][1:] == ["~-10 -20.0% 50 40 b", "~-3 gone 3 0 old"]
-    assert "+44 +28.8% 153 197 m" in shown["Grew, by total"]
+    assert "~+44 +28.8% 153 197 m" in shown["Grew, by total"]
 
 
 def test_another_sampling_rate_is_scaled_without_losing_small_stacks():
