@@ -54,6 +54,7 @@ class Body(NamedTuple):
 
 
 RUNTIME_CODE_FILE = "/memfd:doublemapper"  # where CoreCLR 7 and later keep the code that they make
+WRITE_BARRIER_BYTES = 4096  # the first thing in that file is a copy of the helper that stores a reference
 
 
 class Mapping(NamedTuple):

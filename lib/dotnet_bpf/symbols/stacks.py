@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
-from itertools import chain, takewhile
+from itertools import chain, groupby, takewhile
 
 from dotnet_bpf.model import (
     LOST_FRAME,
@@ -17,6 +18,7 @@ from dotnet_bpf.model import (
     Stack,
     WarningCode,
 )
+from dotnet_bpf.symbols.activity.names import RuntimeFunction, explain
 from dotnet_bpf.symbols.symbolizer import Symbolizer
 
 SymbolizerAt = Callable[[int, int], Symbolizer | None]  # by pid and time, since a process may exec
@@ -37,9 +39,29 @@ class _Callers(dict[int, Stack]):
         self.time_ns = 0  # of the stack that is being symbolized
         self._symbolizer = symbolizer
         self._reused = reused
+        self._runtime: dict[int, RuntimeFunction] = {}
+        self._telling: set[int] = set()  # those of the runtime that show an activity
+        self._is_native = functools.cache(lambda return_address: symbolizer.is_native(return_address - 1))
+
+    def frames(self, returns: tuple[int, ...]) -> Iterable[Frame]:
+        parts = list(map(self.__getitem__, returns))
+        if not self._telling.isdisjoint(returns):
+            self._add_activities(returns, parts)
+        return chain.from_iterable(parts)
+
+    def _add_activities(self, returns: tuple[int, ...], parts: list[Stack]) -> None:
+        """In each run of native frames, one goes above the outermost of the runtime's."""
+        for is_native, run in groupby(range(len(returns)), lambda depth: self._is_native(returns[depth])):
+            depths = [depth for depth in run if returns[depth] in self._runtime] if is_native else []
+            if depths and (activity := explain([self._runtime[returns[depth]] for depth in depths])):
+                parts[depths[-1]] += (activity,)
 
     def __missing__(self, return_address: int) -> Stack:
         address = return_address - 1
+        if function := self._symbolizer.runtime_function(address, self.time_ns):
+            self._runtime[return_address] = function
+            if any(function):
+                self._telling.add(return_address)
         then, latest = self._symbolizer.frames(address, self.time_ns), self._symbolizer.frames(address)
         if then == latest:
             self[return_address] = then
@@ -74,7 +96,7 @@ class StackSymbolizer:
         returns: Iterable[int] = stack.user[1:]
         if stack.ending is Ending.BROKEN:  # with no unwind table, a walk follows a register that may hold anything
             returns = takewhile(lambda address: symbolizer.is_code(address - 1), returns)
-        return chain(known[stack.user[0] + 1], chain.from_iterable(map(known.__getitem__, returns)))
+        return known.frames((stack.user[0] + 1, *returns))
 
     def _kernel_frames(self, addresses: tuple[int, ...]) -> Stack:
         if addresses not in self._kernel:

@@ -7,18 +7,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Stack, Tier
+from dotnet_bpf.model.activity import Activity
+from dotnet_bpf.model.code import WRITE_BARRIER_BYTES
 from dotnet_bpf.runtime.mono.diagnosis import is_aot_code
+from dotnet_bpf.symbols.activity.names import Activities, RuntimeFunction
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.managed.mono_aot import MonoAot
 from dotnet_bpf.symbols.native.names import NativeNames
+from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.symbols.space import AddressSpace
 
 if TYPE_CHECKING:
     from dotnet_bpf.symbols.managed.lines import ManagedLines
 
 _KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
-# The first thing that the runtime puts in its code file is a copy of the helper that stores a reference.
-_WRITE_BARRIER, _WRITE_BARRIER_BYTES = Frame("[write barrier]", FrameKind.STUB), 4096
+_WRITE_BARRIER = Frame(Activity.WRITE_BARRIER.value, FrameKind.STUB)
 
 
 class NameOptions(NamedTuple):
@@ -38,8 +41,14 @@ class RuntimeBodies(Protocol):
 
 class Symbolizer:
     def __init__(
-        self, space: AddressSpace, assemblies: Assemblies, jit: RuntimeBodies | None, options: NameOptions
+        self,
+        space: AddressSpace,
+        assemblies: Assemblies,
+        jit: RuntimeBodies | None,
+        options: NameOptions,
+        activities: Activities | None = None,
     ) -> None:
+        self._activities = activities
         self._space = space
         self._assemblies = assemblies
         self._jit = jit
@@ -58,9 +67,22 @@ class Symbolizer:
         body = body or (self._jit.find(address, time_ns) if self._jit else None)
         if body:
             return self._managed_frame(body, address)
-        if mapping and mapping.path == RUNTIME_CODE_FILE and mapping.file_offset(address) < _WRITE_BARRIER_BYTES:
+        if mapping and mapping.path == RUNTIME_CODE_FILE and mapping.file_offset(address) < WRITE_BARRIER_BYTES:
             return _WRITE_BARRIER
         return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
+
+    def runtime_function(self, address: int, time_ns: int = 0) -> RuntimeFunction | None:
+        """What the runtime does there. None outside its native code."""
+        mapping = self._space.mapping_at(address, time_ns)
+        function = self._activities.function(address, mapping) if self._activities and mapping else None
+        return function if function and self.is_native(address, time_ns) else None
+
+    def is_native(self, address: int, time_ns: int = 0) -> bool:
+        """A single-file program holds its precompiled methods in the same file as its runtime."""
+        mapping = self._space.mapping_at(address, time_ns)
+        if mapping is None or not mapping.file_backed:
+            return mapping is not None and mapping.path == VDSO_PATH
+        return not mapping.path.endswith(".dll") and self._assemblies.at(address) is None
 
     def is_code(self, address: int) -> bool:
         mapping = self._space.mapping_at(address)

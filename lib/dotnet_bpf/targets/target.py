@@ -18,6 +18,7 @@ from dotnet_bpf.runtime.coreclr.threads import open_threads
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
+from dotnet_bpf.symbols.activity.names import Activities
 from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
@@ -58,12 +59,13 @@ class Target:
         self.runtime: Runtime | None = None
         self.jit: JitNames | None = None
         self.thread_names = ThreadNames(process)
+        self.activities: Activities | None = None
         self._options = options
         self._on_runtime = on_runtime
         self._detecting = threading.Lock()
         self._recent: set[int] = set()
         self._recent_since_ns = 0
-        self._pdb_reads = Pace()
+        self._pdb_reads, self._helper_reads = Pace(), Pace()
         try:
             self.assemblies = Assemblies(self.space, options.map_dir)
             self.symbolizer = Symbolizer(self.space, self.assemblies, None, options)
@@ -108,6 +110,8 @@ class Target:
             new = set(stack.user) - self._recent
             self._recent |= new
             self.jit.remember(new, stack.time_ns)
+            if self.activities:
+                self._helper_reads.run(self.activities.read_helpers)
             if self._options.lines:
                 self._pdb_reads.run(self.assemblies.memory_pdbs)
 
@@ -121,6 +125,8 @@ class Target:
         """Waits until all code up to then can be symbolized. False if the target did not answer in time."""
         self.has_new_stacks = False
         self.refresh()
+        if self.activities and not self.ended:
+            self.activities.read_helpers()
         return self.jit.sync(sync) if self.jit else True
 
     def end(self) -> None:
@@ -154,4 +160,6 @@ class Target:
             for listener in self._on_runtime:
                 listener(self)
             self.jit = JitNames(self.process, runtime, self.assemblies, self.events, lines=self._options.lines)
-            self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options)
+            if runtime.family is Family.CORECLR:
+                self.activities = Activities(self.space, runtime.mapping, self.assemblies.loader)
+            self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options, self.activities)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dotnet_bpf.analysis.activities import ends_without_name
 from dotnet_bpf.model import LOST_FRAME, TRUNCATED_FRAME, UNKNOWN_FRAME, Profile
 from dotnet_bpf.model.units import percent, quantity
 
@@ -23,10 +24,15 @@ def closing_line(profile: Profile) -> str:
 
 def _gaps(profile: Profile) -> list[str]:
     """The profile is fresh from a run, so a mark is a stack's root. That spares two passes over every frame."""
-    lost = truncated = unknown = frames = 0
+    lost = truncated = unknown = frames = unnamed = 0
     for stack, weight in profile.stacks.items():
         lost += weight * (stack[-1] == LOST_FRAME)
         truncated += weight * (stack[-1] == TRUNCATED_FRAME)
         unknown += weight * stack.count(UNKNOWN_FRAME)
         frames += weight * len(stack)
-    return [f"{lost:,} lost, {truncated:,} truncated", f"{percent(unknown, frames)} of frames unknown"]
+        unnamed += weight * ends_without_name(stack)
+    return [
+        f"{lost:,} lost, {truncated:,} truncated",
+        f"{percent(unknown, frames)} of frames unknown",
+        f"{percent(unnamed, profile.total)} of stacks end without a useful name",
+    ]

@@ -6,6 +6,7 @@ import re
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -27,6 +28,20 @@ _LAST_STUB_KIND = 15
 _WORD_SPAN, _NIBBLE_SPAN = 256, 32  # how many bytes of code each stands for
 _NIBBLE_OFFSETS = {str(nibble): (nibble - 1) * 4 for nibble in range(1, 9)}
 _FUNCTION_END = struct.Struct("<I")
+_COUNTER = bytes.fromhex("488b05f93f000066ff087406")  # how a call-counting stub begins
+_COUNTER_BYTES = 24
+
+
+class Stub(Enum):
+    """The values are the names of frames."""
+
+    INTERFACE_DISPATCH = "[interface dispatch]"
+    VIRTUAL_CALL = "[virtual call]"
+    CALL_COUNTING = "[call counting]"
+    OTHER = "[stub]"
+
+
+_STUB_KINDS = {**dict.fromkeys((6, 7, 8), Stub.INTERFACE_DISPATCH), 9: Stub.VIRTUAL_CALL}
 
 
 class CodeHeap(NamedTuple):
@@ -80,15 +95,24 @@ class CodeHeaps:
         code = self.code_from(heap, start) if start else None
         return code if code and address < code.start + code.size else None
 
-    def is_stub(self, heap: CodeHeap | None, address: int) -> bool:
-        """Whether the address is in the runtime's glue: a block inside this heap, or a range of the last listing."""
-        if heap is None:
-            return any(address in stubs for stubs in self._stubs)
+    def stub_at(self, heap: CodeHeap | None, address: int, *, in_code_file: bool) -> Stub | None:
+        """The runtime's glue: a block inside this heap, or a range of the last listing.
+
+        The runtime's code file holds nothing else but the heaps, so the rest of it is glue too.
+        """
         try:
-            start = self._start_before(heap, address)
-            return start is not None and self._memory.pointer(start - 8) <= _LAST_STUB_KIND
+            if heap:
+                start = self._start_before(heap, address)
+                kind = self._memory.pointer(start - 8) if start else _LAST_STUB_KIND + 1
+                return _STUB_KINDS.get(kind, Stub.OTHER) if kind <= _LAST_STUB_KIND else None
+            is_listed = any(address in stubs for stubs in self._stubs)
+            if not (is_listed or in_code_file) or any(address in image for image in self._images):
+                return None
+            self._memory.read(address, 1)  # a heap that was unloaded is not listed either
+            around = self._memory.process.read(address - _COUNTER_BYTES + 1, _COUNTER_BYTES - 1 + len(_COUNTER))
+            return Stub.CALL_COUNTING if _COUNTER in around else Stub.OTHER
         except FormatError:
-            return False
+            return None
 
     def code_from(self, heap: CodeHeap, start: int) -> Code | None:
         """The method that begins here. None for a block of stubs, or a method that is still being compiled."""

@@ -55,6 +55,7 @@ class Loader:
         self.memory = memory
         self.layout = layout
         self.major = major
+        self.library = dac_table[1]  # where the runtime's file is loaded
         self._dac_table = dac_table
         self._list = 0
         self._last = _Listing([], [], 0)

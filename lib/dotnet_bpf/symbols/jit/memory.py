@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.formats.nettrace.clr_events import IlMap
-from dotnet_bpf.model import Body, Mapping, Method, Tier
+from dotnet_bpf.model import RUNTIME_CODE_FILE, Body, Mapping, Method, Tier
+from dotnet_bpf.model.code import WRITE_BARRIER_BYTES
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.memory import reading_pages_once
-from dotnet_bpf.runtime.coreclr.code_heaps import Code, CodeHeap, CodeHeaps
+from dotnet_bpf.runtime.coreclr.code_heaps import Code, CodeHeap, CodeHeaps, Stub
 from dotnet_bpf.runtime.coreclr.il_maps import read_il_map
 from dotnet_bpf.runtime.coreclr.layout import Memory, layout_of
 from dotnet_bpf.runtime.coreclr.tiers import Tiers
@@ -29,7 +30,6 @@ _REGION_SHIFT = 16
 _MAX_REGIONS = _MAX_STUBS = 1 << 20
 _MAX_NAMED_AHEAD, _MAX_INDEXED_AHEAD = 1000, 200_000  # bodies
 _BATCH = 512  # bodies that are read from one copy of the pages
-_STUB = Method("", "", "[stub]")
 
 
 class _Found(NamedTuple):
@@ -62,7 +62,8 @@ class MemoryNames:
         self._listed: list[CodeHeap] = []
         self._listed_ns = 0
         self._regions: set[int] = set()  # where code ran before the heaps were last listed
-        self._stubs: set[int] = set()
+        self._stubs: dict[int, Stub] = {}
+        self._space = assemblies.space if assemblies else None
         self._checked: set[int] = set()
         self._checked_ns = 0
 
@@ -95,7 +96,7 @@ class MemoryNames:
         """Among the addresses that were looked up."""
         found = self.table.find(address, time_ns)
         if found is None and address in self._stubs:
-            return Body(address, 1, _STUB, Tier.STUB)
+            return Body(address, 1, Method("", "", self._stubs[address].value), Tier.STUB)
         return found.body if found else None
 
     def find_indexed(self, address: int) -> Body | None:
@@ -135,8 +136,8 @@ class MemoryNames:
             heap = heaps[index] if index >= 0 and address < heaps[index].end else None
             if heap and (code := self._heaps.code_at(heap, address)):
                 self._name(code, time_ns or now)
-            elif len(self._stubs) < _MAX_STUBS and self._heaps.is_stub(heap, address):
-                self._stubs.add(address)
+            elif len(self._stubs) < _MAX_STUBS and (stub := self._stub_at(heap, address)):
+                self._stubs[address] = stub
 
     def bodies(self, named: Callable[[str], object] | None = None) -> Iterator[Body]:
         """The bodies whose qualified name passes the test. Once the process is gone, those that were last seen."""
@@ -167,6 +168,11 @@ class MemoryNames:
             for start in self._heaps.starts(heap):
                 if not self.table.current(start) and (code := self._heaps.code_from(heap, start)):
                     self._name(code, now)
+
+    def _stub_at(self, heap: CodeHeap | None, address: int) -> Stub | None:
+        row = self._space.mapping_at(address) if self._space and self._listed else None
+        offset = row.file_offset(address) if row and row.path == RUNTIME_CODE_FILE else 0
+        return self._heaps.stub_at(heap, address, in_code_file=offset >= WRITE_BARRIER_BYTES)
 
     def _refresh_index(self) -> None:
         with self._indexing:

@@ -36,7 +36,7 @@ class Assemblies:
     """It asks the space anew each time, so it sees assemblies as they appear. Each is read on first need."""
 
     def __init__(self, space: AddressSpace, map_dir: str | None = None) -> None:
-        self._space = space
+        self.space = space
         self._maps = MapFolder(map_dir, space.warn) if map_dir else None
         self._files: dict[tuple[int, int, str], _File | None] = {}
         self._in_mapping: dict[Mapping, list[Assembly]] = {}
@@ -48,7 +48,7 @@ class Assemblies:
 
     def use_loader(self, loader: Loader | None) -> None:
         """With a live runtime's loader, the assemblies that were loaded from bytes are found too."""
-        self._in_memory = MemoryImages(loader, self._space.warn) if loader else None
+        self._in_memory = MemoryImages(loader, self.space.warn) if loader else None
         self.loader = loader
 
     def body_at(self, address: int) -> Body | None:
@@ -59,7 +59,7 @@ class Assemblies:
 
     def at(self, address: int) -> Assembly | None:
         """The assembly whose code or data is mapped at this address."""
-        mapping = self._space.mapping_at(address)
+        mapping = self.space.mapping_at(address)
         file = self._file(mapping) if mapping and mapping.file_backed else None
         if not (mapping and file):
             return None
@@ -109,12 +109,12 @@ class Assemblies:
 
     def unlisted(self) -> list[Mapping]:
         """Precompiled code that only a rundown names: a composite image's, or a compressed bundle's."""
-        rows = (row for row in self._space.mappings() if row.permissions == "r-xp" and row.path[-4:] in ("", ".dll"))
+        rows = (row for row in self.space.mappings() if row.permissions == "r-xp" and row.path[-4:] in ("", ".dll"))
         return [row for row in rows if not self.at(row.start)]
 
     def _candidates(self) -> list[Mapping]:
         """Rows that may hold an assembly, code first. A service may map thousands of data files, which stay shut."""
-        rows = [mapping for mapping in self._space.mappings() if mapping.file_backed]
+        rows = [mapping for mapping in self.space.mappings() if mapping.file_backed]
         code = [mapping for mapping in rows if mapping.executable]
         paths = {mapping.path for mapping in code}
         return code + [m for m in rows if not m.executable and (m.path in paths or m.path.lower().endswith(_SUFFIXES))]
@@ -126,7 +126,7 @@ class Assemblies:
         return self._files[key]
 
     def _open(self, mapping: Mapping) -> _File | None:
-        descriptor = self._space.open(mapping)
+        descriptor = self.space.open(mapping)
         if descriptor is None:
             if mapping.path.lower().endswith(_SUFFIXES):
                 self.unreadable[mapping.path] = "the mapped file cannot be opened"
@@ -170,7 +170,7 @@ class Assemblies:
                 return None
             key = file.identity, part.offset, base
             if key not in self._loaded:
-                identity, warn = f"{file.identity}:{part.offset}", self._space.warn
+                identity, warn = f"{file.identity}:{part.offset}", self.space.warn
                 assembly = Assembly(
                     pe, path, identity, warn, code=code, base=base, bundle_offset=part.offset, maps=self._maps
                 )
@@ -189,7 +189,7 @@ class Assemblies:
         """Those that were loaded from bytes, or from a file that is not named as an assembly is."""
         yield from (image.assembly for image in self.memory_images().values())
         for module in (self.loader.modules() if self.loader else None) or ():
-            mapping = self._space.mapping_at(module.name_address)
+            mapping = self.space.mapping_at(module.name_address)
             if mapping and mapping.file_backed and not mapping.path.lower().endswith(_SUFFIXES):
                 yield from self._mapped_by(mapping)
 
@@ -205,7 +205,7 @@ class Assemblies:
     def _damaged(self, path: str, error: FormatError) -> None:
         if path not in self.unreadable:
             self.unreadable[path] = str(error)
-            self._space.warn(damage_warning(path, error))
+            self.space.warn(damage_warning(path, error))
 
 
 def _path(file: _File, part: BundledFile) -> str:

@@ -86,12 +86,17 @@ class FunctionIndex:
             self._sizes = array("q", (size for _, size in extents))
 
     def start_of(self, address: int) -> int | None:
+        extent = self.extent(address)
+        return extent.start if extent else None
+
+    def extent(self, address: int) -> range:
+        """Empty if no function is there."""
         row = bisect_right(self._starts, address - self._base) - 1
         if row < 0:
-            return None
+            return range(0)
         start = self._base + self._starts[row]
         size = self._sizes[row] if self._sizes else self._size_in_record(self._base + self._records[row])
-        return start if 0 <= start <= address < start + size else None
+        return range(start, start + size) if 0 <= start <= address < start + size else range(0)
 
     def _size_in_record(self, address: int) -> int:
         distance_to_cie, body = self._record(address)

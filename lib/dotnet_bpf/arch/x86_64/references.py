@@ -1,0 +1,31 @@
+"""Finding what code refers to, without decoding it.
+
+Other bytes can look like these instructions. So a result counts only if it is the very address of a known thing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+_LEA = rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"
+_CALL = rb"\xe8"
+_JUMP = rb"(?:\xe9|\x0f[\x80-\x8f])"
+
+
+def loaded_addresses(code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    """Where each `lea` that is relative to the instruction pointer is, and what it computes."""
+    return _relative(_LEA, code, address)
+
+
+def calls(code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    return _relative(_CALL, code, address)
+
+
+def far_jumps(code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    return _relative(_JUMP, code, address)
+
+
+def _relative(opcode: bytes, code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    for found in re.finditer(opcode + rb"(?=(...[\0\xff]))", code, re.DOTALL):  # a distance of less than 16 MiB
+        yield address + found.start(), address + found.end(1) + int.from_bytes(found[1], "little", signed=True)

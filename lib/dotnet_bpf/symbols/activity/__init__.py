@@ -1,0 +1,1 @@
+"""Names for the work of CoreCLR's native code, from what its stripped libraries still hold."""

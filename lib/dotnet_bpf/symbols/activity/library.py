@@ -1,0 +1,86 @@
+"""One of the runtime's libraries, as strings, pointers and functions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from dotnet_bpf.arch import references
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
+from dotnet_bpf.formats.elf.file import Elf
+from dotnet_bpf.formats.elf.relocations import relative_pointers
+
+MAX_LIBRARY_BYTES = 64 << 20
+MAX_MATCHES = 64  # of one string
+
+_MAX_NAME_BYTES = 128
+_MAX_FUNCTION_BYTES = 1 << 16
+
+
+class Library:
+    """Addresses are the file's own. Its methods raise FormatError."""
+
+    def __init__(self, elf: Elf) -> None:
+        if sum(segment.file_size for segment in elf.segments) > MAX_LIBRARY_BYTES:
+            raise FormatError("it is too large to be the runtime")
+        self._elf = elf
+        self._segments = [(each.address, elf.read(each.offset, each.file_size)) for each in elf.segments]
+        self._code = [loaded for loaded, each in zip(self._segments, elf.segments, strict=True) if each.executable]
+        self.functions = FunctionIndex(elf)
+
+    @cached_property
+    def pointers(self) -> dict[int, int]:
+        return relative_pointers(self._elf)
+
+    def read(self, address: int, size: int) -> bytes:
+        for start, data in self._segments:
+            if 0 <= address - start < len(data):
+                return data[address - start : address - start + size]
+        return b""
+
+    def find(self, text: bytes) -> list[int]:
+        found = (start + each.start() for start, data in self._segments for each in re.finditer(re.escape(text), data))
+        return [address for address, _ in zip(found, range(MAX_MATCHES), strict=False)]
+
+    def name_at(self, slot: int) -> str:
+        """The identifier, with any dots, that this slot points to; else nothing."""
+        found = re.match(rb"([\w.]+)\0", self.read(self.pointers.get(slot, -1), _MAX_NAME_BYTES))
+        return found[1].decode() if found else ""
+
+    def slots_of(self, name: str) -> list[int]:
+        """The slots that point to this name."""
+        places = set(self.find(name.encode() + b"\0"))
+        return [slot for slot, target in self.pointers.items() if target in places][:MAX_MATCHES]
+
+    def is_function(self, address: int) -> bool:
+        return self.functions.start_of(address) == address
+
+    def users(self, addresses: set[int]) -> Iterator[tuple[int, int]]:
+        """Each function that computes one of these addresses, with that address."""
+        for site, target in self._loads:
+            if target in addresses and (function := self.functions.start_of(site)) is not None:
+                yield function, target
+
+    def functions_taken_by(self, function: int) -> set[int]:
+        """Those whose address it computes."""
+        extent = self.functions.extent(function)
+        return {target for site, target in self._loads if site in extent and self.is_function(target)}
+
+    def callers(self, functions: set[int]) -> set[int]:
+        found = (self.functions.start_of(site) for site, target in self._calls if target in functions)
+        return {function for function in found if function is not None}
+
+    def tail_callees(self, function: int) -> set[int]:
+        code = self.read(function, min(self.functions.extent(function).stop - function, _MAX_FUNCTION_BYTES))
+        targets = {target for _, target in references.far_jumps(code, function)}
+        return {target for target in targets if not 0 <= target - function < len(code) and self.is_function(target)}
+
+    @cached_property
+    def _loads(self) -> list[tuple[int, int]]:
+        return [load for start, code in self._code for load in references.loaded_addresses(code, start)]
+
+    @cached_property
+    def _calls(self) -> list[tuple[int, int]]:
+        return [call for start, code in self._code for call in references.calls(code, start)]
