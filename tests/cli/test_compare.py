@@ -12,6 +12,8 @@ FILES = {
     "same": "Main;Heavy;Spin 3050\nMain;Light;Spin 980\nMain;Log 30\n",
     "slow": "Main;Heavy;Spin 3900\nMain;Light;Spin 1000\nMain;Log 20\n",
     "empty": "",
+    "first": "App/7;A.B::Get;dynamicClass::lambda_method59 900\nApp/7;A.B::Put;dynamicClass::Regex3_Scan 500\n",
+    "next": "App/91;A.B::Get;dynamicClass::lambda_method1 900\nApp/91;A.B::Put;dynamicClass::Regex1_Scan 500\n",
 }
 
 
@@ -34,6 +36,12 @@ def test_json_has_the_verdict_and_every_method(run):
     assert report["total"] == {"before": 4020, "after": 4920, "percent": 22.39, "noise": 284, "within_noise": False}
     assert report["gate"]["failed"] and "Heavy" in [method["name"] for method in report["gate"]["methods"]]
     assert {method["name"]: method["self"]["after"] for method in report["methods"]}["Spin"] == 4900
+
+
+def test_generated_names_and_ids_that_differ_between_runs_are_matched(run):
+    result = run("--diff first next --fail-above 1", 0)
+    assert "No method grew or shrank." in result.stdout
+    assert "App;A.B::Get;dynamicClass::lambda_method 900 900" in run("--diff first next -f", 0).stdout
 
 
 def test_a_change_within_the_noise_is_marked_and_passes(run):

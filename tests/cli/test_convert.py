@@ -1,6 +1,7 @@
 """dotnet-profile --from and --diff, as installed."""
 
 import gzip
+import json
 import os
 import pty
 import subprocess
@@ -20,6 +21,24 @@ def run(tmp_path):
     (tmp_path / "old").write_text("m;a 100\nm;b 50\n")
     (tmp_path / "new").write_text("m;a 150\nm;c 7\n")
     return lambda *arguments, **options: programs.run("dotnet-profile", *arguments, cwd=tmp_path, **options)
+
+
+def test_json_has_the_tables_figures_and_may_go_beside_another_format(run, tmp_path):
+    (report,) = run("--from", "shop.pb.gz", "--json", "--top", 1).reports
+    assert (report["pid"], report["unit"], report["total"], report["lost"]) == (4242, "samples", 1000, 7)
+    assert report["methods"][0] == {"name": "System.String::Concat", "self": 410, "total": 410}
+    assert report["stacks"] == [{"weight": 401, "frames": ["Shop.Cart::Add (Cart.cs:12)", "Shop.App::Main"]}]
+    assert sum(method["weight"] for method in report["application"]) == 1000
+    assert report["application"][0]["doing"][1] == {
+        "name": "String::Concat",
+        "file": "C:\\src\\Cart.cs",
+        "line": 12,
+        "weight": 199,
+    }
+    assert run("--from", "shop.pb.gz", "--json", "--top", 1, "-o", "x.folded").reports == [report]
+    assert (tmp_path / "x.folded").read_text() == folded_text(shop())
+    assert run("--from", "shop.pb.gz", "--json", "--top", 1, "-o", "x.json").stdout == ""
+    assert json.loads((tmp_path / "x.json").read_text()) == report
 
 
 def test_a_pipe_gets_folded_stacks_and_the_caveats_go_to_standard_error(run):

@@ -1,10 +1,12 @@
 """--by, and several processes in one run."""
 
+import re
+import shlex
 import time
 
 import pytest
 
-from harness import viewers
+from harness import dotnet, viewers
 from harness.containers import Container
 from harness.programs import Tool, run, start_target
 
@@ -54,6 +56,17 @@ def test_several_processes_are_profiled_until_the_last_exits_and_a_file_can_be_g
         assert by_process.weight(f"Busy/{pid}") == as_recorded.weight(f"Busy/{pid}")
         assert by_process.weight(f"dotnet/{pid}") == 0
         assert str(pid) in viewers.pprof("-tags", path)
+
+
+def test_a_server_that_does_a_commands_work_is_named():
+    with start_target("Busy.cs") as server, start_target("Busy.cs") as idle:
+        client = f"echo burn 600 >/proc/{server.pid}/fd/0; head -1 /proc/{server.pid}/fd/1"
+        handed_over = "".join(run("dotnet-profile", "--", "sh", "-c", client).busier)
+        job = shlex.join(dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "10.0", "burn 900"))
+        done_itself = run("dotnet-profile", "--", "sh", "-c", f"{job}; {client}", env=dotnet.environment()).busier
+    said = re.search(rf"Busy \(pid {server.pid}\): it is not in the profile, and used ([\d.]+) s", handed_over)
+    assert float(said[1]) == pytest.approx(0.6, abs=0.15)
+    assert f"pid {idle.pid})" not in handed_over and f"pid {server.pid})" not in "".join(done_itself)
 
 
 def test_a_file_without_the_label_and_a_second_pid_for_another_command_are_refused(tmp_path):

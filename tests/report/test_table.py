@@ -18,7 +18,7 @@ def test_the_table_has_the_facts_methods_lines_stacks_and_histograms():
     profile = shop()
     profile.recording.estimated = True
     profile.recording.histograms.append(Histogram("Pauses", "usecs", ((2, 3, 5),)))
-    shown = sections(table.write(profile, Style()))
+    shown = sections(table.write(profile, Style(height=None)))
     assert shown["Shop (pid 4242): cpu-clock"] == [
         "about 1,000 samples in 10.0 s, at 100 Hz, from 2023-11-14 22:13:20 UTC, 98.0% in whole stacks",
         "The weights are estimates, scaled up from a part of the events.",

@@ -7,7 +7,11 @@ from enum import Enum
 
 from dotnet_bpf.model import Frame, FrameKind
 
-_FRAMEWORK = r"(System|Microsoft|Internal|Interop|Mono|FSharp|mscorlib|netstandard)\b"
+# The framework, and the libraries that most services have. Whoever profiles one of these has the other tables.
+_FRAMEWORK = r"""(?x) ( System | Microsoft | Internal | Interop | Mono | FSharp | mscorlib | netstandard
+    | Amazon | AWSSDK | Autofac | AutoMapper | Azure | BouncyCastle | Castle | Confluent | Dapper | FluentValidation
+    | Google | Grpc | log4net | MassTransit | MediatR | MessagePack | MongoDB | MySql | MySqlConnector | Newtonsoft
+    | NLog | Npgsql | OpenTelemetry | Polly | RabbitMQ | Serilog | StackExchange | Swashbuckle ) \b"""
 _RUNTIME_FILE = r"(libcoreclr|libclr|libhost|libSystem\.|System\.[\w.]*Native|libmono|mono(-sgen)?\b|dotnet\b)"
 
 
@@ -22,9 +26,14 @@ class Category(Enum):
     OTHER = (220, 6)
 
 
+def is_library(name: str) -> bool:
+    """Whether an assembly's or a method's name is that of the framework, or of a well-known library."""
+    return bool(re.match(_FRAMEWORK, name))
+
+
 def category(frame: Frame) -> Category:
     if frame.kind in (FrameKind.JIT, FrameKind.READY_TO_RUN):
-        return Category.FRAMEWORK if re.match(_FRAMEWORK, frame.module or frame.name) else Category.APPLICATION
+        return Category.FRAMEWORK if is_library(frame.module or frame.name) else Category.APPLICATION
     if frame.kind is FrameKind.NATIVE:
         file = frame.module.rpartition("/")[2] or frame.name
         return Category.RUNTIME if re.match(_RUNTIME_FILE, file) else Category.NATIVE

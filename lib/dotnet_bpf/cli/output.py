@@ -17,13 +17,22 @@ from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.push import add_push_options, make_pusher
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile, Recording
+from dotnet_bpf.report import json
 from dotnet_bpf.report.folded import writer as folded
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import write_table
+from dotnet_bpf.report.terminal.live import profile_lines
 from dotnet_bpf.report.text import log2_histogram
-from dotnet_bpf.report.writers import WRITERS, format_for
+from dotnet_bpf.report.writers import WRITERS, Writer, format_for
 
 TIME_MARK = "%t"
+
+_JSON = Writer((".json",), json.write, several_events=True)
+
+
+class _StoreTop(argparse.Action):
+    def __call__(self, parser: object, options: argparse.Namespace, value: object, flag: object = None) -> None:
+        options.top, options.height = value, None
 
 
 def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, push: bool = True) -> None:
@@ -46,12 +55,13 @@ def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, pus
     add("--plumbing", action="store_true", help="show async and thread-pool frames, and the compiler's names")
     add(
         "--top",
+        action=_StoreTop,
         type=whole_number(1),
         default=Style().top,
         metavar="COUNT",
-        help="rows in a table (default: %(default)s)",
+        help="rows in each table (default: up to %(default)s, and a profile's tables share one screen)",
     )
-    parser.set_defaults(formats=writers)
+    parser.set_defaults(formats=writers, height=Style().height)
     if push:
         add_push_options(parser)
 
@@ -62,12 +72,15 @@ class ProfileOutput:
     def __init__(self, options: argparse.Namespace) -> None:
         self._path: str | None = None if options.output == "-" else options.output
         self._comparing = bool(getattr(options, "diff", None))
+        self._json = bool(getattr(options, "json", False)) and not self._comparing
         self._format = self._choose_format(options)
-        self._writer = WRITERS[self._format]
+        self._writer = WRITERS.get(self._format, _JSON)
         self._filters = Filters(options.focus, options.ignore, options.hide)
-        self._style = Style(options.annotations, options.plumbing, options.top, _terminal_width())
+        self._style = Style(options.annotations, options.plumbing, options.top, _terminal_width(), options.height)
         self._pusher = make_pusher(options)
-        self._only_pushed = self._pusher is not None and not (options.output or options.format or options.folded)
+        self._only_pushed = self._pusher is not None and not (
+            options.output or options.format or options.folded or self._json
+        )
         self._last_time, self._repeats, self._printed = "", 0, False
         self._check(repeated=bool(getattr(options, "interval", None)))
         if self._path is not None:
@@ -106,12 +119,17 @@ class ProfileOutput:
         if not self._only_pushed:
             style = self._style._replace(width=None) if self._path else self._style
             self.write_bytes(self._writer.write(shown, style), shown[0].recording, shown)
+        if self._json and self._writer is not _JSON:
+            self._print(json.write(shown, self._style))
         for profile, whole in zip(shown, profiles, strict=True) if not self.shows_table else ():
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
             for diagnostic in profile.recording.diagnostics:
                 if diagnostic not in whole.recording.diagnostics:
                     say(diagnostic.text)
+
+    def live_lines(self, profiles: Sequence[Profile], width: int, height: int) -> list[str]:
+        return profile_lines(list(map(self._filters.apply, profiles)), self._style, width, height)
 
     def write_difference(self, before: Profile, after: Profile, in_place_of_table: bytes | None = None) -> None:
         """They are comparable and filtered already. A difference that goes to a file is printed as a table too."""
@@ -157,6 +175,8 @@ class ProfileOutput:
             raise UsageError(f"-f means --format folded, so it cannot go with --format {options.format}")
         if named := "folded" if options.folded else options.format:
             return str(named)
+        if self._json and not format_for(self._path or ""):
+            return "json"
         if self._path is None or self._path.startswith("/dev/"):
             return "table" if self._comparing or (self._path is None and sys.stdout.isatty()) else "folded"
         if (by_suffix := format_for(self._path)) not in options.formats:
@@ -168,11 +188,11 @@ class ProfileOutput:
         if self._comparing and (self._pusher or not self._writer.write_difference):
             able = ", ".join(name for name, writer in WRITERS.items() if writer.write_difference)
             raise UsageError(f"a difference can only be written as one of {able}")
-        if self.wants_raw and (self._pusher or any(self._filters)):
-            raise UsageError("a raw recording has no names to filter or push. Do that later, with --from.")
+        if self.wants_raw and (self._pusher or self._json or any(self._filters)):
+            raise UsageError("a raw recording has no names to filter, rank or push. Do that later, with --from.")
         if self._path is None and self._writer.binary and sys.stdout.isatty():
             raise UsageError(f"{self._format} is binary. Give -o FILE, or a pipe.")
-        if repeated and self._path is None and self._format not in ("table", "folded"):
+        if repeated and self._path is None and self._format not in ("table", "folded", "json"):
             raise UsageError(
                 f"-i with {self._format} needs a file for each interval: -o NAME-%t{self._writer.suffixes[0]}"
             )
@@ -188,7 +208,7 @@ class ProfileOutput:
 
     def _print(self, pieces: Iterable[bytes]) -> None:
         sys.stdout.flush()
-        if self._printed and self._format == "table":
+        if self._printed and self._format == "table" and not self._json:
             sys.stdout.buffer.write(b"\n")
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from dotnet_bpf.model import Recording, Sample
+from dotnet_bpf.model import Recording, Sample, Unit
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.model.throttling import Throttleable
 from dotnet_bpf.symbols.native.kallsyms import KernelNames
@@ -55,6 +55,7 @@ class Collector(ABC):
     `take_samples` and `take_recording`, in that order.
     """
 
+    unit: Unit  # of its samples' weights
     throttled: tuple[Throttleable, int] | None = None  # what the throttle works on, and the highest rate
 
     @abstractmethod

@@ -33,6 +33,8 @@ _MISSING = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
 
 class SampledCollector(Collector):
+    unit = Unit.SAMPLES
+
     def __init__(self, event: SampledEvent, context: Context) -> None:
         self._event = event
         unwinder = context.need_unwinder()
@@ -85,7 +87,7 @@ class SampledCollector(Collector):
     def take_recording(self) -> Recording:
         before, self._slow_walks_reported_ns = self._slow_walks_reported_ns, self._slow_walks_ns[0]
         found = self._shortfall.take_diagnostics(self._slow_walks_reported_ns - before) if self._shortfall else []
-        return Recording(self._event.name, Unit.SAMPLES, period_ns=self.period_ns, diagnostics=found)
+        return Recording(self._event.name, self.unit, period_ns=self.period_ns, diagnostics=found)
 
     def _read_clocks(self) -> None:
         if self._shortfall and self._armed:

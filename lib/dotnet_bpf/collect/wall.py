@@ -9,10 +9,12 @@ from dotnet_bpf.collect.collector import Collector, Context, Cut
 from dotnet_bpf.collect.events import WallEvent
 from dotnet_bpf.collect.offcpu.collector import OffCpuCollector
 from dotnet_bpf.collect.sampled import SampledCollector
-from dotnet_bpf.model import Recording, Sample
+from dotnet_bpf.model import Recording, Sample, Unit
 
 
 class WallCollector(Collector):
+    unit = Unit.MICROSECONDS
+
     def __init__(self, event: WallEvent, context: Context) -> None:
         self._name = event.name
         self._off_cpu = OffCpuCollector(event.off_cpu, context, with_preemption=True)

@@ -7,12 +7,12 @@ import math
 
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.analysis.gate import Change, Verdict, total_change
+from dotnet_bpf.analysis.hot_spots import method_weights
 from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Profile, Unit
 from dotnet_bpf.model.units import amount, quantity
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import ratio
-from dotnet_bpf.report.terminal.table import method_weights
 from dotnet_bpf.report.text import printable
 
 
@@ -35,7 +35,7 @@ def verdict_text(verdict: Verdict, unit: Unit, style: Style) -> str:
 def difference_json(before: Profile, after: Profile, verdict: Verdict | None, style: Style) -> bytes:
     noise = Noise.between(before, after)
     (old_self, old_total), (new_self, new_total) = (
-        method_weights(readable(p, style.plumbing)) for p in (before, after)
+        method_weights(readable(p, style.plumbing).stacks) for p in (before, after)
     )
 
     def fields(old: int, new: int) -> dict[str, object]:

@@ -12,7 +12,7 @@ from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.model.units import amount, percent
 from dotnet_bpf.report.flamegraph.subjects import RETAINED_MEMORY
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.table import columns
+from dotnet_bpf.report.terminal.layout import columns
 from dotnet_bpf.report.text import printable
 
 SHOWN_PATHS = 5

@@ -8,3 +8,4 @@ class Style(NamedTuple):
     plumbing: bool = False  # keep async and thread-pool frames, and the compiler's names
     top: int = 15  # rows in each table
     width: int | None = None  # columns of the terminal, if there is one
+    height: int | None = 38  # rows of a profile's table; with the lines that open and close a run, that makes 40

@@ -41,6 +41,7 @@ class EventRun:
 
     def __init__(self, event: Event, context: Context, options: SampleOptions) -> None:
         self.collector = event.create(context)
+        self._name = event.name
         self._context = context
         self._options = options
         self._throttle = Throttle(*self.collector.throttled) if self.collector.throttled else None
@@ -74,6 +75,10 @@ class EventRun:
         if self._throttle and (estimate := self._throttle.take_diagnostic()):
             return replace(recording, estimated=True, diagnostics=[estimate, *recording.diagnostics])
         return recording
+
+    def so_far(self, duration_ns: int) -> Profile:
+        """The samples that have been taken for the next report."""
+        return self._builder.so_far(Recording(self._name, self.collector.unit, duration_ns=duration_ns))
 
     def finish(self, recording: Recording) -> EventReport:
         builder, recorder = self._builder, self._recorder

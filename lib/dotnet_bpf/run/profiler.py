@@ -8,11 +8,12 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from dotnet_bpf.collect.collector import Context, Cut
 from dotnet_bpf.collect.events import Event
-from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Profile, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
@@ -20,6 +21,7 @@ from dotnet_bpf.run.event_run import EventReport, EventRun, SampleOptions
 from dotnet_bpf.run.tracking import diagnostics_of, tracking
 from dotnet_bpf.symbols.profile_builder import MAX_TIMELINE_BYTES
 from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
 from dotnet_bpf.unwind.unwinder import StackOptions
@@ -28,6 +30,7 @@ _START_PATIENCE = 1.0  # seconds for all of many processes to list their methods
 _REPORT_PATIENCE = 0.5  # seconds that a running process may hold up an interval's report
 _ENDED_PATIENCE = 5.0  # one that has ended has sent all it had, so only our own work is waited for
 _CHORE_SECONDS = 2.0
+_GLIMPSE_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -67,6 +70,8 @@ class Profiler:
 
     def __init__(self, request: ProfileRequest, subject: Subject, context: Context) -> None:
         self.tracker = tracker = context.tracker
+        self.on_glimpse: Callable[[list[Profile]], None] | None = None  # is shown the report so far, now and then
+        self._glimpses = Pace(_GLIMPSE_SECONDS)
         self._context = context
         options = SampleOptions(
             request.user_frames,
@@ -125,6 +130,8 @@ class Profiler:
 
     def chore(self) -> Callable[[], None] | None:
         """A long run must hold neither the files of every process that has ended, nor a timeline in the kernel."""
+        if self.on_glimpse and self._glimpses.is_due and time.monotonic_ns() - self._since_ns > _GLIMPSE_SECONDS * 1e9:
+            return partial(self._glimpses.run, partial(self._glimpse, self.on_glimpse))
         if time.monotonic_ns() - self._last_cut_ns < _CHORE_SECONDS * 1e9:
             return None
         is_needed = self._context.options.slice_ms or any(target.finished for target in self.tracker.all)
@@ -155,6 +162,11 @@ class Profiler:
             )
             reports.append(run.finish(timed))
         return reports
+
+    def _glimpse(self, show: Callable[[list[Profile]], None]) -> None:
+        duration_ns = time.monotonic_ns() - self._since_ns
+        self._make_room()
+        show([run.so_far(duration_ns) for run in self._runs])
 
     def _make_room(self) -> None:
         self._cut(time.monotonic_ns(), for_report=False)

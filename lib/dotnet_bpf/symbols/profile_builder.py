@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -45,6 +46,18 @@ class ProfileBuilder:
         self._reused += len(symbolizer.reused)
         while self._slice_ms and self._bytes() > self._max_bytes and any(labels.time_ms for labels in self._by_labels):
             self._join_slices()
+
+    def so_far(self, recording: Recording) -> Profile:
+        """What has been added, without its times. The profile goes on growing."""
+        stacks = list(self._numbers)
+        sums: dict[Labels, Counter[int]] = {}
+        for labels, weights in self._by_labels.items():
+            sums.setdefault(labels._replace(time_ms=0), Counter()).update(weights)
+        by_labels = {labels: {stacks[n]: weight for n, weight in each.items()} for labels, each in sums.items()}
+        totals: Counter[Stack] = Counter()
+        for each in by_labels.values():
+            totals.update(each)
+        return Profile(recording, totals, self._complete, by_labels)
 
     def finish(self, recording: Recording) -> Profile:
         stacks, by_labels = list(self._numbers), {}

@@ -14,9 +14,13 @@ class Pace:
         self._seconds = seconds
         self._due = 0.0
 
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
     def run(self, work: Callable[[], object]) -> None:
         """Does the work if it is due. The more it costs, the later it is due again."""
-        if time.monotonic() >= self._due:
+        if self.is_due:
             started = time.thread_time()
             work()
             self._due = time.monotonic() + max(self._seconds, (time.thread_time() - started) / _MAX_SHARE_OF_TIME)

@@ -50,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_map_dir_option(parser)
     common.add_symbol_dir_option(parser)
     add("--check", action="store_true", help="list what works on this machine, and for PID if given")
+    add("--json", action="store_true", help="print the table's figures as JSON; with --diff, the changes and verdict")
     add_event_options(parser)
     add_output_options(parser)
     add_convert_options(parser)

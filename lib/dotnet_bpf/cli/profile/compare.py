@@ -11,6 +11,7 @@ from dotnet_bpf.analysis.comparison import comparable
 from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.analysis.gate import judge
 from dotnet_bpf.analysis.noise import sample_weight, with_sample_weight
+from dotnet_bpf.analysis.stable_names import with_stable_names
 from dotnet_bpf.cli.messages import say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.errors import Error, UsageError
@@ -30,11 +31,10 @@ def add_compare_options(group: argparse._ArgumentGroup) -> None:
         metavar="PERCENT",
         help="with --diff, give status 3 if what the filters keep grew by more than this, and than sampling noise",
     )
-    add("--json", action="store_true", help="with --diff, print every method's change and the verdict as JSON")
 
 
 def check_compare_options(options: argparse.Namespace) -> None:
-    given = {"--normalize": options.normalize, "--fail-above": options.fail_above is not None, "--json": options.json}
+    given = {"--normalize": options.normalize, "--fail-above": options.fail_above is not None}
     if not options.diff and any(given.values()):
         raise UsageError(f"{next(filter(given.__getitem__, given))} goes with --diff")
     if options.fail_above is not None and options.normalize and not any(_filters(options)):
@@ -51,6 +51,7 @@ def compare(before: Profile, after: Profile, output: ProfileOutput, options: arg
     before, after = map(with_sample_weight, (before, after))
     had_weight = before.total or after.total
     before, after = map(_filters(options).apply, (comparable(before, after, options.normalize), after))
+    before, after = map(with_stable_names, (before, after))
     if gated and options.focus and had_weight and not (before.total or after.total):
         raise Error("the filters keep nothing of either profile, so there is nothing to judge. Check --focus.")
     verdict = (

@@ -6,7 +6,8 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli.launching import exit_status, launched
@@ -14,12 +15,15 @@ from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.cli.profile.options import Scope, read_grouping
 from dotnet_bpf.collect.events import Event, SampledEvent, WallEvent
+from dotnet_bpf.model import Diagnostic, Profile
 from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.report.terminal.closing import closing_line
+from dotnet_bpf.report.terminal.live import Screen
 from dotnet_bpf.run import loop
 from dotnet_bpf.run.event_run import EventReport
 from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.bystanders import Bystanders
 from dotnet_bpf.targets.discovery import find_processes
 from dotnet_bpf.targets.tracker import Follow, Tracker
 from dotnet_bpf.unwind.unwinder import StackOptions
@@ -59,12 +63,18 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
             subject = Subject(Follow.ALL)
         notice = stack.enter_context(contextlib.closing(SlowStartNotice()))
         profiler = stack.enter_context(open_profiler(request, subject))
+        stack.callback(reporter.screen.close)
+        # A command writes to the same terminal, and --unfreed has nothing to show until the end.
+        if output.shows_table and sys.stdout.isatty() and not (options.interval or launch or options.unfreed):
+            profiler.on_glimpse = reporter.glimpse
 
         def on_armed() -> None:
             notice.close()
             reporter.warnings.update(profiler.diagnostics)
             say(_announcement(events, scope, profiler.tracker))
             if launch:
+                bystanders = Bystanders(launch.pid)
+                reporter.more_warnings = lambda: bystanders.diagnostics([each.pid for each in profiler.tracker.running])
                 launch.release()
 
         schedule = loop.Schedule(scope.duration, options.interval)
@@ -77,14 +87,23 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
 class _Reporter:
     def __init__(self, output: ProfileOutput, grouping: Grouping, timestamps: bool) -> None:
         self.warnings = StandingWarnings()
+        self.more_warnings: Callable[[], list[Diagnostic]] = list
+        self.screen = Screen()
         self._output = output
         self._grouping = grouping
         self._timestamps = timestamps
 
+    def glimpse(self, profiles: list[Profile]) -> None:
+        self.screen.show(partial(self._output.live_lines, list(map(self._grouping.apply, profiles))))
+
     def report(self, reports: list[EventReport]) -> None:
+        self.screen.close()
         if self._timestamps:
             (print if self._output.shows_table else say)(time.strftime("[%H:%M:%S]"))
         profiles = [report.profile for report in reports]
+        more = self.more_warnings()
+        for profile in profiles:
+            profile.recording.diagnostics += more
         shown = list(map(self._grouping.apply, profiles))
         if raw := reports[0].raw:
             from dotnet_bpf.report.trace.writer import write_trace

@@ -56,6 +56,8 @@ class _ThrottledProbes:
 
 
 class MallocCollector(Collector):
+    unit = Unit.BYTES
+
     def __init__(self, event: MallocEvent, context: Context) -> None:
         self._event = event
         self._tracker = context.tracker
@@ -93,7 +95,7 @@ class MallocCollector(Collector):
         return [Sample(self._event.name, *counted[1:]) for counted in counts]
 
     def take_recording(self) -> Recording:
-        recording = Recording(self._event.name, Unit.BYTES, estimated=self._is_unsure)
+        recording = Recording(self._event.name, self.unit, estimated=self._is_unsure)
         if self._is_unsure:
             recording.diagnostics.append(_FREES_NOT_SEEN)
         self._is_unsure = False

@@ -31,6 +31,8 @@ _WORTH_A_SECOND_WALK_NS = 100_000_000
 
 
 class OffCpuCollector(Collector):
+    unit = Unit.MICROSECONDS
+
     def __init__(self, event: OffCpuEvent, context: Context, *, with_preemption: bool = False) -> None:
         """`with_preemption` also counts the time that a thread is ready to run, and waits for a CPU."""
         self._event = event
@@ -115,7 +117,7 @@ class OffCpuCollector(Collector):
 
     def take_recording(self) -> Recording:
         before, self._dropped_before = self._dropped_before, self._dropped[0]
-        recording = Recording(self._event.name, Unit.MICROSECONDS, lost_events=self._dropped_before - before)
+        recording = Recording(self._event.name, self.unit, lost_events=self._dropped_before - before)
         idle_ns, self._idle_ns = self._idle_ns, 0
         if idle_ns:
             message = f"{idle_ns / 1e9:,.2f} s of idle runtime and thread-pool threads is left out; -I keeps it"

@@ -29,6 +29,7 @@ class RuntimeEventCollector(Collector):
         self._name = event.name
         self._context = context
         self._aggregator = AGGREGATORS[event.name]
+        self.unit = self._aggregator.unit
         self._lock = threading.Lock()
         self._streams: dict[Target, Stream] = {}
         self._recording = self._new_recording()
@@ -85,4 +86,4 @@ class RuntimeEventCollector(Collector):
             return list(self._streams.values())
 
     def _new_recording(self) -> Recording:
-        return Recording(self._name, self._aggregator.unit, estimated=self._aggregator.estimated)
+        return Recording(self._name, self.unit, estimated=self._aggregator.estimated)

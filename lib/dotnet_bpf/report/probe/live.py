@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from functools import partial
 
 from dotnet_bpf.model.units import percent
 from dotnet_bpf.probe.results import MethodReport, ProbeReport
 from dotnet_bpf.report.probe.text import shown_stacks
 from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.terminal.live import Screen
 from dotnet_bpf.report.text import printable, shorten
-
-if TYPE_CHECKING:
-    from rich.live import Live
 
 _CALLERS = 5
 _FIGURES_WIDTH = 26
@@ -23,25 +21,15 @@ class LiveView:
 
     def __init__(self, style: Style) -> None:
         self._style = style
-        self._live: Live | None = None
+        self._screen = Screen()
         self._calls: dict[str, int] = {}
         self._duration_ns = 0
 
     def show(self, report: ProbeReport) -> None:
-        from rich.live import Live
-        from rich.text import Text
-
-        if self._live is None:
-            self._live = Live(auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
-            self._live.start()
-        width, height = self._live.console.size
-        text = Text("\n".join(self._lines(report, width, height - 2)), no_wrap=True, overflow="crop")
-        self._live.update(text, refresh=True)
+        self._screen.show(partial(self._lines, report))
 
     def close(self) -> None:
-        if self._live:
-            self._live.stop()
-            self._live = None
+        self._screen.close()
 
     def _lines(self, report: ProbeReport, width: int, height: int) -> list[str]:
         seconds = max(1, report.recording.duration_ns - self._duration_ns) / 1e9

@@ -12,7 +12,7 @@ from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeReport, SlowCall, Value
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.table import stack_rows
+from dotnet_bpf.report.terminal.stacks import stack_rows
 from dotnet_bpf.report.text import BAR_WIDTH, log2_histogram, printable
 
 _STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))

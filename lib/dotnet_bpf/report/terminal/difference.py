@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dotnet_bpf.analysis.async_frames import readable
+from dotnet_bpf.analysis.hot_spots import method_weights, notable_callers
 from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Profile, Unit
 from dotnet_bpf.model.units import amount
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.table import columns, method_weights, notable_callers
+from dotnet_bpf.report.terminal.layout import columns
 from dotnet_bpf.report.text import printable
 
 WITHIN_NOISE = "~"
@@ -33,7 +34,7 @@ def caveats(before: Profile, after: Profile) -> list[str]:
 
 def write_table(before: Profile, after: Profile, style: Style) -> bytes:
     heading = "\n".join([title(before, after), *facts(before, after), *caveats(before, after)])
-    shown = readable(before, style.plumbing), readable(after, style.plumbing)
+    shown = readable(before, style.plumbing).stacks, readable(after, style.plumbing).stacks
     (old_self, old_total), (new_self, new_total) = map(method_weights, shown)
     callers, by_total = notable_callers(*shown)
     unit, noise = after.recording.unit, Noise.between(before, after)

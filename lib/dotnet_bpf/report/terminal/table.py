@@ -1,146 +1,140 @@
-"""The terminal's report: the hottest methods, the top stacks and the histograms."""
+"""The terminal's report: the application's own methods first, then the hottest of all, and the top stacks."""
 
 from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
-from itertools import chain, groupby
-from operator import attrgetter
+from collections.abc import Iterator, Mapping
+from functools import partial
 
-from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE, readable
-from dotnet_bpf.analysis.categories import Category, category
-from dotnet_bpf.model import Frame, FrameKind, Profile
+from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE
+from dotnet_bpf.analysis.hot_spots import HotSpots, notable_callers
+from dotnet_bpf.model import Profile, Stack
 from dotnet_bpf.model.units import amount, percent, quantity
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.terminal.layout import MIN_NAME_WIDTH, Section, columns, fit, fixed
+from dotnet_bpf.report.terminal.own_code import group_table, own_table, shutdown_note
+from dotnet_bpf.report.terminal.stacks import STACK_ROWS, stack_rows
 from dotnet_bpf.report.text import log2_histogram, printable, shorten
 
 TOP_STACKS = 3
-STACK_ROWS = 16
-MIN_NAME_WIDTH = 24
+
+_LEAST_STACK_ROWS = 8
+_FIRST_CAVEATS = 4  # any others come last, so that the first table is on the first screen
+_IDLE_SHARE = 0.02  # of one CPU
 # The title and the column of the events whose leaf is no method.
-_LEAVES = {"alloc": ("Types allocated", "TYPE"), "exception": ("Types thrown", "TYPE"), "gc": ("Pauses", "KIND")}
+_LEAVES = {
+    "alloc": ("Types allocated", "TYPE"),
+    "exception": ("Types thrown", "TYPE"),
+    "gc": ("Pauses", "KIND"),
+    "wall": ("Hottest methods while running, by self", "METHOD"),
+}
 
 
 def write(profile: Profile, style: Style) -> bytes:
-    heading = [summary.title(profile.recording), summary.facts(profile), *summary.caveats(profile)]
-    sections = ["\n".join(heading)]
+    spots = HotSpots(profile, style.plumbing)
+    caveats = [*_idle_note(profile), *summary.caveats(profile), *shutdown_note(spots)]
+    sections = [fixed("\n".join([summary.title(profile.recording), summary.facts(profile), *caveats[:_FIRST_CAVEATS]]))]
     if profile.total:
-        shown = readable(profile, style.plumbing)
-        sections += [
-            *_categories(shown),
-            *_hottest_methods(shown, style),
-            *_hottest_lines(shown, style),
-            *_top_stacks(shown, style),
+        sections += [*method_sections(spots, style), *_callers(spots, style), *_lines(spots, style)]
+        sections += _top_stacks(spots, style)
+    sections += (fixed(log2_histogram(histogram)) for histogram in profile.recording.histograms)
+    if caveats[_FIRST_CAVEATS:]:
+        sections.append(fixed("\n".join(caveats[_FIRST_CAVEATS:])))
+    return (fit(sections, style) + "\n").encode()
+
+
+def method_sections(spots: HotSpots, style: Style) -> Iterator[Section]:
+    """The tables that the live view has too."""
+    if spots.own[0].name or spots.is_of_waits:
+        yield Section(partial(own_table, spots, style=style), min(style.top, len(spots.own)), 3, share=1.3)
+    if spots.groups:
+        yield Section(partial(group_table, spots, style=style), min(style.top, len(spots.groups)), 3)
+    if leaves := spots.leaves:
+        title, column = _LEAVES.get(spots.profile.recording.event, ("Hottest methods, by self", "METHOD"))
+        names = sorted(leaves, key=lambda name: (-leaves[name], name))[: style.top]
+        shares = [
+            f"{each.name.lower()} {percent(weight, spots.total)}" for each, weight in spots.categories.most_common()
         ]
-    sections += map(log2_histogram, profile.recording.histograms)
-    return ("\n\n".join(sections) + "\n").encode()
+        by_owner = f"\n\nSelf: {', '.join(shares)}" if shares[1:] else ""
+        yield Section(lambda count: _methods(title, column, names[:count], spots, style) + by_owner, len(names), 3)
 
 
-def method_weights(profile: Profile) -> tuple[Counter[str], Counter[str]]:
-    """Self and total weights by name. A method that recurses counts once in each stack."""
+def top_stacks(stacks: Mapping[Stack, int], count: int, style: Style) -> list[tuple[tuple[str, ...], Stack, int]]:
+    """The labels, frames and weight of the heaviest. Those that read the same are one."""
+    label = functools.cache(partial(frame_label, annotate=style.annotate))
+    weights: Counter[tuple[str, ...]] = Counter()
+    frames = {}
+    for stack, weight in stacks.items():
+        labels = tuple(map(label, stack))
+        weights[labels] += weight
+        frames[labels] = stack
+    return [(labels, frames[labels], weight) for labels, weight in weights.most_common(count)]
+
+
+def _idle_note(profile: Profile) -> list[str]:
+    recording = profile.recording
+    if recording.event != "cpu-clock" or not recording.period_ns or profile.complete is None:
+        return []  # the last tells that it was filtered
+    is_idle = profile.total * recording.period_ns < _IDLE_SHARE * recording.duration_ns
+    return ["It hardly used the CPU. If it is slow or hung, -e wall shows where it waits."] * is_idle
+
+
+def _methods(title: str, column: str, names: list[str], spots: HotSpots, style: Style) -> str:
+    unit = spots.profile.recording.unit
+    rows = [
+        (
+            *(amount(own, unit), percent(own, spots.total), amount(total, unit), percent(total, spots.total)),
+            printable(name),
+        )
+        for name in names
+        for own, total in [(spots.leaves[name], spots.weights[1][name])]
+    ]
+    return columns(title, ("SELF", "SELF%", "TOTAL", "TOTAL%", column), rows, style)
+
+
+def _callers(spots: HotSpots, style: Style) -> Iterator[Section]:
+    own, total = spots.weights
+    callers, order = notable_callers(spots.stacks, own_only=bool(style.height))
+    names = sorted(callers, key=lambda name: (-total[name], -own[name], name))[: style.top]
+    repeats_first_table = callers <= {method.name for method in spots.own}
+    if names and not (style.height and (spots.is_of_waits or repeats_first_table)):
+        title = f"Hottest methods, by {order}"
+        yield Section(lambda count: _methods(title, "METHOD", names[:count], spots, style), len(names), 3, 0.7, 5)
+
+
+def _lines(spots: HotSpots, style: Style) -> Iterator[Section]:
     own: Counter[str] = Counter()
-    total: Counter[str] = Counter()
-    name_of = attrgetter("name")
-    for stack, weight in profile.stacks.items():
-        if stack:
-            own[stack[0].name] += weight
-        for name in set(map(name_of, stack)):
-            total[name] += weight
-    return own, total
-
-
-def notable_callers(*profiles: Profile) -> tuple[set[str], str]:
-    """The names to rank by total, and what to call that order. Native code would fill it with how threads start."""
-    frames = {frame for profile in profiles for frame in set(chain.from_iterable(profile.stacks))}
-    code = {frame.name for frame in frames if frame.kind is not FrameKind.LABEL}
-    managed = {frame.name for frame in frames if frame.kind in (FrameKind.JIT, FrameKind.READY_TO_RUN)}
-    return (managed, "total (managed only)") if managed and managed != code else (code, "total")
-
-
-def columns(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], style: Style) -> str:
-    """Figures on the left and a name on the right, which is cut to fit the terminal."""
-    from tabulate import tabulate
-
-    if style.width:
-        # tabulate pads a header by two, and puts two spaces between columns.
-        used = sum(max(len(head) + 2, *(len(row[i]) for row in rows)) + 2 for i, head in enumerate(headers[:-1]))
-        rows = [(*row[:-1], shorten(row[-1], max(MIN_NAME_WIDTH, style.width - used))) for row in rows]
-    alignment = ["right"] * (len(headers) - 1) + ["left"]
-    return f"{title}\n{tabulate(rows, headers, 'plain', colalign=alignment, disable_numparse=True)}"
-
-
-def _categories(profile: Profile) -> list[str]:
-    whose = functools.cache(category)
-    own: Counter[Category] = Counter()
-    for stack, weight in profile.stacks.items():
-        own[whose(stack[0]) if stack else Category.OTHER] += weight
-    shares = [f"{each.name.lower()} {percent(weight, profile.total)}" for each, weight in own.most_common()]
-    known = any(stack[0].module for stack in profile.stacks if stack)  # folded text leaves the kinds to a guess
-    return [f"Self: {', '.join(shares)}"] if known and len(shares) > 1 else []
-
-
-def _hottest_methods(profile: Profile, style: Style) -> list[str]:
-    own, total = method_weights(profile)
-    unit, whole = profile.recording.unit, profile.total
-
-    def section(title: str, column: str, names: list[str]) -> str:
-        rows = [
-            (
-                amount(own[n], unit),
-                percent(own[n], whole),
-                amount(total[n], unit),
-                percent(total[n], whole),
-                printable(n),
-            )
-            for n in names[: style.top]
-        ]
-        return columns(title, ("SELF", "SELF%", "TOTAL", "TOTAL%", column), rows, style)
-
-    by_self = sorted(own, key=lambda name: (-own[name], name))
-    callers, order = notable_callers(profile)
-    by_total = sorted(callers, key=lambda name: (-total[name], -own[name], name))
-    leaves = _LEAVES.get(profile.recording.event, ("Hottest methods, by self", "METHOD"))
-    orders = ((*leaves, by_self), (f"Hottest methods, by {order}", "METHOD", by_total))
-    return [section(title, column, names) for title, column, names in orders if names]
-
-
-def _hottest_lines(profile: Profile, style: Style) -> list[str]:
-    own: Counter[str] = Counter()
-    for stack, weight in profile.stacks.items():
+    for stack, weight in spots.working.items():
         if stack and stack[0].line:
             own[frame_label(stack[0])] += weight
-    unit, whole = profile.recording.unit, profile.total
-    rows = [(amount(weight, unit), percent(weight, whole), label) for label, weight in own.most_common(style.top)]
-    return [columns("Hottest lines", ("SELF", "SELF%", "LINE"), rows, style)] if rows else []
+    unit = spots.profile.recording.unit
+    rows = [(amount(weight, unit), percent(weight, spots.total), label) for label, weight in own.most_common(style.top)]
+    if rows:
+        headers = "SELF", "SELF%", "LINE"
+        yield Section(lambda count: columns("Hottest lines", headers, rows[:count], style), len(rows), 2, 0.5, 4)
 
 
-def _top_stacks(profile: Profile, style: Style) -> list[str]:
-    @functools.cache
-    def label(frame: Frame) -> str:
-        return frame_label(frame, style.annotate)
-
-    weights: Counter[tuple[str, ...]] = Counter()
-    for stack, weight in profile.stacks.items():
-        weights[tuple(map(label, stack))] += weight
-    top = weights.most_common(TOP_STACKS)
-    sections = []
-    for rank, (labels, weight) in enumerate(top, 1):
-        share = f"{quantity(weight, profile.recording.unit)} ({percent(weight, profile.total)})"
-        lines = [
+def _top_stacks(spots: HotSpots, style: Style) -> Iterator[Section]:
+    def text(rank: int, labels: tuple[str, ...], stack: Stack, weight: int, limit: int) -> str:
+        share = f"{quantity(weight, spots.profile.recording.unit)} ({percent(weight, spots.total)})"
+        rows = [
             f"    {shorten(row, max(MIN_NAME_WIDTH, style.width - 4)) if style.width else row}"
-            for row in stack_rows(labels)
+            for row in stack_rows(labels, stack, limit)
         ]
-        sections.append("\n".join([f"Top stack {rank}, leaf first: {share}", *lines]))
-    if any(CONTINUATION.name in labels for labels, _ in top):
-        sections.append(CONTINUATION_NOTE)
-    return sections
+        return "\n".join([f"Top stack {rank}, leaf first: {share}", *rows])
 
-
-def stack_rows(labels: tuple[str, ...]) -> list[str]:
-    runs = [(label, len(list(run))) for label, run in groupby(labels)]
-    rows = [label if count == 1 else f"{label} ({count} times)" for label, count in runs[:STACK_ROWS]]
-    rest = sum(count for _, count in runs[STACK_ROWS:])
-    return [*rows, f"... and {rest} more"] if rest else rows
+    top = top_stacks(spots.stacks, 1 if style.height and spots.leaves else TOP_STACKS, style)
+    for rank, each in enumerate(top, 1):
+        yield Section(
+            partial(text, rank, *each),
+            STACK_ROWS,
+            _LEAST_STACK_ROWS,
+            share=2,
+            dispensable=10 if rank == 1 else TOP_STACKS + 1 - rank,
+        )
+    surely_shown = _LEAST_STACK_ROWS if style.height else STACK_ROWS
+    if any(CONTINUATION.name in stack_rows(labels, stack, surely_shown) for labels, stack, _ in top):
+        yield fixed(CONTINUATION_NOTE)._replace(dispensable=3)
