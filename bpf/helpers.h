@@ -4,7 +4,7 @@
 #define SIZED_AT_LOAD 1
 
 // bcc looks the first two up in kallsyms, which only root can, and otherwise puts an obsolete helper in their place.
-static long (*read_user_memory)(void *into, u32 size, const void *from) = (void *)112;
+static long (*read_user_memory)(void *into, u64 size, const void *from) = (void *)112;
 static long (*read_kernel_memory)(void *into, u32 size, const void *from) = (void *)113;
 static u64 (*attach_cookie)(void *ctx) = (void *)174;
 static long (*task_pt_regs)(void *task) = (void *)175;

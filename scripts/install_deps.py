@@ -20,7 +20,7 @@ from harness.userlands import CONDA_PYTHON, USERLANDS
 
 CONDA_PACKAGES = {
     "sdk": ["dotnet-sdk=10.0.100", "dotnet-aspnetcore=10.0.0", "dotnet-runtime=10.0.0"],
-    "9.0": ["dotnet-runtime=9.0.4"],
+    "9.0": ["dotnet-runtime=9.0.4", "dotnet-aspnetcore=9.0.4"],
     "8.0": ["dotnet-runtime=8.0.15", "dotnet-aspnetcore=8.0.15"],
     "8.0.4": ["dotnet-runtime=8.0.4"],  # its perf map drops the last letter of some names
     "7.0": ["dotnet-runtime=7.0.20"],

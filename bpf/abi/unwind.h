@@ -4,6 +4,7 @@
 #define MAX_PID_NAMESPACES 16
 #define MAX_USER_FRAMES 600
 #define MAX_KERNEL_FRAMES 127
+#define MAX_AWAITERS 48
 #define MAX_REGION_PREFIXES 1048576
 #define RULE_CACHE_SLOTS 8192
 #define LOST_STACK 0 // the id of a stack that could not be kept
@@ -53,7 +54,7 @@ enum ending {
 struct run_settings {
     u64 slice_ns;  // the length of a slice of the timeline, or 0 if there is none
     u64 origin_ns; // when its first slice begins, or 0 until that is known
-    u8 in_pid_namespace, kernel_frames, by_thread;
+    u8 in_pid_namespace, kernel_frames, by_thread, by_route, async_stacks;
 };
 
 struct pid_namespace {
@@ -79,14 +80,18 @@ struct unwind_row {
     u32 rule;
 };
 
-// User space is told of each stack once. The frames follow: the kernel's and then the user's, each leaf first.
+// User space is told of each stack once. The frames follow: the kernel's, the user's, and then the MethodTables of the
+// state machines that await them, each leaf first.
 struct stack_header {
     u64 id;
     u64 time_ns;
     u64 wanted; // an address in code that is new, or whose unwind table has not been built
+    u64 route;  // a key of `routes`, or 0
     u32 pid;
     u16 user_depth;
+    u16 awaited_depth; // how many of the user's frames the awaiters wait for
     u8 kernel_depth;
+    u8 awaiter_count;
     u8 ending;
 };
 

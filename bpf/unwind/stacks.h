@@ -17,6 +17,7 @@
 // A stack's id is a hash of its frames. The frames go to user space once, when the id is first seen.
 #include "unwind/targets.h"
 #include "unwind/step.h"
+#include "unwind/continuations.h"
 
 // A uprobe's program can be preempted or interrupted, so several walks may be under way on one CPU.
 #define WALKS_PER_CPU 4
@@ -60,11 +61,15 @@ static __always_inline struct walk *begin_walk(u64 thread)
     *(volatile u64 *)&walk->owner = bpf_get_current_pid_tgid();
     walk->thread = thread;
     walk->ip = 0;
+    struct run_settings settings = get_run_settings();
+    walk->seeks_async_frame = settings.by_route | settings.async_stacks;
+    walk->phase = PHASE_UNWIND;
+    walk->phase_after_unwinding = PHASE_DONE;
     walk->stack.id = mix(0, thread >> 32);
     walk->stack.time_ns = bpf_ktime_get_ns();
-    walk->stack.wanted = 0;
+    walk->stack.wanted = walk->stack.route = 0;
     walk->stack.pid = thread >> 32;
-    walk->stack.user_depth = walk->stack.kernel_depth = 0;
+    walk->stack.user_depth = walk->stack.kernel_depth = walk->stack.awaited_depth = walk->stack.awaiter_count = 0;
     walk->stack.ending = ENDING_TRUNCATED;
     walk->rule_salt = mix(walk->stack.id, walk->stack.time_ns >> RULE_LIFETIME_SHIFT);
     return walk;
@@ -119,7 +124,7 @@ static __always_inline bool add_user_frame(struct walk *walk)
 }
 
 // Walks some frames. True if more are left.
-static __always_inline bool continue_walk(struct walk *walk)
+static __always_inline bool unwind_frames(struct walk *walk)
 {
     if (!walk->ip) {
         walk->stack.ending = ENDING_BROKEN;
@@ -127,12 +132,25 @@ static __always_inline bool continue_walk(struct walk *walk)
     }
 #pragma nounroll
     for (int i = 0; i < FRAMES_PER_CALL; i++) {
+        u64 ip = walk->ip;
         if (walk->place != AT_REPLACED && !add_user_frame(walk))
             return false;
         if (!step_to_caller(walk))
             return false;
+        if (walk->seeks_async_frame)
+            note_if_async_frame(walk, ip);
     }
     return true;
+}
+
+// True if more is left to do. Each phase gets a call of its own, so that the verifier's work for them only adds up.
+static __always_inline bool continue_walk(struct walk *walk)
+{
+    if (walk->phase != PHASE_UNWIND)
+        follow_continuations(walk);
+    else if (!unwind_frames(walk))
+        walk->phase = walk->phase_after_unwinding;
+    return walk->phase != PHASE_DONE;
 }
 
 static __always_inline u64 announce_stack(struct walk *walk)
@@ -145,10 +163,13 @@ static __always_inline u64 announce_stack(struct walk *walk)
         return LOST_STACK;
 
     walk->stack.id = id;
-    u64 size = sizeof(walk->stack) + 8 * (u64)(walk->stack.kernel_depth + walk->stack.user_depth);
+    u64 count = walk->stack.kernel_depth + walk->stack.user_depth + walk->stack.awaiter_count;
+    u64 size = sizeof(walk->stack) + 8 * count;
     asm volatile("" : "+r"(size));
     // User space looks ten times a second anyway. Waking it for each stack would cost more than the walk.
-    bool urgent = walk->stack.wanted || (id >> 32) % STACKS_PER_WAKEUP == 0;
+    // But until it has seen a new version of an async method, no stack through that version gets its route.
+    struct run_settings settings = get_run_settings();
+    bool urgent = (walk->stack.wanted | settings.by_route | settings.async_stacks) || (id >> 32) % STACKS_PER_WAKEUP == 0;
     u64 wakeup = urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
     if (size > sizeof(walk->stack) + sizeof(walk->frames) || new_stacks.ringbuf_output(&walk->stack, size, wakeup))
         known_stacks.delete(&id); // the next event with this stack tries again

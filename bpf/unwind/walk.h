@@ -1,16 +1,25 @@
 // The state of one stack walk.
+#include "abi/continuations.h"
 #include "abi/unwind.h"
 #include "arch/cpu.h"
 #include "helpers.h"
 
 // The kernel allows 33 tail calls, and verifies each frame of one call separately.
 #define FRAMES_PER_CALL 20
+#define MAX_FRAMES (MAX_KERNEL_FRAMES + MAX_USER_FRAMES + MAX_AWAITERS)
 
 // How the frame at `ip` was reached.
 #define AT_CALL 0        // `ip` is a return address
 #define AT_ANY 1         // the thread was interrupted there
 #define AT_BOUNDARY 2    // a first instruction or a `ret`: the return address is on top of the stack
 #define AT_REPLACED 3    // a return address in a tier 0 version that the OSR version above has replaced
+
+// What a walk does next.
+#define PHASE_UNWIND 0
+#define PHASE_FIND_BOX 1
+#define PHASE_FOLLOW_CHAIN 2
+#define PHASE_READ_ROUTE 3
+#define PHASE_DONE 4
 
 // The verifier does not track what is in a map. Keeping loop state here lets it check each pass once.
 struct walk {
@@ -23,8 +32,12 @@ struct walk {
     u32 place;
     volatile u32 decoded_bytes, decoded_words, decoded_bp;
     u8 code[72];
+    volatile u8 phase, phase_after_unwinding, seeks_async_frame, hops;
+    volatile u32 scratch;
+    volatile u64 object, own_box, machine; // on the way along a chain of continuations
+    struct route route;
     struct stack_header stack;
-    u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES]; // they go to user space in one piece with `stack`
+    u64 frames[MAX_FRAMES]; // they go to user space in one piece with `stack`
 };
 
 #ifdef WALKS_COPIES
@@ -33,7 +46,7 @@ static __always_inline u64 address_to_read(struct walk *walk, u64 address); // s
 #define address_to_read(walk, address) (address)
 #endif
 
-static __always_inline long read_user(struct walk *walk, void *into, u32 size, u64 address)
+static __always_inline long read_user(struct walk *walk, void *into, u64 size, u64 address)
 {
     return read_user_memory(into, size, (void *)address_to_read(walk, address));
 }

@@ -16,6 +16,7 @@ from dotnet_bpf.collect.events import EVENTS
 from harness import dotnet
 from harness.probes import UNTIERED, assert_counted, probe, probed
 from harness.programs import Target, Tool, as_nobody_with, start_target
+from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
 
 DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
 if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debian's and Ubuntu's kernels have it
@@ -154,6 +155,18 @@ def test_latency_arguments_and_a_filter():
     assert (method["calls"], method["latency"]["timed"], len(report.content["slow_calls"])) == (3, 3, 3)
     assert method["args"] == {"milliseconds": {"400": 3}}
     assert 400e6 <= method["latency"]["p50_ns"] < 500e6
+
+
+def test_requests_and_the_routes_of_samples():
+    with service(**UNTIERED) as target:
+        target.ask("mix 8")
+        for path in "sync", "checkout", "offload", "gather", "pooled", "loop", "api/orders/burn":
+            target.ask(f"get /{path}")
+        report, (answer,) = requests_of(target, orders=["mix 160"])
+        with Tool("dotnet-profile", "-F", 499, "--by", "route", "--async-stacks", target.pid) as tool:
+            target.ask("burn 4000")
+    assert_as_the_service_counted(report, answer)
+    assert share_with_route(tool.result) > 0.9
 
 
 @contextlib.contextmanager

@@ -1,21 +1,12 @@
 // Times a call from its entry to an exit. The stack pointer is the same at both, and tells apart recursive calls.
 // A call that throws leaves its record behind, and the next call from that depth replaces it.
+#include "programs/buckets.h"
 #include "programs/probe/counters.h"
-
-// Each power of two has 32 buckets, so that percentiles are good to 3%.
-#define FINE_BITS 5
 
 BPF_TABLE("lru_hash", struct frame_key, struct running_call, running_calls, WITH_LATENCY ? MAX_RUNNING_CALLS : 1);
 BPF_ARRAY(watched_since_ns, u64, 1); // entries may have been missed until then, so older records match nothing
 BPF_ARRAY(slower_than_ns, u64, 1);   // 0 if no call is to be sent
 BPF_RINGBUF_OUTPUT(slow_calls, 64);
-
-static __always_inline u32 latency_bucket(u64 duration)
-{
-    u32 bits = bpf_log2l(duration);
-    u32 shift = bits > FINE_BITS + 1 ? bits - FINE_BITS - 1 : 0;
-    return (shift << FINE_BITS) + (duration >> shift);
-}
 
 static __always_inline void start_timing(u64 thread, u64 sp, u32 method, u32 body, u64 stack, u32 weight)
 {

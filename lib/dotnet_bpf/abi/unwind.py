@@ -9,6 +9,7 @@ MAX_TARGETS = 4096
 MAX_PID_NAMESPACES = 16
 MAX_USER_FRAMES = 600
 MAX_KERNEL_FRAMES = 127
+MAX_AWAITERS = 48
 MAX_REGION_PREFIXES = 1048576
 RULE_CACHE_SLOTS = 8192
 LOST_STACK = 0
@@ -52,9 +53,11 @@ class RunSettings(NamedTuple):
     in_pid_namespace: int = 0
     kernel_frames: int = 0
     by_thread: int = 0
+    by_route: int = 0
+    async_stacks: int = 0
 
 
-RUN_SETTINGS = record_layout(RunSettings, "QQBBBxxxxx")
+RUN_SETTINGS = record_layout(RunSettings, "QQBBBBBxxx")
 
 
 class PidNamespace(NamedTuple):
@@ -97,13 +100,16 @@ class StackHeader(NamedTuple):
     id: int = 0
     time_ns: int = 0
     wanted: int = 0
+    route: int = 0
     pid: int = 0
     user_depth: int = 0
+    awaited_depth: int = 0
     kernel_depth: int = 0
+    awaiter_count: int = 0
     ending: int = 0
 
 
-STACK_HEADER = record_layout(StackHeader, "QQQIHBB")
+STACK_HEADER = record_layout(StackHeader, "QQQQIHHBBBxxxxx")
 
 
 class CountKey(NamedTuple):

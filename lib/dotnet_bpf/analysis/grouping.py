@@ -10,6 +10,7 @@ from dotnet_bpf.model import Frame, FrameKind, Labels, Profile, Stack
 
 # The name of each kind of root, or nothing where the label was not recorded. The one nearest the leaf comes first.
 _ROOTS: dict[str, Callable[[Labels], str]] = {
+    "route": lambda labels: f"[{labels.route}]" if labels.route else "",
     "thread": lambda labels: f"{labels.thread}/{labels.tid}" if labels.tid else "",
     "process": lambda labels: f"{labels.process}/{labels.pid}" if labels.pid else "",
 }
@@ -20,6 +21,7 @@ class Grouping(NamedTuple):
 
     process: bool = False
     thread: bool = False
+    route: bool = False
 
     def roots(self, labels: Labels) -> Stack:
         """The frames that go above a stack, leaf first."""

@@ -55,6 +55,12 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("-D", "--duration", type=positive_number, metavar="SECONDS", help="stop after this long")
     add("-i", "--interval", type=positive_number, metavar="SECONDS", help="report and clear this often")
     add("-T", "--timestamp", action="store_true", help="print the time with each report")
+    add("--ebpf", action="store_true", help="print the BPF program and exit")
+
+
+def add_stack_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--async-stacks", action="store_true", help="put the methods that await a resumed method above it")
     add("--signatures", action="store_true", help="keep overloads and generic instantiations apart")
     add(
         "--stack-storage-size",
@@ -63,7 +69,6 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="COUNT",
         help="how many distinct stacks fit in the kernel's table (default: %(default)s)",
     )
-    add("--ebpf", action="store_true", help="print the BPF program and exit")
 
 
 def add_map_dir_option(parser: argparse.ArgumentParser) -> None:

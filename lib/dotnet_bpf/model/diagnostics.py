@@ -35,6 +35,7 @@ class WarningCode(Enum):
     STACK_STORAGE_FULL = "stack-storage-full"
     UNWIND_INCOMPLETE = "unwind-incomplete"
     SAMPLES_MISSING = "samples-missing"
+    ASYNC_NOT_FOLLOWED = "async-not-followed"
     # Events
     THROTTLED = "throttled"
     IDLE_LEFT_OUT = "idle-left-out"
@@ -63,6 +64,9 @@ class WarningCode(Enum):
     SLOW_CALLS_DROPPED = "slow-calls-dropped"
     PROGRAM_REPLACED = "program-replaced"
     PERF_PROBE_BLIND = "perf-probe-blind"
+    # Requests
+    REQUESTS_UNREAD = "requests-unread"
+    OUTGOING_MISSED = "outgoing-missed"
     # Saved profiles and outputs
     RECORDED = "recorded"
     INCOMPLETE_INPUT = "incomplete-input"

@@ -53,3 +53,5 @@ class RawStack(NamedTuple):
     ending: Ending = Ending.COMPLETE
     time_ns: int = 0  # CLOCK_MONOTONIC when it was walked; it picks among the owners of a reused address
     leaf: str = ""  # what the event adds below the code, such as the type that was allocated
+    route: str = ""  # of the request that the thread was serving, if that was asked for
+    awaiters: Stack = ()  # the async methods that stand in place of the rest of its callers

@@ -17,6 +17,7 @@ class ProbeRequest(NamedTuple):
     arguments: Sequence[str] = ()
     where: Filter = ()
     signatures: bool = False
+    async_stacks: bool = False
     max_rate: int = DEFAULT_MAX_RATE
     storage_size: int = DEFAULT_STORAGE_SIZE
     handler: bytes = b""  # BPF instructions that take each call, in place of our own counting

@@ -131,6 +131,11 @@ class Process:
         """The text of /proc/PID/cgroup."""
         return os.fsdecode(self._read("cgroup"))
 
+    def monotonic_offset_ns(self) -> int:
+        """How far its CLOCK_MONOTONIC is ahead of the kernel's, which matters in a time namespace."""
+        rows = (row.split() for row in self._read("timens_offsets").splitlines())
+        return next((int(row[1]) * 10**9 + int(row[2]) for row in rows if row[0] == b"monotonic"), 0)
+
     def executable(self) -> str:
         """The path of its program, as in its maps."""
         return self._link("exe").removesuffix(" (deleted)")

@@ -90,10 +90,10 @@ class EventRun:
         tracker, slice_ms = self._context.tracker, self._context.options.slice_ms
 
         @functools.cache
-        def shared_labels(target: Target | None, pid: int, own: Labels, time_ms: int) -> Labels:
+        def shared_labels(target: Target | None, pid: int, own: Labels, route: str, time_ms: int) -> Labels:
             of_process = target.labels if target else Labels(pid, "[unknown]")
             thread = target.thread_names.full_name(own.tid, own.thread) if target and own.tid else own.thread
-            return of_process._replace(tid=own.tid, thread=thread, state=own.state, time_ms=time_ms)
+            return of_process._replace(tid=own.tid, thread=thread, state=own.state, route=route, time_ms=time_ms)
 
         for event, stack, weight, time_ns, labels in samples:
             target = tracker.at(stack.pid, stack.time_ns)
@@ -102,10 +102,10 @@ class EventRun:
             if not self._options.user_frames and stack.ending is not Ending.LOST:
                 if not stack.kernel:
                     continue
-                stack = stack._replace(user=(), ending=Ending.COMPLETE)
+                stack = stack._replace(user=(), awaiters=(), ending=Ending.COMPLETE)
             # After the first report, the slices no longer begin with it, so each goes to the nearest.
             time_ms = max(0, round((time_ns - start_ns) / 1e6 / slice_ms)) * slice_ms if slice_ms else 0
-            yield Sample(event, stack, weight, time_ns, shared_labels(target, stack.pid, labels, time_ms))
+            yield Sample(event, stack, weight, time_ns, shared_labels(target, stack.pid, labels, stack.route, time_ms))
 
     def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
         tracker, kernel_name = self._context.tracker, self._context.kernel_names.name

@@ -24,7 +24,8 @@ def open_probe(request: ProbeRequest, process: Process, names: NameOptions) -> I
         process.require_access()
         require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
-        with contextlib.closing(Unwinder(tracker, StackOptions(request.storage_size))) as unwinder:
+        stacks = StackOptions(request.storage_size, async_stacks=request.async_stacks)
+        with contextlib.closing(Unwinder(tracker, stacks)) as unwinder:
             yield ProbeRun(Prober(request, target, unwinder), tracker, unwinder, request.max_rate)
 
 

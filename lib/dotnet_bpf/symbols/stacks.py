@@ -82,7 +82,8 @@ class StackSymbolizer:
 
     def symbolize(self, stack: RawStack) -> Stack:
         leaf = (Frame(stack.leaf, FrameKind.LABEL),) if stack.leaf else ()
-        frames = (*leaf, *self._kernel_frames(stack.kernel), *self._user_frames(stack), *_ROOTS.get(stack.ending, ()))
+        roots = stack.awaiters or _ROOTS.get(stack.ending, ())
+        frames = (*leaf, *self._kernel_frames(stack.kernel), *self._user_frames(stack), *roots)
         return frames or (UNKNOWN_FRAME,)
 
     def _user_frames(self, stack: RawStack) -> Iterable[Frame]:

@@ -41,14 +41,14 @@ class UnwindMaps:
         regions = list(regions)
         old, used_before = self._written.pop(pid, {}), self._used.pop(pid, set())
         new = {(region.start, region.end): self._value(region) for region in regions}
-        fresh = {key: value for span, value in new.items() if old.get(span) != value for key in _prefixes(pid, *span)}
+        fresh = {key: value for span, value in new.items() if old.get(span) != value for key in prefixes(pid, *span)}
         try:
             for key, value in fresh.items():
                 self._regions[key] = value
         except MapFull:
             self.overflowed = True
         for span in old.keys() - new.keys():
-            for key in _prefixes(pid, *span):
+            for key in prefixes(pid, *span):
                 if key not in fresh:
                     self._regions.delete(key)
         used = {region.table for region in regions if region.table}
@@ -66,7 +66,7 @@ class UnwindMaps:
         return RegionValue(region.base, 0, RegionKind.TABLE if rows else RegionKind.PLAIN, rows.start, len(rows))
 
 
-def _prefixes(pid: int, start: int, end: int) -> Iterator[RegionKey]:
+def prefixes(pid: int, start: int, end: int) -> Iterator[RegionKey]:
     """The keys of the aligned blocks that make up a range."""
     while start < end:
         size_bits = min((start & -start or end).bit_length(), (end - start).bit_length()) - 1

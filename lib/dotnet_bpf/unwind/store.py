@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from dotnet_bpf.abi.layout import U8, U64
-from dotnet_bpf.abi.unwind import STACK_HEADER
+from dotnet_bpf.abi.unwind import STACK_HEADER, StackHeader
 from dotnet_bpf.kernel.bpf.program import MapSet
 from dotnet_bpf.model import Ending, RawStack
 
@@ -14,9 +14,9 @@ _ENDINGS = tuple(Ending)
 
 
 class StackStore:
-    """Any thread may call. `on_stack` gets each new stack, and the address that it lacked an unwind table for, or 0."""
+    """Any thread may call. `on_stack` gets each new stack with the rest of its record, and gives the stack to keep."""
 
-    def __init__(self, maps: MapSet, on_stack: Callable[[RawStack, int], None]) -> None:
+    def __init__(self, maps: MapSet, on_stack: Callable[[RawStack, StackHeader, list[int]], RawStack]) -> None:
         self._known = maps.map("known_stacks", U64, U8)
         self._ring = maps.ring("new_stacks")
         self._on_stack = on_stack
@@ -32,12 +32,12 @@ class StackStore:
         """Reads every stack that was announced before now."""
         with self._lock:
             for record in self._ring.read():
-                stack_id, time_ns, wanted, pid, _, kernel_depth, ending = STACK_HEADER.unpack(record)
-                addresses = memoryview(record)[STACK_HEADER.size :].cast("Q").tolist()
-                frames = tuple(map(self._addresses.setdefault, addresses, addresses))
-                stack = RawStack(pid, frames[kernel_depth:], frames[:kernel_depth], _ENDINGS[ending], time_ns)
-                self._stacks[stack_id] = stack
-                self._on_stack(stack, wanted)
+                header, words = STACK_HEADER.unpack(record), memoryview(record)[STACK_HEADER.size :].cast("Q").tolist()
+                kernel_depth, depth = header.kernel_depth, header.kernel_depth + header.user_depth
+                frames = tuple(map(self._addresses.setdefault, words[:depth], words))
+                user, kernel, ending = frames[kernel_depth:], frames[:kernel_depth], _ENDINGS[header.ending]
+                stack = RawStack(header.pid, user, kernel, ending, header.time_ns)
+                self._stacks[header.id] = self._on_stack(stack, header, words[depth:])
 
     def get(self, stack_id: int, pid: int) -> RawStack:
         """A lost stack if the map or the ring had no room for it."""

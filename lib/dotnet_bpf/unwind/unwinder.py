@@ -17,11 +17,13 @@ from dotnet_bpf.kernel.bpf.maps import MapFlag, MapSpec, MapType
 from dotnet_bpf.kernel.bpf.program import MapSet, Program, Size
 from dotnet_bpf.kernel.bpf.sources import Variant
 from dotnet_bpf.kernel.rcu import wait_for_running_programs
-from dotnet_bpf.model import Diagnostic, Diagnostics, RawStack, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, RawStack, WarningCode
 from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
+from dotnet_bpf.model.routes import NO_REQUEST
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
+from dotnet_bpf.unwind.continuations.follower import Continuations, continuation_maps
 from dotnet_bpf.unwind.maps import UnwindMaps
 from dotnet_bpf.unwind.regions import CodeRegions
 from dotnet_bpf.unwind.store import StackStore
@@ -42,6 +44,12 @@ class StackOptions(NamedTuple):
     kernel_frames: bool = True
     by_thread: bool = False
     slice_ms: int = 0  # the length of a slice of the timeline, or 0 for none
+    by_route: bool = False
+    async_stacks: bool = False
+
+    @property
+    def follows_continuations(self) -> bool:
+        return self.by_route or self.async_stacks
 
 
 class Unwinder:
@@ -62,11 +70,12 @@ class Unwinder:
         self._seen_changes = -1
         with contextlib.ExitStack() as cleanup:
             rows = _ROWS_FOR_MANY if tracker.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
-            self._shared = cleanup.enter_context(contextlib.closing(MapSet(_shared_maps(options.storage_size, rows))))
+            self._shared = cleanup.enter_context(contextlib.closing(MapSet(_shared_maps(options, rows))))
             self._tables = cleanup.enter_context(contextlib.closing(TableBuilder()))
             self.start_timeline(0)
             self._filter = TargetFilter(self._shared, in_pid_namespace())
             self._maps = UnwindMaps(self._shared, self._tables.forget)
+            self.continuations = cleanup.enter_context(contextlib.closing(Continuations(self._shared, tracker)))
             self.stacks = StackStore(self._shared, self._on_stack)
             self._follow_targets()  # the tables are built while bcc compiles
             self._cleanup = cleanup.pop_all()
@@ -82,13 +91,17 @@ class Unwinder:
         self.poll()
         with waiting_for("the unwind tables to be built"):
             self._tables.wait()
+        if self.options.follows_continuations:
+            with waiting_for("the async methods to be listed"):
+                self.continuations.start()
         self.poll()
 
     def start_timeline(self, origin_ns: int) -> None:
         """What is counted before it goes to the first slice."""
         options, self.origin_ns = self.options, origin_ns
+        switches = options.kernel_frames, options.by_thread, options.by_route, options.async_stacks
         self._shared.map("run_settings", U32, abi.RUN_SETTINGS)[0] = abi.RunSettings(
-            options.slice_ms * 10**6, origin_ns, in_pid_namespace(), options.kernel_frames, options.by_thread
+            options.slice_ms * 10**6, origin_ns, in_pid_namespace(), *switches
         )
 
     def descriptors(self) -> list[int]:
@@ -109,11 +122,19 @@ class Unwinder:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _on_stack(self, stack: RawStack, wanted: int) -> None:
+    def _on_stack(self, stack: RawStack, header: abi.StackHeader, machine_types: list[int]) -> RawStack:
         if target := self._tracker.at(stack.pid, stack.time_ns):
             target.remember(stack)
-            if wanted:
-                self._wanted.append((target, wanted))
+            if self.options.follows_continuations:
+                self.continuations.remember(target, stack)
+            if header.wanted:
+                self._wanted.append((target, header.wanted))
+        if self.options.by_route:
+            stack = stack._replace(route=str(self.continuations.route(header.route)) if header.route else NO_REQUEST)
+        if machine_types:
+            awaiters = self.continuations.awaiters(target, machine_types)
+            stack = stack._replace(user=stack.user[: header.awaited_depth], awaiters=awaiters, ending=Ending.COMPLETE)
+        return stack
 
     def _follow_targets(self) -> None:
         with self._following:
@@ -159,8 +180,8 @@ class Unwinder:
         self.diagnostics.add(Diagnostic(code, message, pid=pid, process=name))
 
 
-def _shared_maps(storage_size: int, unwind_rows: int) -> dict[str, MapSpec]:
-    ring_bytes = min(max(storage_size * _RING_BYTES_A_STACK, _MIN_RING_BYTES), _MAX_RING_BYTES)
+def _shared_maps(options: StackOptions, unwind_rows: int) -> dict[str, MapSpec]:
+    ring_bytes = min(max(options.storage_size * _RING_BYTES_A_STACK, _MIN_RING_BYTES), _MAX_RING_BYTES)
     ring_pages = 1 << (ring_bytes // mmap.PAGESIZE - 1).bit_length()
     index = U32.size
     return {
@@ -173,6 +194,7 @@ def _shared_maps(storage_size: int, unwind_rows: int) -> dict[str, MapSpec]:
         ),
         "unwind_rows": MapSpec(MapType.ARRAY, index, abi.UNWIND_ROW.size, unwind_rows, MapFlag.MMAPABLE),
         "rule_cache": MapSpec(MapType.ARRAY, index, U64.size, abi.RULE_CACHE_SLOTS),
-        "known_stacks": MapSpec(MapType.HASH, U64.size, U8.size, storage_size),
+        "known_stacks": MapSpec(MapType.HASH, U64.size, U8.size, options.storage_size),
         "new_stacks": MapSpec(MapType.RING_BUFFER, 0, 0, ring_pages * mmap.PAGESIZE),
+        **continuation_maps(in_use=options.follows_continuations),
     }

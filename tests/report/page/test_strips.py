@@ -145,3 +145,10 @@ def test_async_frames_are_folded_in_every_slice(tab):
     weights = {Labels(time_ms=0): {f"Shop.Api::Pay;{start};{body}": 3, body: 4}, Labels(time_ms=100): {body: 5}}
     tab.open(labelled(weights, slice_ms=100), view="time=0-0.1")
     assert own_weights(tab) == {"Shop.Api::Pay": "7"}
+
+
+def test_a_route_can_be_chosen(tab):
+    cart, idle = Labels(7, "Shop", route="GET /cart/{id}"), Labels(7, "Shop", route="no request")
+    tab.open(labelled({cart: {"main;Shop.App::A": 30}, idle: {"main;Shop.App::B": 10}}))
+    tab.choose("route", "GET /cart/{id}")
+    assert own_weights(tab) == {"Shop.App::A": "30"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import itertools
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -41,6 +42,13 @@ class Flow(NamedTuple):
     jumps_always: bool
     target: int | None  # of a direct jump
     through_slot: bool  # it jumps to an address that the loader fills in
+
+
+class Slot(NamedTuple):
+    """A word of a method's frame."""
+
+    below_cfa: int  # in bytes
+    valid_from: int  # the address of the first instruction at which it has been written
 
 
 class _Instruction(NamedTuple):
@@ -130,6 +138,22 @@ def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
         if switches or site in (instruction.target, _loaded_address(instruction)):
             return False
     return instructions[-1].end == inside.stop and _jumps_agree(instructions)
+
+
+def first_argument_slot(code: bytes, address: int) -> Slot | None:
+    """Where a managed method with a frame pointer keeps its first argument, if its prolog stores that at all."""
+    holders = {"rdi"}
+    for each in _decode(code, address):
+        into, _, source = each.operands.partition(", ")
+        if each.name in ("call", "ret", "jmp"):
+            break
+        if each.name == "mov" and source in holders:
+            if below := re.fullmatch(r"qword ptr \[rbp - (\w+)\]", into):
+                return Slot(int(below[1], 0) + 2 * WORD, each.end)
+            holders.add(into)
+        elif each.name not in ("push", "cmp", "test"):
+            holders.discard(into.replace("e", "r", 1) if into.startswith("e") else into)
+    return None
 
 
 def native_epilog(code: bytes, address: int) -> dict[int, int]:

@@ -46,6 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--all", action="store_true", help="profile every .NET process, new ones too, each under its own root")
     add("--exit-status", action="store_true", help="with -- COMMAND, end with the command's status")
     common.add_run_options(parser)
+    common.add_stack_options(parser)
     add("--lines", action="store_true", help="add files and lines, from PDBs and DWARF")
     common.add_map_dir_option(parser)
     common.add_symbol_dir_option(parser)

@@ -41,6 +41,8 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
         options.stack_storage_size,
         kernel_frames=not options.user_stacks_only,
         by_thread=grouping.thread or options.timeline,
+        by_route=grouping.route,
+        async_stacks=options.async_stacks,
         slice_ms=SLICE_MS if options.timeline else 0,
     )
     request = ProfileRequest(

@@ -54,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--json", action="store_true", help="print each report as one line of JSON")
     common.add_run_options(parser)
+    common.add_stack_options(parser)
     common.add_map_dir_option(parser)
     add_output_options(parser, raw=False, push=False)
     return parser
@@ -116,6 +117,7 @@ def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeR
         arguments=arguments,
         where=parse_filter(options.where[0]) if options.where else (),
         signatures=options.signatures,
+        async_stacks=options.async_stacks,
         max_rate=options.max_rate,
         storage_size=options.stack_storage_size,
     )

@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from dotnet_bpf.abi import offcpu as abi
+from dotnet_bpf.abi.continuations import MAX_ROUTE_LENGTH
 from dotnet_bpf.abi.layout import U32, U64
 from dotnet_bpf.abi.unwind import LOST_STACK, CountKey
 from dotnet_bpf.kernel.bpf.on_demand import call, iterate_tasks
@@ -19,7 +20,7 @@ from dotnet_bpf.process.threads import Stop, blocked_at, innermost_id, thread_na
 from dotnet_bpf.unwind.target_filter import in_pid_namespace
 from dotnet_bpf.unwind.unwinder import Unwinder
 
-_COPY_BYTES = mmap.PAGESIZE + 64  # the walker's longest read may start on a page's last byte
+_COPY_BYTES = mmap.PAGESIZE + 2 * MAX_ROUTE_LENGTH  # the walker's longest read may start on a page's last byte
 
 
 class OpenWait(NamedTuple):

@@ -14,7 +14,7 @@ from dotnet_bpf.collect.runtime_events.gc import Pauses
 from dotnet_bpf.collect.runtime_events.lock import LockWaits
 from dotnet_bpf.collect.runtime_events.stream import Stream
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Diagnostics, Recording, Sample
+from dotnet_bpf.model import Diagnostic, Diagnostics, Recording, Sample, WarningCode
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow
@@ -70,6 +70,9 @@ class RuntimeEventCollector(Collector):
 
     def take_recording(self) -> Recording:
         recording, self._recording = self._recording.noting(*self._diagnostics.take()), self._new_recording()
+        if self._context.options.follows_continuations:
+            message = f"-e {self._name} has no routes and no awaiters, since the runtime itself takes its stacks"
+            recording = recording.noting(Diagnostic(WarningCode.ASYNC_NOT_FOLLOWED, message))
         if self._disarmed and not self._heard_any and self._context.tracker.follow is Follow.CHILDREN:
             raise Error(next(iter(recording.warnings), "the command started no .NET process, so it had no events."))
         return recording

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from dotnet_bpf import cache
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.bcc_loader import OLDEST_BCC, bcc_identity, load_bcc
+from dotnet_bpf.kernel.bpf.loops import close_loops_with_jumps
 from dotnet_bpf.kernel.bpf.maps import MapSpec
 from dotnet_bpf.kernel.bpf.sources import Variant, source_folder
 from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, ProgramType
@@ -21,7 +22,7 @@ from dotnet_bpf.progress import waiting_for
 
 LOAD_64_BITS, FROM_MAP = 0x18, 1
 
-_CACHE_KIND = "program-2"
+_CACHE_KIND = "program-3"
 _IMMEDIATE_AT = 4
 # We load no debug information, and bcc runs LLVM's optimizer after clang has. Without both, a third of the time goes.
 _CLANG_FLAGS = ("-g0", "-Xclang", "-disable-llvm-passes")
@@ -105,6 +106,7 @@ def _maps(lib: Any, module: ctypes.c_void_p) -> Iterator[tuple[str, int, MapSpec
 def _function(lib: Any, module: ctypes.c_void_p, name: str, kind: ProgramType, maps: Mapping[int, str]) -> Function:
     symbol = name.encode()
     code = ctypes.string_at(lib.bpf_function_start(module, symbol), lib.bpf_function_size(module, symbol))
+    code = close_loops_with_jumps(code)
     uses = [
         (index * INSTRUCTION.size + _IMMEDIATE_AT, maps[immediate])
         for index, (operation, registers, _, immediate) in enumerate(INSTRUCTION.iter_unpack(code))

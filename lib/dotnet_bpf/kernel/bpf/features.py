@@ -6,8 +6,9 @@ import errno
 import functools
 import mmap
 import os
+import resource
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.compiler import FROM_MAP, LOAD_64_BITS
@@ -32,6 +33,8 @@ _HELPERS = {"bpf_get_current_task_btf": 158, "bpf_get_attach_cookie": 174, "bpf_
 def require_bpf() -> None:
     """Raises an Error that names all that this process or this kernel lacks."""
     require_tracing()
+    with suppress(ValueError):  # before Linux 5.11 maps count as locked memory, of which perf's rings have taken all
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     try:
         os.close(create_map("check", _SMALLEST_MAP))
     except OSError as error:

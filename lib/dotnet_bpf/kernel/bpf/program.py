@@ -96,12 +96,15 @@ class Program(MapSet):
     def function_names(self) -> list[str]:
         return list(self._compiled.functions)
 
+    def code(self, name: str) -> bytes:
+        """A function's instructions, which refer to this program's maps."""
+        return self._compiled.functions[name].linked(self.descriptors | self._shared)
+
     def function(self, name: str) -> int:
         """Loads a function, once, and gives its descriptor."""
         if name not in self._loaded:
-            function = self._compiled.functions[name]
-            code = function.linked(self.descriptors | self._shared)
-            self._loaded[name] = load_function(name, code, ProgramType(function.kind), str(self._variant))
+            kind = ProgramType(self._compiled.functions[name].kind)
+            self._loaded[name] = load_function(name, self.code(name), kind, str(self._variant))
             self._cleanup.callback(os.close, self._loaded[name])
         return self._loaded[name]
 

@@ -27,6 +27,7 @@ def _named(name: str, kind: str, number: int) -> str:
 FILTERS = {
     "process": Filter(lambda labels: _named(labels.process, "pid", labels.pid), lambda labels: labels.process),
     "thread": Filter(lambda labels: _named(labels.thread, "tid", labels.tid), lambda labels: labels.thread),
+    "route": Filter(lambda labels: labels.route),
     "state": Filter(lambda labels: labels.state),
 }
 

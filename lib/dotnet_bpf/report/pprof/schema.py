@@ -39,6 +39,7 @@ LABEL_KEYS = {
     "tid": ("tid", ""),
     "thread": ("thread", None),
     "state": ("state", None),
+    "route": ("route", None),
     "time_ms": ("time", "milliseconds"),
 }
 EVENT_MARK = " | "  # in a file of several events, between a comment's sample type and its text

@@ -15,6 +15,7 @@ from dotnet_bpf.runtime.coreclr.layout import Layout, Memory, layout_of
 from dotnet_bpf.runtime.detect import Runtime, exported_address
 
 MAX_ASSEMBLIES = 1 << 16
+MAX_TYPES = 1 << 20  # in one module
 MODULE_WORDS = 192  # a Module has no more than these
 
 _CORE_LIBRARY = "System.Private.CoreLib"
@@ -23,6 +24,7 @@ _WAY_TO_MODULE = {6: (32,), 7: (24,), 8: (24,), 9: (16,), 10: (0, 16)}  # from a
 _TRUSTED_SECONDS = 1.0  # for which the same elements are taken to be the same modules
 _BLOCK = struct.Struct("<QI4x")  # the next block, and how many slots follow
 _FIRST_BLOCK_SLOTS = 5
+_FLAG_BITS = 7  # of a pointer
 _TYPE_MAP_AT = {6: 0x288, 7: 0x2F0, 8: 0x2F0, 9: 0x270, 10: 0x1A0}  # in a Module
 _TYPE_MAP = struct.Struct("<8xQI")  # the MethodTables by row, and their number
 
@@ -91,6 +93,15 @@ class Loader:
             )
             return row >= count or self.memory.pointer(tables + 8 * row) != 0
         return True
+
+    def method_tables(self, module: LoadedModule) -> list[int]:
+        """By TypeDef row, with 0 for a type that is not loaded. It is empty if they cannot be read."""
+        with contextlib.suppress(FormatError):
+            tables, count = _TYPE_MAP.unpack(
+                self.memory.read(module.address + _TYPE_MAP_AT[self.major], _TYPE_MAP.size)
+            )
+            return [table & ~_FLAG_BITS for table in self.words(tables, min(count, MAX_TYPES))]
+        return []
 
     def symbols(self, module: LoadedModule) -> bytes | None:
         """The portable PDB that was loaded with an assembly's bytes. The Module points to a stream that holds it."""

@@ -1,0 +1,54 @@
+// Reading CoreCLR's objects. The GC may be moving them, so each is checked by its type before it is believed.
+#include "unwind/walk.h"
+
+// In a MethodTable.
+#define BASE_SIZE_AT 4
+#define ROW_AT 8
+#define PARENT_AT 16
+#define DICTIONARIES_AT 48
+
+#define STRING_LENGTH_AT 8
+#define STRING_TEXT_AT 12
+#define MAX_ANCESTORS 5
+
+static __always_inline u32 read_u32(struct walk *walk, u64 address)
+{
+    u32 value = 0;
+    read_user(walk, &value, sizeof(value), address);
+    return value;
+}
+
+// A null reference is not read through, since a read that faults is slow.
+static __always_inline u64 reference_at(struct walk *walk, u64 object, u32 offset)
+{
+    return object ? read_word(walk, object + offset) : 0;
+}
+
+// The lowest bits are the GC's.
+static __always_inline u64 type_of(struct walk *walk, u64 object)
+{
+    return reference_at(walk, object, 0) & ~7ULL;
+}
+
+static __always_inline bool is_instance(struct walk *walk, u64 object, u64 wanted)
+{
+    u64 type = type_of(walk, object);
+#pragma nounroll
+    for (int i = 0; i < MAX_ANCESTORS && type && type != wanted; i++)
+        type = read_word(walk, type + PARENT_AT);
+    return type && type == wanted;
+}
+
+// Copies as much of a string's text as fits, with zeros after it, and gives its whole length.
+static __always_inline u32 copy_string(struct walk *walk, u64 string, u64 *into, u32 room)
+{
+    walk->scratch = string ? read_u32(walk, string + STRING_LENGTH_AT) : 0;
+    __builtin_memset(into, 0, room);
+    u64 size = 2ULL * walk->scratch;
+    asm volatile("" : "+r"(size));
+    if (size > room)
+        read_user(walk, into, room, string + STRING_TEXT_AT);
+    else
+        read_user(walk, into, size, string + STRING_TEXT_AT);
+    return walk->scratch;
+}

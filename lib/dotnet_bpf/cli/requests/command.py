@@ -1,0 +1,75 @@
+"""dotnet-requests: which route is slow, or failing?"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from dotnet_bpf.cli import common
+from dotnet_bpf.errors import UsageError
+from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE
+
+_USAGE = "%(prog)s [options] PID [DURATION]"
+_EXAMPLES = """\
+  dotnet-requests 181                     # each route's rate, statuses and latency, until Ctrl-C
+  dotnet-requests --slower-than 200 181   # each request over 200 ms, with its path and trace id
+  dotnet-requests -i 10 --json Shop       # a line of JSON every 10 seconds"""
+_MAX_MILLISECONDS = 10**9
+_DEFAULT_TOP = 20
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Count and time the requests of a running ASP.NET Core service, by route, and its own HTTP calls."
+    parser = common.new_parser("dotnet-requests", description, _EXAMPLES, _USAGE)
+    add = parser.add_argument
+    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
+    add("seconds", nargs="?", type=common.positive_number, metavar="DURATION", help="stop after this many seconds")
+    common.add_pid_option(parser)
+    add("--slower-than", type=common.positive_number, metavar="MS", help="print each slower request")
+    add("--no-outgoing", action="store_true", help="leave out outgoing calls, and so leave the metrics to other tools")
+    add("--top", type=common.whole_number(1), default=_DEFAULT_TOP, metavar="N", help="rows (default: %(default)s)")
+    add(
+        "--max-rate",
+        type=common.whole_number(0, 10**9),
+        default=DEFAULT_MAX_RATE,
+        metavar="HITS",
+        help="above this many requests a second, estimate from bursts (default: %(default)s; 0: never)",
+    )
+    add("--json", action="store_true", help="print each report as one line of JSON")
+    common.add_run_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return common.run_command(build_parser(), _run, argv, intermixed=True)
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.ebpf:
+        from dotnet_bpf.requests.incoming import VARIANT
+
+        sys.stdout.write(VARIANT.text())
+        return
+    process, duration = _read_scope(options)
+    if (options.slower_than or 0) > _MAX_MILLISECONDS:
+        raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
+    from dotnet_bpf.cli.requests.tracing import trace
+
+    trace(process, duration, options)
+
+
+def _read_scope(options: argparse.Namespace) -> tuple[str, float | None]:
+    """With -p, the first word is the duration."""
+    process, durations = options.process, [options.seconds, options.duration]
+    if options.pid is not None:
+        try:
+            process, durations = options.pid, [*durations, process and common.positive_number(process)]
+        except argparse.ArgumentTypeError as error:
+            raise UsageError(f"DURATION: {error}") from None
+    if process is None:
+        raise UsageError("give a PID")
+    given = list(filter(None, durations))
+    if given[1:]:
+        raise UsageError("the duration is given twice")
+    return process, next(iter(given), None)

@@ -1,0 +1,98 @@
+"""A live run of dotnet-requests."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import time
+from functools import partial
+
+from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.process.capabilities import require_tracing
+from dotnet_bpf.report.requests import closing_line, live_lines, report_json, report_text, slow_request_text
+from dotnet_bpf.report.terminal.live import Screen
+from dotnet_bpf.requests.results import RequestsReport, SlowRequest
+from dotnet_bpf.run import loop
+from dotnet_bpf.run.requests import RequestOptions, RequestsRun, open_requests
+from dotnet_bpf.targets.discovery import find_process
+from dotnet_bpf.targets.pace import Pace
+
+MAX_SLOW_REQUESTS = 10_000  # in one report of JSON
+
+_VIEW_SECONDS = 1.0
+
+
+def trace(process: str, duration: float | None, options: argparse.Namespace) -> None:
+    require_tracing()
+    slower_than_ns = max(1, int(options.slower_than * 10**6)) if options.slower_than else 0
+    request_options = RequestOptions(slower_than_ns, not options.no_outgoing, options.max_rate)
+    with (
+        contextlib.closing(SlowStartNotice()) as notice,
+        open_requests(find_process(process), request_options) as run,
+        contextlib.closing(_Output(run, options)) as output,
+    ):
+
+        def on_armed() -> None:
+            notice.close()
+            output.armed(duration)
+
+        schedule = loop.Schedule(duration, options.interval)
+        loop.run(run, schedule, on_armed=on_armed, on_tick=output.tick, on_report=output.report)
+
+
+class _Output:
+    def __init__(self, run: RequestsRun, options: argparse.Namespace) -> None:
+        self._run = run
+        self._options = options
+        self._is_live = sys.stdout.isatty() and not (options.json or options.interval or options.slower_than)
+        self._screen, self._view_pace = Screen(), Pace(_VIEW_SECONDS)
+        self._slow: list[SlowRequest] = []
+        self._slow_count = 0
+        self._warnings = StandingWarnings()
+        self._of_outgoing: list[Diagnostic] = []
+
+    def armed(self, duration: float | None) -> None:
+        target, until = self._run.target, f"for {duration:g} s" if duration else "until Ctrl-C"
+        self._warnings.update(self._run.diagnostics)
+        say(f"Tracing the requests of {target.name} (pid {target.pid}, {target.runtime}) {until}.")
+
+    def tick(self) -> None:
+        self._pass_on_slow_requests()
+        if (of_outgoing := self._run.outgoing_diagnostics) != self._of_outgoing:  # another tool may be waiting
+            self._of_outgoing = of_outgoing
+            self._screen.close()
+            self._warnings.update(self._run.diagnostics)
+        if self._is_live:
+            self._view_pace.run(lambda: self._screen.show(partial(live_lines, self._run.glimpse())))
+
+    def report(self, report: RequestsReport) -> None:
+        self.close()
+        self._pass_on_slow_requests()
+        if self._options.timestamp:
+            (say if self._options.json else print)(time.strftime("[%H:%M:%S]"))
+        if self._options.json:
+            print(self._as_json(report), end="", flush=True)
+        else:
+            print(report_text(report, self._options.top), flush=True)
+        self._warnings.update(report.recording.diagnostics)
+        say(closing_line(report))
+
+    def close(self) -> None:
+        self._screen.close()
+
+    def _pass_on_slow_requests(self) -> None:
+        requests = self._run.incoming.take_slow_requests()
+        if self._options.json:
+            self._slow_count += len(requests)
+            self._slow += requests[: MAX_SLOW_REQUESTS - len(self._slow)]
+        elif requests:
+            print("\n".join(map(slow_request_text, requests)), flush=True)
+
+    def _as_json(self, report: RequestsReport) -> str:
+        if dropped := self._slow_count - len(self._slow):
+            message = f"only {len(self._slow):,} of {self._slow_count:,} slow requests are listed"
+            report.recording.diagnostics.append(Diagnostic(WarningCode.SLOW_CALLS_DROPPED, message, count=dropped))
+        slow, self._slow, self._slow_count = self._slow, [], 0
+        return report_json(report, slow if self._options.slower_than else None)

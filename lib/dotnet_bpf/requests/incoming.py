@@ -1,0 +1,156 @@
+"""Kestrel's requests: one probe, whose hits bpf/programs/requests.c sums by route."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from dotnet_bpf.abi import requests as abi
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.abi.requests import RequestCounter, RequestKey, RequestSum
+from dotnet_bpf.errors import Error, FormatError
+from dotnet_bpf.kernel.bpf.sources import Variant
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.model.routes import Route
+from dotnet_bpf.probe.latency.histogram import Durations
+from dotnet_bpf.probe.prober import Prober
+from dotnet_bpf.probe.request import ProbeRequest
+from dotnet_bpf.requests.layout import HOSTING, request_layout
+from dotnet_bpf.requests.results import RouteReport, SlowRequest
+from dotnet_bpf.runtime.eventpipe.session import Provider, Session
+from dotnet_bpf.symbols.managed.loaded_classes import LoadedClasses
+from dotnet_bpf.symbols.pattern.matching import MethodPattern
+from dotnet_bpf.targets.pace import Pace
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.unwind.continuations.layout import KESTREL
+from dotnet_bpf.unwind.continuations.routes import decode_text
+from dotnet_bpf.unwind.unwinder import Unwinder
+
+VARIANT = Variant("requests")
+
+_REQUEST_STOP = f"{HOSTING}!{HOSTING}.HostingEventSource::RequestStop"
+# While its source is on at all, hosting times each request and calls RequestStop. At this level it writes no event.
+_HOSTING_SOURCE = Provider(HOSTING, keywords=0, level=1)
+_LAYOUT_SECONDS = 0.1
+_LOSSES = {
+    RequestCounter.UNREAD: (
+        WarningCode.REQUESTS_UNREAD,
+        "{:,} requests are left out, since they ended before Kestrel's newest code or types had been read",
+    ),
+    RequestCounter.UNLISTED: (WarningCode.REQUESTS_UNREAD, "{:,} requests are left out, since the BPF map was full"),
+    RequestCounter.SLOW_LOST: (WarningCode.SLOW_CALLS_DROPPED, "{:,} slow requests came too fast to be listed"),
+}
+
+
+class IncomingRequests:
+    """The probe of a service's requests, and the throttle's handle on it. Raises Error if there is no Kestrel."""
+
+    def __init__(self, target: Target, unwinder: Unwinder, slower_than_ns: int) -> None:
+        self._classes = _classes_of_service(target)
+        self._unwinder = unwinder
+        program = unwinder.load(VARIANT)
+        self._layout = program.map("request_layout", U32, abi.REQUEST_LAYOUT)
+        self._weight = program.map("request_weight", U32, U64)
+        self._sums = program.map("request_sums", abi.REQUEST_KEY, abi.REQUEST_SUM)
+        self._counters = program.map("request_counters", U32, U64)
+        self._counted: Counter[RequestCounter] = Counter()
+        self._slow = program.ring("slow_requests")
+        self._layout_reads = Pace(_LAYOUT_SECONDS)
+        settings = abi.RequestSettings(slower_than_ns, target.process.monotonic_offset_ns())
+        program.map("request_settings", U32, abi.REQUEST_SETTINGS)[0] = settings
+        request = ProbeRequest([MethodPattern(_REQUEST_STOP)], handler=program.code("on_request"))
+        self.prober = Prober(request, target, unwinder)
+        self._session = Session(target.process, [_HOSTING_SOURCE], wanted=(), buffer_mb=1, stacks=False)
+
+    def arm(self) -> None:
+        self._read_layout()
+        self.prober.arm()
+        self._weight[0] = 1
+        self._session.start()
+
+    def poll(self) -> None:
+        self.prober.poll()
+        self._layout_reads.run(self._read_layout)
+
+    def disarm(self) -> None:
+        self._weight[0] = 0
+        self._session.request_stop()
+        self.prober.disarm()
+
+    def close(self) -> None:
+        self._session.stop(patience=1.0)
+
+    def hits(self) -> int:
+        return self.prober.sites.hits()
+
+    def set_weight(self, weight: int) -> None:
+        self._weight[0] = weight
+        self.prober.sites.set_weight(weight)
+
+    def pause(self) -> None:
+        self.prober.sites.pause()
+
+    def resume(self) -> None:
+        self.prober.sites.resume()
+
+    def peek(self) -> list[RouteReport]:
+        """The requests so far. They stay for the next report."""
+        return self._by_route(self._sums.items())
+
+    def take(self) -> list[RouteReport]:
+        """The requests of the epochs that are over."""
+        items = [item for item in self._sums.items() if item[0].epoch != self._unwinder.epoch]
+        self._sums.delete_all(key for key, _ in items)
+        return self._by_route(items)
+
+    def take_losses(self) -> list[Diagnostic]:
+        before, self._counted = self._counted, Counter({which: self._counters[which] for which in RequestCounter})
+        lost = self._counted - before
+        return [Diagnostic(_LOSSES[which][0], _LOSSES[which][1].format(n), count=n) for which, n in lost.items()]
+
+    def take_slow_requests(self) -> list[SlowRequest]:
+        to_epoch_ns, route = time.time_ns() - time.monotonic_ns(), self._unwinder.continuations.route
+        return [
+            SlowRequest(
+                route(each.route),
+                decode_text(each.path, each.path_length),
+                each.status,
+                each.duration_ns,
+                each.end_ns + to_epoch_ns,
+                decode_text(each.trace_id, each.trace_id_length),
+            )
+            for each in map(abi.SLOW_REQUEST.unpack, self._slow.read())
+        ]
+
+    def _read_layout(self) -> None:
+        """Kestrel loads some of these types only with its first request."""
+        try:
+            if self._classes.loader.modules():
+                self._layout[0] = request_layout(self._classes)
+        except FormatError as error:
+            if self.prober.target.process.alive:
+                raise Error(f"this release of ASP.NET Core cannot be read: {error}.") from None
+
+    def _by_route(self, items: Iterable[tuple[RequestKey, RequestSum]]) -> list[RouteReport]:
+        statuses: defaultdict[Route, Counter[int]] = defaultdict(Counter)
+        durations: defaultdict[Route, Durations] = defaultdict(Durations)
+        for key, (times, total_ns) in items:
+            route = self._unwinder.continuations.route(key.route)
+            statuses[route][key.status] += times
+            durations[route].add(key.bucket, times, total_ns)
+        reports = (RouteReport(route, +statuses[route], durations[route].summary()) for route in statuses)
+        return sorted((each for each in reports if each.requests), key=lambda it: -it.requests * it.latency.mean_ns)
+
+
+def _classes_of_service(target: Target) -> LoadedClasses:
+    loader, subject = target.assemblies.loader, f"{target.name} (pid {target.pid})"
+    if loader is None:
+        raise Error(f"{subject} runs {target.runtime or 'no .NET runtime yet'}, and requests need .NET 6 to 10.")
+    classes = LoadedClasses(target.assemblies, loader)
+    if classes.module(KESTREL) is None:
+        raise Error(
+            f"{subject} has not loaded Kestrel, the server of ASP.NET Core, so it has no requests to show. "
+            "To time any other entry point, use dotnet-trace-probe --latency."
+        )
+    return classes

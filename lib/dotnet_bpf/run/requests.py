@@ -1,0 +1,119 @@
+"""A run of dotnet-requests."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dotnet_bpf.model import Diagnostic, Recording, Unit, WarningCode
+from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
+from dotnet_bpf.requests.incoming import IncomingRequests
+from dotnet_bpf.requests.outgoing import OutgoingCalls
+from dotnet_bpf.requests.results import RequestsReport
+from dotnet_bpf.run.throttle import Throttle
+from dotnet_bpf.run.tracking import tracking
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.targets.tracker import Tracker
+from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder
+
+_STACKS = StackOptions(storage_size=256, by_route=True)  # only those through new code of Kestrel are kept
+
+
+class RequestOptions(NamedTuple):
+    slower_than_ns: int = 0
+    outgoing: bool = True
+    max_rate: int = DEFAULT_MAX_RATE
+
+
+@contextlib.contextmanager
+def open_requests(process: Process, options: RequestOptions) -> Iterator[RequestsRun]:
+    """It takes the process over."""
+    with process, tracking(NameOptions()) as tracker:
+        process.require_access()
+        require_room_beside(process, TRACING_MB)
+        target = tracker.add(process)
+        with (
+            contextlib.closing(Unwinder(tracker, _STACKS)) as unwinder,
+            contextlib.closing(RequestsRun(target, tracker, unwinder, options)) as run,
+        ):
+            yield run
+
+
+class RequestsRun:
+    """The run loop's source of reports on requests."""
+
+    def __init__(self, target: Target, tracker: Tracker, unwinder: Unwinder, options: RequestOptions) -> None:
+        self.target = target
+        self.incoming = IncomingRequests(target, unwinder, options.slower_than_ns)
+        self._outgoing = OutgoingCalls(target) if options.outgoing else None
+        self._tracker = tracker
+        self._unwinder = unwinder
+        self._throttle = Throttle(self.incoming, options.max_rate)
+        self._since_ns = self._stopped_ns = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.target.ended
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [*self.incoming.prober.diagnostics, *self.outgoing_diagnostics]
+
+    @property
+    def outgoing_diagnostics(self) -> list[Diagnostic]:
+        return list(self._outgoing.diagnostics) if self._outgoing else []
+
+    def arm(self) -> None:
+        self._tracker.poll()
+        self._unwinder.wait_ready()
+        self.incoming.arm()
+        if self._outgoing:
+            self._outgoing.start()
+        self._unwinder.poll()
+        self._throttle.start()
+        self._since_ns = time.monotonic_ns()
+
+    def descriptors(self) -> list[int]:
+        return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
+
+    def poll(self) -> None:
+        self._tracker.poll()
+        self._unwinder.poll()
+        if not self._stopped_ns:
+            self.incoming.poll()
+
+    def chore(self) -> None:
+        return None
+
+    def disarm(self) -> None:
+        self._stopped_ns = time.monotonic_ns()
+        self._throttle.stop()
+        self.incoming.disarm()
+
+    def drain(self) -> RequestsReport:
+        prober, outgoing = self.incoming.prober, self._outgoing
+        self._since_ns = self._stopped_ns or time.monotonic_ns()
+        probed = prober.drain(prober.start_report(), self._throttle.take_diagnostic())
+        routes, losses = self.incoming.take(), self.incoming.take_losses()
+        if outgoing and self._stopped_ns:
+            outgoing.finish(self._stopped_ns)
+        recording = probed.recording.noting(*losses, *self.outgoing_diagnostics)
+        all_read = not any(each.code is WarningCode.REQUESTS_UNREAD for each in losses)
+        exact = all_read and all(method.exact for method in probed.methods)
+        return RequestsReport(recording, routes, outgoing.take() if outgoing else [], exact)
+
+    def glimpse(self) -> RequestsReport:
+        """The requests so far. They stay for the next report."""
+        duration_ns = time.monotonic_ns() - self._since_ns
+        recording = Recording("requests", Unit.CALLS, duration_ns=duration_ns, estimated=self._throttle.engaged)
+        return RequestsReport(recording, self.incoming.peek(), self._outgoing.peek() if self._outgoing else [], False)
+
+    def close(self) -> None:
+        self.incoming.close()
+        if self._outgoing:
+            self._outgoing.close()

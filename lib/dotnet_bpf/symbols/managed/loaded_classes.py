@@ -1,0 +1,68 @@
+"""The types that a live CoreCLR has loaded, by name, with the offsets of their fields."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+from dotnet_bpf.arch import machine
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
+from dotnet_bpf.runtime.coreclr.loader import LoadedModule, Loader
+from dotnet_bpf.runtime.coreclr.type_layout import TypeLayouts
+from dotnet_bpf.symbols.managed.assemblies import Assemblies
+from dotnet_bpf.symbols.managed.declarations import Definition, base_name, declared_fields, type_token
+
+
+class LoadedClass(NamedTuple):
+    """A class or a struct. A generic one is laid out as it is for reference types."""
+
+    method_table: int
+    row: int
+    offsets: dict[str, int]  # of its own fields, from the start of an object or of a struct
+
+    def offset(self, field: str) -> int:
+        """An auto-property goes by its own name. Raises FormatError."""
+        found = self.offsets.get(field, self.offsets.get(f"<{field}>k__BackingField"))
+        if found is None:
+            raise FormatError(f"a type of the framework has no field {field}")
+        return found
+
+
+class LoadedClasses:
+    """It answers only while the process lives."""
+
+    def __init__(self, assemblies: Assemblies, loader: Loader) -> None:
+        self.loader = loader
+        self._assemblies = assemblies
+        self._layouts = TypeLayouts(loader.memory.process, loader.major)
+        self._definitions: dict[tuple[LoadedModule, str], Definition | None] = {}
+
+    def module(self, name: str) -> LoadedModule | None:
+        return next((module for module in self.loader.modules() or () if module.name == name), None)
+
+    def definition(self, module: LoadedModule, name: str) -> Definition | None:
+        if (module, name) not in self._definitions:
+            assembly = self._assemblies.of_module(module)
+            if assembly is None:
+                return None
+            token = type_token(assembly, name)
+            self._definitions[module, name] = Definition(assembly, token) if token else None
+        return self._definitions[module, name]
+
+    def find(self, assembly: str, name: str) -> LoadedClass | None:
+        """None until the runtime has loaded it."""
+        module = self.module(assembly)
+        definition = self.definition(module, name) if module else None
+        return self.of(module, definition) if module and definition else None
+
+    def of(self, module: LoadedModule, definition: Definition) -> LoadedClass | None:
+        row = definition.token & ROW_MASK
+        with contextlib.suppress(FormatError):
+            if any(tables := self.loader.method_tables(module)[row : row + 1]):
+                fields = list(declared_fields(definition, static=False))
+                offsets = self._layouts.field_offsets(tables[0], [number for number, _, _ in fields])
+                header = 0 if base_name(definition) == "System.ValueType" else machine.WORD
+                by_name = {name: header + offset for (_, name, _), offset in zip(fields, offsets, strict=True)}
+                return LoadedClass(tables[0], row, by_name)
+        return None

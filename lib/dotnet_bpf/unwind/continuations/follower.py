@@ -1,0 +1,180 @@
+"""Keeps the maps of bpf/unwind/continuations.h in step with the targets, and explains what the kernel found."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from operator import attrgetter
+from weakref import WeakKeyDictionary
+
+from dotnet_bpf.abi import continuations as abi
+from dotnet_bpf.abi.layout import U32, U64
+from dotnet_bpf.abi.unwind import MAX_TARGETS, REGION_KEY
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.kernel.bpf.maps import MapFlag, MapFull, MapSpec, MapType
+from dotnet_bpf.kernel.bpf.program import MapSet
+from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, RawStack, Stack, WarningCode
+from dotnet_bpf.model.routes import UNKNOWN_ROUTE, Route
+from dotnet_bpf.runtime.coreclr.loader import Loader
+from dotnet_bpf.runtime.coreclr.type_system import TypeSystem
+from dotnet_bpf.symbols.managed.loaded_classes import LoadedClasses
+from dotnet_bpf.symbols.stacks import code_addresses
+from dotnet_bpf.targets.pace import Pace
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.targets.tracker import Tracker
+from dotnet_bpf.unwind.continuations.layout import async_layout, link_types
+from dotnet_bpf.unwind.continuations.machines import AsyncCode, AsyncCodeFinder
+from dotnet_bpf.unwind.continuations.routes import decode_route
+from dotnet_bpf.unwind.maps import prefixes
+
+_LAYOUT_SECONDS = 0.1  # types are loaded as the program first needs them
+_MAX_WAITING_STACKS = 4096
+_MAX_AWAITER_NAMES = 1 << 14
+
+
+def continuation_maps(*, in_use: bool) -> dict[str, MapSpec]:
+    """Every program refers to them, so a run that follows no continuation has them too, at their smallest."""
+    layouts, links, routes = (MAX_TARGETS, abi.MAX_LINK_TYPES, abi.MAX_ROUTES) if in_use else (1, 1, 1)
+    frames = REGION_KEY.size, abi.ASYNC_FRAME.size, abi.MAX_ASYNC_PREFIXES
+    return {
+        "async_frames": MapSpec(MapType.LPM_TRIE, *frames, MapFlag.NO_PREALLOC),
+        "async_layouts": MapSpec(MapType.HASH, U32.size, abi.ASYNC_LAYOUT.size, layouts),
+        "link_types": MapSpec(MapType.HASH, abi.LINK_KEY.size, U32.size, links),
+        "routes": MapSpec(MapType.HASH, U64.size, abi.ROUTE.size, routes),
+    }
+
+
+class _Program:
+    """What the kernel has been told of one target."""
+
+    def __init__(self, target: Target, loader: Loader) -> None:
+        self.classes = LoadedClasses(target.assemblies, loader)
+        self.finder = AsyncCodeFinder(target, self.classes)
+        self.layout_reads = Pace(_LAYOUT_SECONDS)
+        self.is_listed = False
+        self.code: list[AsyncCode] = []  # in the order of addresses
+        self.links: dict[int, int] = {}
+
+
+class Continuations:
+    """It reads the targets on a thread of its own, from `start` until `close`."""
+
+    def __init__(self, maps: MapSet, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._frames = maps.map("async_frames", REGION_KEY, abi.ASYNC_FRAME)
+        self._layouts = maps.map("async_layouts", U32, abi.ASYNC_LAYOUT)
+        self._links = maps.map("link_types", abi.LINK_KEY, U32)
+        self._route_map = maps.map("routes", U64, abi.ROUTE)
+        self._routes: dict[int, Route] = {}
+        self._programs: dict[Target, _Program] = {}
+        self._type_names: WeakKeyDictionary[Target, Callable[[int], str | None]] = WeakKeyDictionary()
+        self._updating = threading.Lock()
+        self._stacks: deque[tuple[Target, RawStack]] = deque(maxlen=_MAX_WAITING_STACKS)
+        self._has_work = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._follow, name="continuations", daemon=True)
+
+    def start(self) -> None:
+        """Returns once the kernel knows the code that the targets have now."""
+        self._update()
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def remember(self, target: Target, stack: RawStack) -> None:
+        """Call it with each new stack, which may be the first through new code. It never waits."""
+        self._stacks.append((target, stack))
+        self._has_work.set()
+
+    def route(self, key: int) -> Route:
+        if key not in self._routes and (found := self._route_map.get(key)):
+            self._routes[key] = decode_route(found)
+        return self._routes.get(key, UNKNOWN_ROUTE)
+
+    def awaiters(self, target: Target | None, machine_types: Iterable[int]) -> Stack:
+        """A frame for each state machine, named as one of its MoveNext is."""
+        type_name = self._type_names.get(target) if target else None
+        names = (type_name(each) if type_name else None for each in machine_types)
+        return tuple(_frame_of(name) if name else UNKNOWN_FRAME for name in names)
+
+    def close(self) -> None:
+        self._closed = True
+        self._has_work.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _follow(self) -> None:
+        while not self._closed:
+            self._has_work.wait(_LAYOUT_SECONDS)
+            self._has_work.clear()
+            self._update()
+
+    def _update(self) -> None:
+        with self._updating:
+            running = self._tracker.running
+            for target in self._programs.keys() - running:
+                self._clear(target.pid, self._programs.pop(target))
+            addresses: defaultdict[Target, set[int]] = defaultdict(set)
+            while self._stacks:
+                target, stack = self._stacks.popleft()
+                addresses[target].update(code_addresses(stack.user))
+            for target in running:
+                with target.space.borrowed() as is_open:
+                    if is_open and target.jit and target.jit.wait_ready(0):
+                        self._update_target(target, addresses[target])
+
+    def _update_target(self, target: Target, addresses: set[int]) -> None:
+        loader = target.assemblies.loader
+        if loader is None:
+            self._give_up(target, "that takes .NET 6 to 10")
+            return
+        if target not in self._programs:
+            self._programs[target] = _Program(target, loader)
+            self._type_names[target] = lru_cache(_MAX_AWAITER_NAMES)(TypeSystem(loader.memory, loader.layout).type_name)
+        program = self._programs[target]
+        try:
+            if not program.is_listed and loader.modules():
+                program.is_listed = True
+                self._write_layout(target.pid, program)
+                self._add_code(target.pid, program, program.finder.existing())
+            elif program.is_listed:
+                self._add_code(target.pid, program, program.finder.new_at(addresses))
+                program.layout_reads.run(lambda: self._write_layout(target.pid, program))
+        except (FormatError, MapFull) as error:
+            if loader.modules():  # else it is ending
+                self._give_up(target, str(error).rstrip("."))
+
+    def _write_layout(self, pid: int, program: _Program) -> None:
+        self._layouts[pid] = async_layout(program.classes)
+        for method_table, offset in link_types(program.classes).items() - program.links.items():
+            self._links[abi.LinkKey(method_table, pid)] = program.links[method_table] = offset
+
+    def _add_code(self, pid: int, program: _Program, new: Iterable[AsyncCode]) -> None:
+        for code in new:
+            # What lay there before has been unloaded.
+            first = bisect_right(program.code, code.start, key=attrgetter("end"))
+            last = bisect_left(program.code, code.end, key=attrgetter("start"))
+            self._remove_code(pid, program.code[first:last])
+            program.code[first:last] = [code]
+            for key in prefixes(pid, code.start, code.end):
+                self._frames[key] = code.frame
+
+    def _remove_code(self, pid: int, old: Iterable[AsyncCode]) -> None:
+        for code in old:
+            for key in prefixes(pid, code.start, code.end):
+                self._frames.delete(key)
+
+    def _clear(self, pid: int, program: _Program) -> None:
+        self._layouts.delete(pid)
+        self._remove_code(pid, program.code)
+        self._links.delete_all(abi.LinkKey(method_table, pid) for method_table in program.links)
+
+    def _give_up(self, target: Target, reason: str) -> None:
+        message = f"its async calls cannot be followed, so its stacks have no routes and no awaiters: {reason}"
+        target.space.warn(Diagnostic(WarningCode.ASYNC_NOT_FOLLOWED, message))
+
+
+def _frame_of(machine_type: str) -> Frame:
+    return Frame(f"{machine_type.partition('[')[0]}::MoveNext", FrameKind.JIT)
