@@ -72,7 +72,7 @@ def measure(command, env=None, *, wait_until_armed=says_sampling, workload=None,
 
 
 def main_thread_seconds(pid):
-    """Its time on a processor, to the nanosecond."""
+    """Its time on a CPU, to the nanosecond."""
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 

@@ -54,7 +54,7 @@ def save_heap(shape, size, path):
 
 
 def measure(*arguments):
-    """Seconds on the processor, seconds on the clock, and peak bytes."""
+    """Seconds on the CPU, seconds on the clock, and peak bytes."""
     start = time.monotonic()
     command = [installed("dotnet-heapshot"), "--json", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:

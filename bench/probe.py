@@ -1,4 +1,4 @@
-"""What a probe costs its target: a hit, beside a bpftrace uprobe that counts stacks, and the brake's slowdown."""
+"""What a probe costs its target: a hit, beside a bpftrace uprobe that counts stacks, and the throttle's slowdown."""
 
 import contextlib
 import signal
@@ -70,10 +70,10 @@ def brake_slowdown(version):
         bare, slowdowns = [rate()], []
         for _ in range(ROUNDS):
             with Tool(COMMAND, "--json", target.pid, "Probed::Plain") as tool:
-                braked = rate()
+                throttled = rate()
             assert report_of(tool).content["estimated"]
             bare.append(rate())
-            slowdowns.append(1 - braked / statistics.mean(bare[-2:]))
+            slowdowns.append(1 - throttled / statistics.mean(bare[-2:]))
     return statistics.median(bare), statistics.median(slowdowns), max(slowdowns)
 
 
@@ -85,7 +85,9 @@ def main():
         rows = [(name, cost, cost / peer) for name, cost in costs.items()]
         print(tabulate(rows, (f".NET {version}", "us a hit", "ratio"), floatfmt=".2f"))
         rate, slowdown, worst = brake_slowdown(version)
-        print(f"At {rate / 1e6:,.0f} million calls a second, the brake costs {slowdown:.1%} (at worst {worst:.1%}).\n")
+        print(
+            f"At {rate / 1e6:,.0f} million calls a second, the throttle costs {slowdown:.1%} (at worst {worst:.1%}).\n"
+        )
         good &= max(costs.values()) <= WORST_RATIO * peer and slowdown < WORST_SLOWDOWN
     return 0 if good else 1
 

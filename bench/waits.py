@@ -42,7 +42,7 @@ def bpftrace_on_malloc(pid):
 
 
 def doze(target):
-    """A rival keeps the processor from idling, whose cost in a virtual machine would drown that of the tools."""
+    """A rival keeps the CPU from idling, whose cost in a virtual machine would drown that of the tools."""
     with start_target("Busy.cs") as rival:
         for program in (target, rival):
             os.sched_setaffinity(program.pid, {min(os.sched_getaffinity(0))})
@@ -91,7 +91,7 @@ def main():
         "bpftrace, malloc's entry alone": bpftrace_on_malloc,
         "malloc --max-rate 0": ours("-e", "malloc", "--max-rate", 0),
         "malloc --unfreed --max-rate 0": ours("-e", "malloc", "--unfreed", "--max-rate", 0),
-        "malloc --unfreed, braked": ours("-e", "malloc", "--unfreed"),
+        "malloc --unfreed, throttled": ours("-e", "malloc", "--unfreed"),
     }
     compare("a malloc and a free", "Leaks.cs", churn, allocations)
     print(tabulate(map(start_with_sleepers, CROWDS), ("threads asleep", "found", "CPU to arm, s"), floatfmt=".2f"))

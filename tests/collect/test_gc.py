@@ -2,13 +2,13 @@ import random
 import struct
 
 from dotnet_bpf.collect.runtime_events.gc import Pauses
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 
 USER, COLLECTOR, TIERING = 1, 2, 3
 
 
 def event(number, thread, time_us, *fields, stack=()):
-    return Event("", number, 1, thread, time_us * 1000, stack, struct.pack(f"<{len(fields)}I", *fields))
+    return TraceEvent("", number, 1, thread, time_us * 1000, stack, struct.pack(f"<{len(fields)}I", *fields))
 
 
 def test_a_background_collection_has_two_pauses_and_other_suspensions_none():

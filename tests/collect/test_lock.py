@@ -1,7 +1,7 @@
 import struct
 
 from dotnet_bpf.collect.runtime_events.lock import LockWaits
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 
 
 def waits():
@@ -10,11 +10,11 @@ def waits():
 
 
 def start(time_us, stack):
-    return Event("", 81, 2, 1, time_us * 1000, stack, b"")
+    return TraceEvent("", 81, 2, 1, time_us * 1000, stack, b"")
 
 
 def stop(time_us, waited_us):
-    return Event("", 91, 1, 1, time_us * 1000, (), struct.pack("<3xd", waited_us * 1000))
+    return TraceEvent("", 91, 1, 1, time_us * 1000, (), struct.pack("<3xd", waited_us * 1000))
 
 
 def test_a_long_wait_is_shared_among_reports():

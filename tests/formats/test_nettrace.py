@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.nettrace.reader import MAX_BLOCK_BYTES, Event, NetTraceReader, read_string
+from dotnet_bpf.formats.nettrace.reader import MAX_BLOCK_BYTES, NetTraceReader, TraceEvent, read_string
 from harness.nettraces import Stream, text
 
 SAMPLE = (
@@ -18,10 +18,10 @@ SAMPLE = (
     .end()
 )
 EVENTS = [
-    Event("Runtime", 143, 2, 70, 900, (0x10, 0x20), b"first"),
-    Event("Runtime", 145, 0, 70, 950, (), b""),
-    Event("Runtime", 143, 2, 80, 100, (), b"x" * 300),
-    Event("Runtime", 143, 2, 70, 1000, (), b"last"),
+    TraceEvent("Runtime", 143, 2, 70, 900, (0x10, 0x20), b"first"),
+    TraceEvent("Runtime", 145, 0, 70, 950, (), b""),
+    TraceEvent("Runtime", 143, 2, 80, 100, (), b"x" * 300),
+    TraceEvent("Runtime", 143, 2, 70, 1000, (), b"last"),
 ]
 
 

@@ -75,7 +75,7 @@ CALLS = {
     "catch": "try { Throw(); } catch (ArgumentException) { NEXT }",
     "finally": "try { sink++; } finally { NEXT }",
     "finally after a throw": "try { try { Throw(); } finally { NEXT } } catch (ArgumentException) { }",
-    "replaced in mid-loop": "for (int i = 0; i < 60000; i++) if (i == 59000 + zero) { NEXT }",
+    "OSR": "for (int i = 0; i < 60000; i++) if (i == 59000 + zero) { NEXT }",
 }
 ENDS = {
     "call": "Burn();",

@@ -4,7 +4,7 @@ import struct
 import pytest
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.heap.capture.coreclr_dump import HeapDump
@@ -37,7 +37,7 @@ EVENTS = {
 def rows(events):
     dump = HeapDump()
     for event, payload in events:
-        dump.take(Event("", event, 0, 1, 1, (), payload))
+        dump.take(TraceEvent("", event, 0, 1, 1, (), payload))
     snapshot = dump.snapshot(Origin(), lambda _, name: readable_type(name))
     return [(row.name, row.retained, row.root_path) for row in Analysis(snapshot).types()]
 

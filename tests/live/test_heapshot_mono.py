@@ -80,7 +80,7 @@ def test_a_port_that_another_process_holds_is_never_contacted(tmp_path):
             assert other.ask("") == "left alone"
 
 
-def test_a_mono_that_cannot_answer_gets_the_cure(tmp_path):
+def test_a_mono_that_cannot_answer_gets_a_hint(tmp_path):
     with start_mono(compile_for_mono("Hoard.cs")) as plain, start_logging("zip", tmp_path / "x.mlpd") as zipping:
         assert "without the log profiler" in programs.run("dotnet-heapshot", plain.pid, status=1).stderr
         assert "zips its log" in programs.run("dotnet-heapshot", zipping.pid, status=1).stderr

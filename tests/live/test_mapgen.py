@@ -12,7 +12,7 @@ from dotnet_bpf.formats.ecma335.pe import PE
 from dotnet_bpf.formats.perfmap import PerfMapReader
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.symbols.mapgen.generation import Tally
+from dotnet_bpf.symbols.mapgen.generation import Outcomes
 from dotnet_bpf.symbols.mapgen.merge import MIN_GAP_BYTES, Merged, place
 from harness import dotnet
 from harness.containers import Container
@@ -156,7 +156,7 @@ def test_errors(tmp_path):
 
 def test_a_writer_that_outgrows_the_gap_gets_a_new_one():
     ours = Merged(
-        [Body(0x1000 + 16 * n, 16, Method("a", "T", f"M{n}"), Tier.READY_TO_RUN) for n in range(1009)], [], Tally()
+        [Body(0x1000 + 16 * n, 16, Method("a", "T", f"M{n}"), Tier.READY_TO_RUN) for n in range(1009)], [], Outcomes()
     )
     path = Path(f"/tmp/perf-{os.getpid()}.map")
     theirs = [f"{0x7F0000000000 + 16 * n:x} 10 void [a] T::{'x' * 1000}()\n" for n in range(MIN_GAP_BYTES // 1020)]

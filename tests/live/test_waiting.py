@@ -28,7 +28,7 @@ def seconds_left_out(result):
 
 
 def switches_of(pid, name):
-    """How often the thread of that name has left a processor."""
+    """How often the thread of that name has left a CPU."""
     status = next(
         text for path in Path(f"/proc/{pid}/task").glob("*/status") if f"\t{name}\n" in (text := path.read_text())
     )
@@ -114,9 +114,9 @@ def test_a_thread_that_blocks_in_a_library_as_it_is_loaded_has_its_callers():
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 def test_wall_counts_running_preempted_and_blocked_time_once(version):
     with start_target("Waits.cs", version) as target, start_target("Busy.cs") as rival:
-        processor = {min(os.sched_getaffinity(0))}
+        cpu = {min(os.sched_getaffinity(0))}
         for program in (target, rival):
-            os.sched_setaffinity(program.pid, processor)
+            os.sched_setaffinity(program.pid, cpu)
         with Tool("dotnet-profile", "-e", "wall", "-F", 499, target.pid) as tool:
             rival.send("split 1500")
             work, short = timed(target, "mixed 40")

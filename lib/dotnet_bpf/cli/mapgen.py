@@ -15,7 +15,7 @@ from dotnet_bpf.report.text import printable
 
 if TYPE_CHECKING:
     from dotnet_bpf.runtime.detect import Runtime
-    from dotnet_bpf.symbols.mapgen.generation import Tally
+    from dotnet_bpf.symbols.mapgen.generation import Outcomes
     from dotnet_bpf.symbols.space import LiveSpace
 
 DEFAULT_MAP_DIR = "/tmp"
@@ -84,11 +84,11 @@ def _check(options: argparse.Namespace) -> None:
 def _generate(space: LiveSpace, map_dir: str) -> None:
     from dotnet_bpf.symbols.mapgen.generation import generate_maps
 
-    tally = generate_maps(space, map_dir)
-    for path in tally.succeeded:
+    outcomes = generate_maps(space, map_dir)
+    for path in outcomes.succeeded:
         print(printable(path), flush=True)
-    _say_tally(tally)
-    if tally.failed and not tally.succeeded:
+    _say_outcomes(outcomes)
+    if outcomes.failed and not outcomes.succeeded:
         raise Error("no map was written, for the reasons above.")
 
 
@@ -106,14 +106,14 @@ def _merge(space: LiveSpace, runtime: Runtime, options: argparse.Namespace) -> N
             file.writelines(line.encode(errors="replace") for line in merged.lines())
     placement = Placement(output.path) if output else place(space.process, merged)
     # A failure is told once, with the counts.
-    warn([*warnings, *(each for each in space.diagnostics if each.path not in merged.tally.failed)])
+    warn([*warnings, *(each for each in space.diagnostics if each.path not in merged.outcomes.failed)])
     say(f"Wrote {placement.path}: {len(merged.precompiled):,} ReadyToRun and {len(merged.jit):,} JIT bodies.")
     if placement.gap:
         say(f"The runtime is writing this file too. It has {placement.gap >> 20} MiB of room; then merge again.")
-    _say_tally(merged.tally)
+    _say_outcomes(merged.outcomes)
 
 
-def _say_tally(tally: Tally) -> None:
-    for path, reason in tally.failed.items():
+def _say_outcomes(outcomes: Outcomes) -> None:
+    for path, reason in outcomes.failed.items():
         say(printable(f"failed: {path}: {reason}"))
-    say(f"{len(tally.succeeded)} succeeded, {len(tally.failed)} failed, {tally.il_only} skipped (IL only).")
+    say(f"{len(outcomes.succeeded)} succeeded, {len(outcomes.failed)} failed, {outcomes.il_only} skipped (IL only).")

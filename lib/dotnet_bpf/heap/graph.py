@@ -95,7 +95,7 @@ def last_at_or_before(ordered: Integers, values: Integers) -> Integers:
     found = np.empty(len(values), INDEX)
     for start in range(0, len(values), _SEARCH_BATCH):
         batch = values[start : start + _SEARCH_BATCH]
-        order = np.argsort(batch)  # a search for sorted values stays in the processor's cache
+        order = np.argsort(batch)  # a search for sorted values stays in the CPU's cache
         found[start + order] = np.searchsorted(ordered, batch[order], "right") - 1
     return found
 

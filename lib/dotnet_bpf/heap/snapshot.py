@@ -16,8 +16,8 @@ MAX_HEAP_BYTES = 1 << 50
 
 
 class IncompleteSnapshot(Error):
-    def __init__(self, cause: str, cure: str = "Take it again.") -> None:
-        super().__init__(f"the snapshot is incomplete: {cause}. {cure}")
+    def __init__(self, cause: str, hint: str = "Take it again.") -> None:
+        super().__init__(f"the snapshot is incomplete: {cause}. {hint}")
 
 
 class Origin(NamedTuple):

@@ -14,7 +14,7 @@ class Tier(Enum):
     TIER0_INSTRUMENTED = "tier 0, instrumented"
     TIER1_INSTRUMENTED = "tier 1, instrumented"
     TIER1 = "tier 1"
-    OSR = "on-stack replacement"  # entered in mid-loop, never by a call
+    OSR = "on-stack replacement"  # entered from a running loop, never by a call
     OPTIMIZED = "optimized"  # outside tiering
     MIN_OPT = "unoptimized"  # outside tiering
     UNKNOWN = "JIT"  # the source does not tell the tier

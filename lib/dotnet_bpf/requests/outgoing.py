@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.nettrace.reader import Event, read_string
+from dotnet_bpf.formats.nettrace.reader import TraceEvent, read_string
 from dotnet_bpf.model import Diagnostic, Diagnostics, WarningCode
 from dotnet_bpf.requests.results import HostReport
 from dotnet_bpf.runtime.eventpipe.session import FLUSH_SECONDS, Provider, Session, Unreachable
@@ -86,7 +86,7 @@ class OutgoingCalls:
             sums, self._sums = self._sums, defaultdict(_Sum)
         return _reports(sums)
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: TraceEvent) -> None:
         with contextlib.suppress(FormatError, struct.error):
             session_name, at = read_string(event.payload, 0) if event.payload else ("", 0)
             if event.id == _REFUSED:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable
 
-from dotnet_bpf.formats.chrome_trace.additions import Place
+from dotnet_bpf.formats.chrome_trace.additions import Location
 from dotnet_bpf.formats.chrome_trace.maps import Region
 from dotnet_bpf.formats.chrome_trace.recording import MemoryDump, RawRecording
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Mapping, Recording, Sample, Stack
@@ -28,13 +28,13 @@ class Recorder:
         self._target_at = target_at
         self._kernel_name = kernel_name
         self._options = options
-        self._samples: list[tuple[Sample, list[Place]]] = []
+        self._samples: list[tuple[Sample, list[Location]]] = []
         self._dumps: dict[str, MemoryDump] = {}
         self._dump_ids: weakref.WeakKeyDictionary[Target, str] = weakref.WeakKeyDictionary()
         self._reused = 0
 
     def add(self, samples: Iterable[Sample]) -> None:
-        places: dict[Frame, Place] = {}
+        places: dict[Frame, Location] = {}
         deferring: dict[Target, _Deferring] = {}
 
         def symbolizer_at(pid: int, time_ns: int) -> Symbolizer | None:
@@ -55,12 +55,12 @@ class Recorder:
         recording, options = recording.noting(*reuse_warnings(self._reused)), self._options
         return RawRecording(recording, self._samples, self._dumps, options.signatures, options.lines)
 
-    def _place(self, frame: Frame) -> Place:
+    def _place(self, frame: Frame) -> Location:
         """For a frame that is no stand-in: a label, or the kernel's, whose name is its address."""
         if frame.kind is not FrameKind.KERNEL:
-            return Place(frame=frame)
+            return Location(frame=frame)
         address = int(frame.name, 16)
-        return Place(address, frame=frame._replace(name=self._kernel_name(address) or UNKNOWN_FRAME.name))
+        return Location(address, frame=frame._replace(name=self._kernel_name(address) or UNKNOWN_FRAME.name))
 
 
 def regions_of(target: Target) -> list[Region]:
@@ -78,11 +78,11 @@ def regions_of(target: Target) -> list[Region]:
 class _Deferring(Symbolizer):
     """A symbolizer whose frames are stand-ins, each for one of `places`."""
 
-    def __init__(self, target: Target, options: NameOptions, dump: str, places: dict[Frame, Place]) -> None:
+    def __init__(self, target: Target, options: NameOptions, dump: str, places: dict[Frame, Location]) -> None:
         super().__init__(target.space, target.assemblies, target.jit, options, target.activities)
         self._dump = dump
         self._places = places
-        self._stand_ins: dict[Place, Frame] = {}
+        self._stand_ins: dict[Location, Frame] = {}
 
     def frames(self, address: int, time_ns: int = 0) -> Stack:
         place = self._place(address, time_ns)
@@ -91,17 +91,17 @@ class _Deferring(Symbolizer):
             self._places[self._stand_ins[place]] = place
         return (self._stand_ins[place],)
 
-    def _place(self, address: int, time_ns: int) -> Place:
+    def _place(self, address: int, time_ns: int) -> Location:
         mapping = self._space.mapping_at(address, time_ns)
         # The vDSO is in no file, and a library whose place another has taken is not in the maps.
         if mapping and (mapping.path == VDSO_PATH or mapping != self._space.mapping_at(address)):
-            return Place(address, frame=self.frame(address, time_ns))
+            return Location(address, frame=self.frame(address, time_ns))
         if self._jit is None:
-            return Place(address, self._dump)
+            return Location(address, self._dump)
         body = self._jit.find(address, time_ns)
         if body and mapping and mapping.file_backed and self._precompiled_body(address, mapping):
             body = None  # the image will symbolize it, as it does in a live run
-        return Place(address, self._dump, body, self._jit.il_offset(address) if self._options.lines else None)
+        return Location(address, self._dump, body, self._jit.il_offset(address) if self._options.lines else None)
 
 
 def _file(mapping: Mapping) -> tuple[int, int, str]:

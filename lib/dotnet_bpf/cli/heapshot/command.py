@@ -66,7 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each processor
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each CPU
     return run_command(build_parser(), _run, argv)
 
 

@@ -1,4 +1,4 @@
-"""Telling a thread that waits for work from one whose work waits. In doubt, a thread is not idle."""
+"""Telling a thread that waits for work from one whose work waits. Where that is unclear, a thread is not idle."""
 
 from __future__ import annotations
 

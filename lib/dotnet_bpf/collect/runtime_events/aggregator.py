@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from dotnet_bpf.formats.nettrace.activity_events import Activity
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import Histogram, Unit
 from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.targets.target import Target
@@ -24,7 +24,7 @@ class Aggregator(ABC):
     level = Level.INFORMATIONAL
     max_level = Level.VERBOSE  # see Subscription
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
+    def __init__(self, add: Callable[[TraceEvent, float, str], None], target: Target | None) -> None:
         """`add` takes the event whose stack and time it is, a weight, and a label for the leaf.
 
         There is no target if the events come from a file.
@@ -32,7 +32,7 @@ class Aggregator(ABC):
         self.add = add
 
     @abstractmethod
-    def take(self, event: Event) -> None: ...
+    def take(self, event: TraceEvent) -> None: ...
 
     def flush(self, until_ns: int, complete: bool) -> None:  # noqa: B027
         """Adds what it has held back. `complete` is false if events were lost since the last call."""

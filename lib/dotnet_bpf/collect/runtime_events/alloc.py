@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_allocation_sample, read_allocation_tick
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.model import Unit
 from dotnet_bpf.runtime.eventpipe.shared import Level
@@ -24,7 +24,7 @@ class Allocations(Aggregator):
     estimated = True
     level = Level.VERBOSE
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
+    def __init__(self, add: Callable[[TraceEvent, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
         self._name: Callable[[int, str], str] = lambda _, told: readable_type(told)
         if target is None:
@@ -34,7 +34,7 @@ class Allocations(Aggregator):
         # Random samples cannot fall into step with a loop, as the ticks at even distances can.
         self.keywords = Keyword.ALLOCATION_SAMPLING if target.runtime.major >= _FIRST_WITH_SAMPLING else Keyword.GC
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         sampled = event.id == Activity.ALLOCATION_SAMPLED
         method_table, name, size = (read_allocation_sample if sampled else read_allocation_tick)(event.payload)
         chance = -math.expm1(-max(size, 1) / _MEAN_SAMPLE_DISTANCE) if sampled else 1  # that a byte of it is picked

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_exception_type
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.model import Unit
 from dotnet_bpf.runtime.eventpipe.shared import Level
@@ -18,5 +18,5 @@ class Throws(Aggregator):
     runtime_frames = r"""System\.( Runtime\.EH:: | ThrowHelper:: | Runtime\.ExceptionServices\.
         | Runtime\.CompilerServices\.\w*(Awaiter|Awaitable) ) | Internal\.Runtime\.CompilerHelpers\.ThrowHelpers::"""
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         self.add(event, 1, readable_type(read_exception_type(event.payload)))

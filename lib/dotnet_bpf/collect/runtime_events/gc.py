@@ -19,7 +19,7 @@ from dotnet_bpf.formats.nettrace.activity_events import (
     read_ended_number,
     suspends_for_gc,
 )
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import Histogram, Unit
 from dotnet_bpf.runtime.eventpipe.shared import Level
 from dotnet_bpf.targets.target import Target
@@ -32,7 +32,7 @@ _OTHER = "other work"  # such as a change in the number of heaps, or the end of 
 class _Pause:
     start_ns: int
     kind: str
-    cause: Event
+    cause: TraceEvent
 
 
 @dataclass
@@ -52,19 +52,19 @@ class Pauses(Aggregator):
     keywords = Keyword.GC
     max_level = Level.INFORMATIONAL  # any higher, and allocations, pins and finalizers have their events too
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
+    def __init__(self, add: Callable[[TraceEvent, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
-        self._unsorted: list[Event] = []
+        self._unsorted: list[TraceEvent] = []
         self._totals: defaultdict[str, _Totals] = defaultdict(_Totals)
-        self._trigger: Event | None = None
-        self._background: tuple[str, Event] | None = None  # the kind and the cause of the one that runs
+        self._trigger: TraceEvent | None = None
+        self._background: tuple[str, TraceEvent] | None = None  # the kind and the cause of the one that runs
         self._background_number = 0
         self._asking: dict[int, int] = {}  # by thread, since when it has wanted the world stopped for a collection
         self._pause: _Pause | None = None
         self._restarting: dict[int, _Pause] = {}  # by thread
         self._restarted_ns = 0
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         self._unsorted.append(event)
         if len(self._unsorted) >= MAX_UNSORTED:
             self._replay(MAX_UNSORTED // 2)
@@ -82,7 +82,7 @@ class Pauses(Aggregator):
         for event in ordered[:count]:
             self._follow(event)
 
-    def _follow(self, event: Event) -> None:
+    def _follow(self, event: TraceEvent) -> None:
         if event.id == Activity.GC_TRIGGERED:
             self._trigger = event
         elif event.id == Activity.SUSPEND_BEGIN and suspends_for_gc(event.payload):
@@ -103,7 +103,7 @@ class Pauses(Aggregator):
             if pause := self._restarting.pop(event.thread, None):
                 self._count(pause, max(0, event.time_ns - pause.start_ns) / 1000)
 
-    def _start_collection(self, event: Event) -> None:
+    def _start_collection(self, event: TraceEvent) -> None:
         number, generation, reason, background = read_collection(event.payload)
         kind, cause = f"gen {generation}{' background' * background}, {reason}", self._trigger or event
         self._totals[kind].collections += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.formats.nettrace.activity_events import Activity, Keyword, read_wait_ns
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import Unit
 from dotnet_bpf.targets.target import Target
 
@@ -19,11 +19,13 @@ class LockWaits(Aggregator):
     keywords = Keyword.CONTENTION
     runtime_frames = r"System\.( Threading\.(Monitor|Lock|ObjectHeader)(::|\+) | Diagnostics\.Tracing\.NativeRuntime )"
 
-    def __init__(self, add: Callable[[Event, float, str], None], target: Target | None) -> None:
+    def __init__(self, add: Callable[[TraceEvent, float, str], None], target: Target | None) -> None:
         super().__init__(add, target)
-        self._waiting: dict[int, tuple[Event, int]] = {}  # by thread: the wait's start, and until when it is counted
+        self._waiting: dict[
+            int, tuple[TraceEvent, int]
+        ] = {}  # by thread: the wait's start, and until when it is counted
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         if event.id == Activity.CONTENTION_START:
             if len(self._waiting) < MAX_WAITING_THREADS:
                 self._waiting[event.thread] = event, event.time_ns

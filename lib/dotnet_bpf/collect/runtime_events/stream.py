@@ -12,7 +12,7 @@ from dotnet_bpf.collect.collector import Context
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Labels, RawStack, Recording, Sample, Unit, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.threads import outer_id, thread_name
@@ -148,7 +148,7 @@ class Stream:
         session = self._subscription.session
         return self._damaged + (session.lost if session else 0)
 
-    def _take(self, event: Event) -> None:
+    def _take(self, event: TraceEvent) -> None:
         if self._begin_ns <= event.time_ns <= self._end_ns:
             with self._lock:
                 try:
@@ -156,7 +156,7 @@ class Stream:
                 except FormatError:
                     self._damaged += 1
 
-    def _add(self, cause: Event, weight: float, leaf: str) -> None:
+    def _add(self, cause: TraceEvent, weight: float, leaf: str) -> None:
         labels = self._labels(cause.thread) if self._options.by_thread else Labels()
         for slice_ns, part in self._by_slice(cause.time_ns, weight):
             self._add_part(_Key(cause.stack, leaf, labels, slice_ns), cause, part)
@@ -175,7 +175,7 @@ class Stream:
             start_ns = time_ns = start_ns + length
         yield start_ns, weight
 
-    def _add_part(self, key: _Key, cause: Event, weight: float) -> None:
+    def _add_part(self, key: _Key, cause: TraceEvent, weight: float) -> None:
         if key in self._weights:
             self._weights[key] += weight
         elif len(self._weights) < self._options.storage_size:

@@ -40,7 +40,7 @@ _METHOD_FIELDS = {
 _FRAME_FIELDS = {"name": str, "module": str, "file": str, "line": int}
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """What stack frames refer to: a label, or an address with all that is known of it."""
 
     address: int | None = None  # a return address is already moved back by one
@@ -53,7 +53,7 @@ class Place(NamedTuple):
 @dataclass
 class Additions:
     recording: Recording
-    places: list[Place]
+    places: list[Location]
     signatures: bool = False  # whether the recording was made with --signatures
     lines: bool = False
 
@@ -110,7 +110,7 @@ def damage_as_format_error() -> Iterator[None]:
         raise FormatError(f"the recording in it is damaged ({cause}). Use the file as it was recorded.") from error
 
 
-def _write_place(place: Place, bodies: dict[Body, int]) -> dict[str, Any]:
+def _write_place(place: Location, bodies: dict[Body, int]) -> dict[str, Any]:
     item = {
         "address": None if place.address is None else f"{place.address:x}",
         "dump": place.dump or None,
@@ -121,11 +121,11 @@ def _write_place(place: Place, bodies: dict[Body, int]) -> dict[str, Any]:
     return {key: value for key, value in item.items() if value is not None}
 
 
-def _read_place(item: dict[str, Any], bodies: list[Body]) -> Place:
+def _read_place(item: dict[str, Any], bodies: list[Body]) -> Location:
     frame = None
     if "frame" in item:
         frame = Frame("", FrameKind(item["frame"]["kind"]))._replace(**_checked(item["frame"], _FRAME_FIELDS))
-    return Place(
+    return Location(
         None if frame and "address" not in item else int(item["address"], 16),
         typed(item.get("dump", ""), str),
         bodies[typed(item["body"], int)] if "body" in item else None,

@@ -14,7 +14,7 @@ from dotnet_bpf.formats.chrome_trace.maps import Layout, Region, read_regions
 MAX_PROCESSES_PER_FRAME = 256
 
 
-class Site(NamedTuple):
+class UnnamedFrame(NamedTuple):
     """A frame that has no name yet."""
 
     tag: int
@@ -29,7 +29,7 @@ class Epoch:
 
     pid: str
     layout: Layout = field(default_factory=Layout)
-    sites: list[Site] = field(default_factory=list)
+    sites: list[UnnamedFrame] = field(default_factory=list)
 
 
 def find_frames(trace: dict[str, Any]) -> list[Epoch]:
@@ -74,15 +74,15 @@ def _advance(epochs: dict[str, list[Epoch]], pid: str, regions: list[Region]) ->
     return history[-1]
 
 
-def _own_sites(event: dict[str, Any]) -> Iterator[Site]:
+def _own_sites(event: dict[str, Any]) -> Iterator[UnnamedFrame]:
     """A heap's stacks were taken inside the allocator, so even the leaf is a return address."""
     names = [item.get("string") for item in heap_strings(event)]
     if event.get("ph") == "M":
         names += [frame.get("name") for frame in _objects(_object(event, "args").get("stackFrames"))]
-    return (Site(*found, is_return=True) for name in names if (found := tagged_address(name)))
+    return (UnnamedFrame(*found, is_return=True) for name in names if (found := tagged_address(name)))
 
 
-def _shared_sites(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterator[tuple[str, Site]]:
+def _shared_sites(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterator[tuple[str, UnnamedFrame]]:
     frames = {key: frame for key, frame in _object(trace, "stackFrames").items() if isinstance(frame, dict)}
     users: defaultdict[str, set[str]] = defaultdict(set)
     sampled = set()
@@ -97,7 +97,7 @@ def _shared_sites(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterat
     exact = sampled - {as_text(frame.get("parent")) for frame in frames.values()}
     for key, frame in frames.items():
         if found := tagged_address(frame.get("name")):
-            yield from ((pid, Site(*found, is_return=key not in exact)) for pid in sorted(users[key]) or [""])
+            yield from ((pid, UnnamedFrame(*found, is_return=key not in exact)) for pid in sorted(users[key]) or [""])
 
 
 def _references(trace: dict[str, Any], events: list[dict[str, Any]]) -> Iterator[tuple[str, str, bool]]:

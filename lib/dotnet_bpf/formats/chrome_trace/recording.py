@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dotnet_bpf.formats.chrome_trace.additions import Place
+from dotnet_bpf.formats.chrome_trace.additions import Location
 from dotnet_bpf.formats.chrome_trace.maps import Region
 from dotnet_bpf.model import Recording, Sample
 
@@ -19,7 +19,7 @@ class MemoryDump(NamedTuple):
 
 class RawRecording(NamedTuple):
     recording: Recording
-    samples: list[tuple[Sample, list[Place]]]  # the places are the sample's stack, leaf first
+    samples: list[tuple[Sample, list[Location]]]  # the places are the sample's stack, leaf first
     dumps: dict[str, MemoryDump]  # by the id that places refer to
     signatures: bool
     lines: bool

@@ -29,7 +29,7 @@ class Code(IntEnum):
     ROOT_RANGE_END = 0x56  # start
 
 
-class Event(NamedTuple):
+class LogEvent(NamedTuple):
     code: int
     time_ns: int
     fields: list[Any]
@@ -54,7 +54,7 @@ _COUNTER_TYPES = {0: "S", 1: "U", 2: "S", 3: "S", 4: "U", 5: "B" * 8, 7: "S"}
 _TEXT_COUNTER, _NAMED_SECTION, _NAMED_CODE = 6, 0x8000, 5
 
 
-def events(buffer: Buffer) -> Iterator[Event]:
+def events(buffer: Buffer) -> Iterator[LogEvent]:
     cursor = _Cursor(buffer)
     with contextlib.suppress(LookupError, ValueError):
         while cursor.position < len(buffer.data):
@@ -72,14 +72,16 @@ class _Cursor:
         self._last_method = buffer.method_base
         self._objects: ObjectScanner | None = None
 
-    def event(self) -> Event:
+    def event(self) -> LogEvent:
         if self._data[self.position] == OBJECT_EVENT:
             self._objects = self._objects or ObjectScanner(self._buffer)
             objects, elapsed, self.position = self._objects.scan(self.position)
-            return Event(OBJECT_EVENT, self._advance(elapsed), [objects])
+            return LogEvent(OBJECT_EVENT, self._advance(elapsed), [objects])
         code = self._byte()
         time_ns = self._advance(self._unsigned())
-        return Event(code, time_ns, self._fields(_LAYOUTS[code]) if code in _LAYOUTS else self._irregular_fields(code))
+        return LogEvent(
+            code, time_ns, self._fields(_LAYOUTS[code]) if code in _LAYOUTS else self._irregular_fields(code)
+        )
 
     def _advance(self, elapsed: int) -> int:
         self._time_ns = (self._time_ns + elapsed) & _MASK  # a step back is written as a huge step forward

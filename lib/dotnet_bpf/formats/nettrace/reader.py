@@ -25,7 +25,7 @@ _NEWEST_VERSION = 5
 _U32, _U64 = (1 << 32) - 1, (1 << 64) - 1
 
 
-class Event(NamedTuple):
+class TraceEvent(NamedTuple):
     provider: str
     id: int
     version: int
@@ -38,7 +38,9 @@ class Event(NamedTuple):
 class NetTraceReader:
     """Takes the stream in pieces of any size. Events of different threads are not in time order."""
 
-    def __init__(self, on_event: Callable[[Event], None], wanted: Container[tuple[str, int]] | None = None) -> None:
+    def __init__(
+        self, on_event: Callable[[TraceEvent], None], wanted: Container[tuple[str, int]] | None = None
+    ) -> None:
         """`wanted` holds (provider, id) pairs; other events are skipped cheaply."""
         self.lost = 0  # events that the runtime dropped
         self.finished = False  # the stream's end mark was read
@@ -128,7 +130,7 @@ class NetTraceReader:
                 step, at = _varint(block, at)
                 sequence += step
                 writer, at = _varint(block, at)
-                _, at = _varint(block, at)  # the processor
+                _, at = _varint(block, at)  # the CPU
             if flags & 0x04:
                 thread, at = _varint(block, at)
             if flags & 0x08:
@@ -150,7 +152,9 @@ class NetTraceReader:
             sequences[writer] = sequence
             if kind := types.get(type_id):
                 time_ns = ticks * 10**9 // self._ticks_a_second
-                self._on_event(Event(*kind, thread, time_ns, self._stacks.get(stack_id, ()), block[at - size : at]))
+                self._on_event(
+                    TraceEvent(*kind, thread, time_ns, self._stacks.get(stack_id, ()), block[at - size : at])
+                )
 
     def _define_type(self, payload: bytes) -> None:
         provider, at = read_string(payload, 4)

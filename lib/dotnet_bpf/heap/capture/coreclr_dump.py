@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dotnet_bpf.formats.nettrace.activity_events import Activity
 from dotnet_bpf.formats.nettrace.heap_events import ROWS, HeapEvent, read_batch, read_statics, read_types
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.heap.snapshot import (
     Addresses,
     IncompleteSnapshot,
@@ -39,7 +39,7 @@ class HeapDump:
         self._restarts: list[int] = []
         self._walk_ns: int | None = None
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         self.events += 1
         if event.id in ROWS:
             self._batches[event.id].append(read_batch(event.id, event.payload))

@@ -10,7 +10,7 @@ import numpy as np
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.mlpd.container import Log
-from dotnet_bpf.formats.mlpd.events import CLASS, VTABLE, Code, Event, events
+from dotnet_bpf.formats.mlpd.events import CLASS, VTABLE, Code, LogEvent, events
 from dotnet_bpf.formats.mlpd.objects import Objects
 from dotnet_bpf.heap.snapshot import (
     Addresses,
@@ -63,7 +63,7 @@ class HeapLog:
         self._wanted = wanted
         self._class_names: dict[int, str] = {}
         self._classes: dict[int, int] = {}  # by vtable
-        self._range_events: list[Event] = []
+        self._range_events: list[LogEvent] = []
         self._stops: dict[int, int] = {}  # by thread
 
     def read(self) -> bool:
@@ -98,11 +98,11 @@ class HeapLog:
         if self.shot is None:
             raise Error(f"the Mono log's last heapshot is number {self.shots}. Give --shot a number up to that.")
         if not self.shot.ended or not self.shot.objects:
-            cure = f"Take an earlier one with --shot {self.shots - 1}." if self.shots > 1 else "Take it again."
-            raise IncompleteSnapshot("the Mono log ends in the middle of it", cure)
+            hint = f"Take an earlier one with --shot {self.shots - 1}." if self.shots > 1 else "Take it again."
+            raise IncompleteSnapshot("the Mono log ends in the middle of it", hint)
         return self.shot
 
-    def _take(self, event: Event, thread: int) -> None:
+    def _take(self, event: LogEvent, thread: int) -> None:
         code, time_ns, fields = event
         if code == Code.LOAD and fields[0] == CLASS:
             self._class_names[fields[1]] = fields[3]
@@ -142,7 +142,7 @@ class HeapLog:
         return f"static {self._class_name(self._classes.get(key, key))}" if source == _STATIC else _SOURCES[source]
 
 
-def _add_to_shot(shot: Shot, event: Event) -> None:
+def _add_to_shot(shot: Shot, event: LogEvent) -> None:
     code, time_ns, fields = event
     if not shot.ended:
         if code == Code.OBJECTS:

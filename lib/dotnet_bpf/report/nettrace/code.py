@@ -13,7 +13,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.method_name import method_from_event
 from dotnet_bpf.formats.nettrace import clr_events
 from dotnet_bpf.formats.nettrace.clr_events import RUNDOWN, RUNTIME
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Tier
 
 MAX_ENTRIES = 1_000_000  # of methods, modules and assemblies together
@@ -34,7 +34,7 @@ class TraceCode:
     def __init__(self, signatures: bool) -> None:
         self.has_rundown = False
         self.reused: set[int] = set()  # addresses that have had several owners
-        self.handlers: dict[tuple[str, int], Callable[[Event], None]] = {
+        self.handlers: dict[tuple[str, int], Callable[[TraceEvent], None]] = {
             (RUNTIME, 143): self._on_load,
             **dict.fromkeys([(RUNTIME, 144), (RUNDOWN, 143), (RUNDOWN, 144)], self._on_listed),
             **dict.fromkeys([(RUNTIME, 152), (RUNDOWN, 153), (RUNDOWN, 154)], self._on_module),
@@ -81,24 +81,24 @@ class TraceCode:
         text = method.signature if self._signatures else method.qualified_name
         return Frame(text, FrameKind.STUB if event.flags & _HELPER else kind, assembly)
 
-    def _on_load(self, event: Event) -> None:
+    def _on_load(self, event: TraceEvent) -> None:
         self._add(event, event.time_ns)
 
-    def _on_listed(self, event: Event) -> None:
+    def _on_listed(self, event: TraceEvent) -> None:
         self.has_rundown |= event.provider == RUNDOWN
         self._add(event, 0)
 
-    def _add(self, event: Event, since_ns: int) -> None:
+    def _add(self, event: TraceEvent, since_ns: int) -> None:
         method = clr_events.parse_method(event.payload)
         key = method.start, method.method_id
         if since_ns or key not in self._code:
             self._code[key] = _Code(method.start, method.start + method.size, since_ns, event.payload)
 
-    def _on_module(self, event: Event) -> None:
+    def _on_module(self, event: TraceEvent) -> None:
         module_id, assembly_id, path = clr_events.parse_module(event.payload)
         self._modules[module_id] = assembly_id, file_stem(path)
 
-    def _on_assembly(self, event: Event) -> None:
+    def _on_assembly(self, event: TraceEvent) -> None:
         assembly_id, name = clr_events.parse_assembly(event.payload)
         self._assemblies[assembly_id] = name
 

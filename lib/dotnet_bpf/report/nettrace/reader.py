@@ -14,7 +14,7 @@ from dotnet_bpf.collect.runtime_events.stream import RUNTIME_MAX_FRAMES
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.activity_events import Activity
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
-from dotnet_bpf.formats.nettrace.reader import Event, NetTraceReader, read_string
+from dotnet_bpf.formats.nettrace.reader import NetTraceReader, TraceEvent, read_string
 from dotnet_bpf.model import (
     TRUNCATED_FRAME,
     UNKNOWN_FRAME,
@@ -58,7 +58,7 @@ class _Weights:
         self.first_seen: dict[_Key, int] = {}
         self.frames = 0
 
-    def add(self, cause: Event, weight: float, leaf: str) -> None:
+    def add(self, cause: TraceEvent, weight: float, leaf: str) -> None:
         key = _Key(cause.stack, leaf, cause.thread)
         before = self.by_key.get(key)
         if before is None:
@@ -90,7 +90,7 @@ class _Trace:
         self._code = TraceCode(signatures)
         self._weights = {name: _Weights() for name in ("cpu", "wall", *AGGREGATORS)}
         self._aggregators = {name: kind(self._weights[name].add, None) for name, kind in AGGREGATORS.items()}
-        self._handlers: dict[tuple[str, int], Callable[[Event], None]] = {
+        self._handlers: dict[tuple[str, int], Callable[[TraceEvent], None]] = {
             **self._code.handlers,
             **{(RUNTIME, number): each.take for each in self._aggregators.values() for number in each.events},
             SAMPLE: ThreadTime(self._weights["cpu"].add, self._weights["wall"].add).take,
@@ -127,7 +127,7 @@ class _Trace:
         profiles = (self._profile(replace(shared, event=name), self._aggregators.get(name)) for name in self._weights)
         return [profile for profile in profiles if profile.stacks]
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: TraceEvent) -> None:
         if event.provider == RUNTIME or event.provider == SAMPLE[0]:  # the rundown comes after the recording
             self._last_ns = max(self._last_ns, event.time_ns)
         try:
@@ -135,7 +135,7 @@ class _Trace:
         except FormatError:
             self._damaged += 1
 
-    def _on_process_info(self, event: Event) -> None:
+    def _on_process_info(self, event: TraceEvent) -> None:
         """The entry assembly's name, else the program's."""
         words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', read_string(event.payload, 0)[0])]
         self._process = file_stem(next((word for word in words if word.lower().endswith(".dll")), "".join(words[:1])))

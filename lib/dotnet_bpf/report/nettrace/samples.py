@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dotnet_bpf.formats.nettrace.activity_events import unpack
-from dotnet_bpf.formats.nettrace.reader import MAX_THREADS, Event
+from dotnet_bpf.formats.nettrace.reader import MAX_THREADS, TraceEvent
 from dotnet_bpf.model import Diagnostic, WarningCode
 
 SAMPLE = ("Microsoft-DotNETCore-SampleProfiler", 0)
@@ -31,13 +31,15 @@ class ThreadTime:
     The sampler skips a thread that has no managed frames. The rounds that a thread missed are no stack's time.
     """
 
-    def __init__(self, add_cpu: Callable[[Event, float, str], None], add_wall: Callable[[Event, float, str], None]):
+    def __init__(
+        self, add_cpu: Callable[[TraceEvent, float, str], None], add_wall: Callable[[TraceEvent, float, str], None]
+    ):
         self._add_cpu = add_cpu
         self._add_wall = add_wall
         self._last: dict[int, tuple[int, int]] = {}  # by thread, the round and the time of its last sample
         self._round = self._round_ns = 0
 
-    def take(self, event: Event) -> None:
+    def take(self, event: TraceEvent) -> None:
         (state,) = unpack("<I", event.payload)
         if state not in (_EXTERNAL, _MANAGED):
             return

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from dotnet_bpf.analysis.grouping import Grouping
-from dotnet_bpf.formats.chrome_trace.additions import KEY, Additions, Place, write_additions
+from dotnet_bpf.formats.chrome_trace.additions import KEY, Additions, Location, write_additions
 from dotnet_bpf.formats.chrome_trace.maps import write_regions
 from dotnet_bpf.formats.chrome_trace.recording import RawRecording
 from dotnet_bpf.model import Unit
@@ -26,7 +26,7 @@ def write_trace(raw: RawRecording, grouping: Grouping) -> bytes:
     samples: list[dict[str, Any]] = []
     heaps: defaultdict[int, Counter[tuple[int, bool]]] = defaultdict(Counter)
     for (_, stack, weight, _, labels), places in raw.samples:
-        node = tree.add(stack.pid, [*places, *(Place(frame=root) for root in grouping.roots(labels))])
+        node = tree.add(stack.pid, [*places, *(Location(frame=root) for root in grouping.roots(labels))])
         sample = {"name": raw.recording.event, **_where(stack.pid), "ts": stack.time_ns // 1000}
         samples.append(sample | {"sf": node, "weight": weight, "ending": stack.ending.name.lower()})
         if raw.recording.unit is Unit.BYTES:
@@ -65,12 +65,12 @@ class _Tree:
     """The stacks, sharing their callers. Nodes count from 1, and a parent comes before its children."""
 
     def __init__(self) -> None:
-        self.places: dict[Place, int] = {}
+        self.places: dict[Location, int] = {}
         self._names: list[str] = []
         self._ids: dict[tuple[int, int, int], int] = {}
         self._nodes = [_Node(0, 0, 0)]
 
-    def add(self, pid: int, stack: list[Place]) -> int:
+    def add(self, pid: int, stack: list[Location]) -> int:
         parent = 0
         for place in reversed(stack):
             number = self.places.setdefault(place, len(self.places))

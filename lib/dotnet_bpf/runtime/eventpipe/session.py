@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Container, Sequence
 
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.formats.nettrace.reader import Event, NetTraceReader
+from dotnet_bpf.formats.nettrace.reader import NetTraceReader, TraceEvent
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe import ipc, relay
@@ -49,7 +49,7 @@ class Session:
         self,
         process: Process,
         providers: Sequence[Provider],
-        on_event: Callable[[Event], None] | None = None,
+        on_event: Callable[[TraceEvent], None] | None = None,
         *,
         on_bytes: Callable[[bytes], object] | None = None,
         wanted: Container[tuple[str, int]] | None = None,
@@ -209,7 +209,7 @@ class Session:
             except (Error, OSError) as error:
                 self.error = error
 
-    def _deliver(self, event: Event) -> None:
+    def _deliver(self, event: TraceEvent) -> None:
         if self._clock_shift is None:
             if self._reader.start_ns is None:
                 raise FormatError("the event stream has no header")

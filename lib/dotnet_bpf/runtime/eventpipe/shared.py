@@ -13,7 +13,7 @@ from functools import reduce
 from operator import or_
 
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe.rundown import affordable_buffer_mb
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session, UnknownRequest, Unreachable
@@ -30,7 +30,7 @@ class Subscription:
     """One listener's share of the session. `on_event` runs on the session's thread."""
 
     events: Collection[tuple[str, int]]  # by provider and id
-    on_event: Callable[[Event], None]
+    on_event: Callable[[TraceEvent], None]
     keywords: int
     level: Level
     max_level: Level = Level.VERBOSE  # above it, these keywords raise more events, which slow the target
@@ -98,7 +98,7 @@ class SharedSession:
             for event in each.events:
                 listeners[event].append(each.on_event)
 
-        def dispatch(event: Event) -> None:
+        def dispatch(event: TraceEvent) -> None:
             for listener in listeners[event.provider, event.id]:
                 listener(event)
 

@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.method_name import method_from_event
 from dotnet_bpf.formats.nettrace import clr_events
 from dotnet_bpf.formats.nettrace.clr_events import RUNDOWN, RUNTIME, IlMap, MethodEvent
-from dotnet_bpf.formats.nettrace.reader import Event
+from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.model import Body
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
@@ -82,7 +82,7 @@ class EventNames:
         self._rundown: Session | None = None
         self._running_down = threading.Lock()
         self._missed_earlier = 0
-        self._handlers: dict[tuple[str, int], Callable[[Event], None]] = {
+        self._handlers: dict[tuple[str, int], Callable[[TraceEvent], None]] = {
             (RUNTIME, 143): self._on_load,
             (RUNTIME, 144): self._on_unload,
             (RUNTIME, 152): self._on_module,
@@ -160,26 +160,26 @@ class EventNames:
                 session.stop(_RUNDOWN_PATIENCE)
                 self._missed_earlier += session.lost + (not session.complete)
 
-    def _on_event(self, event: Event) -> None:
+    def _on_event(self, event: TraceEvent) -> None:
         try:
             self._handlers[event.provider, event.id](event)
         except FormatError:
             self._missed_earlier += 1
 
-    def _on_load(self, event: Event) -> None:
+    def _on_load(self, event: TraceEvent) -> None:
         code, record = self._record(event)
         self.table.add(code.start, code.size, record, event.time_ns)
         if self._lines:
             self._last_load[event.thread] = code.method_id, record
 
-    def _on_unload(self, event: Event) -> None:
+    def _on_unload(self, event: TraceEvent) -> None:
         code, record = self._record(event)
         if not self.table.remove(code.start, event.time_ns):
             # It came before the session and went before the rundown, or its load is still on its way.
             self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
             self.table.remove(code.start, event.time_ns)
 
-    def _on_listed(self, event: Event) -> None:
+    def _on_listed(self, event: TraceEvent) -> None:
         code, record = self._record(event)
         il_map, self._next_il_map = self._next_il_map, None
         if il_map and il_map.method_id == code.method_id:
@@ -189,33 +189,33 @@ class EventNames:
         if known is None or known.module is not record.module or not code.token & 0xFFFFFF:
             self.table.add(code.start, code.size, record, event.time_ns, since_ns=0)
 
-    def _on_live_il_map(self, event: Event) -> None:
+    def _on_live_il_map(self, event: TraceEvent) -> None:
         """It follows its method's load, on the same thread."""
         il_map, loaded = clr_events.parse_il_map(event.payload), self._last_load.pop(event.thread, None)
         if loaded and loaded[0] == il_map.method_id:
             loaded[1].il_map = il_map
 
-    def _on_listed_il_map(self, event: Event) -> None:
+    def _on_listed_il_map(self, event: TraceEvent) -> None:
         """It comes before its method."""
         self._next_il_map = clr_events.parse_il_map(event.payload)
 
-    def _on_module(self, event: Event) -> None:
+    def _on_module(self, event: TraceEvent) -> None:
         module_id, assembly_id, path = clr_events.parse_module(event.payload)
         module = self._module(module_id)
         module.assembly = module.assembly or os.path.basename(path).removesuffix(".dll")
         if len(self._by_assembly) < MAX_MODULES:
             self._by_assembly[assembly_id] = module
 
-    def _on_module_unload(self, event: Event) -> None:
+    def _on_module_unload(self, event: TraceEvent) -> None:
         if module := self._modules.pop(clr_events.parse_module(event.payload)[0], None):
             module.unloaded = True
 
-    def _on_assembly(self, event: Event) -> None:
+    def _on_assembly(self, event: TraceEvent) -> None:
         assembly_id, name = clr_events.parse_assembly(event.payload)
         if module := self._by_assembly.pop(assembly_id, None):
             module.assembly = name
 
-    def _record(self, event: Event) -> tuple[MethodEvent, _Record]:
+    def _record(self, event: TraceEvent) -> tuple[MethodEvent, _Record]:
         code = clr_events.parse_method(event.payload)
         return code, _Record(self._module(code.module_id), event.payload)
 

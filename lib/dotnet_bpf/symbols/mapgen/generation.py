@@ -21,7 +21,7 @@ from dotnet_bpf.symbols.space import LiveSpace
 
 
 @dataclass
-class Tally:
+class Outcomes:
     """How each assembly fared."""
 
     succeeded: list[str] = field(default_factory=list)  # what was written or read for each
@@ -47,37 +47,37 @@ class Tally:
         self.failed.update(assemblies.unreadable)
 
 
-def generate_maps(space: LiveSpace, folder_path: str) -> Tally:
+def generate_maps(space: LiveSpace, folder_path: str) -> Outcomes:
     """Writes `Name.ni.{MVID}.map` for each assembly, and makes the folder if it is missing."""
-    tally = Tally()
+    outcomes = Outcomes()
     assemblies = Assemblies(space)
     mapped = assemblies.all()
     folder = _open_folder(folder_path)
     try:
         for assembly in mapped:
-            _generate(assembly, folder, folder_path, tally)
-        for assembly in _unmapped(space.process, {assembly.mvid for assembly in mapped}, tally):
-            _generate(assembly, folder, folder_path, tally)
+            _generate(assembly, folder, folder_path, outcomes)
+        for assembly in _unmapped(space.process, {assembly.mvid for assembly in mapped}, outcomes):
+            _generate(assembly, folder, folder_path, outcomes)
     finally:
         os.close(folder)
-    tally.add_unreadable(assemblies)
-    return tally
+    outcomes.add_unreadable(assemblies)
+    return outcomes
 
 
-def _generate(assembly: Assembly, folder: int, folder_path: str, tally: Tally) -> None:
+def _generate(assembly: Assembly, folder: int, folder_path: str, outcomes: Outcomes) -> None:
     name = map_name(assembly.name, assembly.mvid)
     path = os.path.join(folder_path, name)
-    if path in tally.succeeded or not tally.admits(assembly):
+    if path in outcomes.succeeded or not outcomes.admits(assembly):
         return
     lines = [format_line(body._replace(tier=Tier.UNKNOWN)) for body in assembly.bodies()]  # crossgen names no tier
     if assembly.damage:
-        tally.failed[assembly.path] = assembly.damage
+        outcomes.failed[assembly.path] = assembly.damage
         return
     try:
         replace_file(folder, name, lines)
-        tally.succeeded.append(path)
+        outcomes.succeeded.append(path)
     except OSError as error:
-        tally.failed[assembly.path] = f"cannot write {path}: {error.strerror}"
+        outcomes.failed[assembly.path] = f"cannot write {path}: {error.strerror}"
 
 
 def _open_folder(path: str) -> int:
@@ -93,14 +93,14 @@ def _open_folder(path: str) -> int:
     return folder
 
 
-def _unmapped(process: Process, known: set[str], tally: Tally) -> Iterator[Assembly]:
+def _unmapped(process: Process, known: set[str], outcomes: Outcomes) -> Iterator[Assembly]:
     """The assemblies that only perfinfo tells of, such as those that were unloaded. Each is open until the next."""
     for path, mvid in _perfinfo(process).items():
         if mvid in known:
             continue
         descriptor = process.open_file(path)
         if descriptor is None:
-            tally.failed[path] = "it is no longer there"
+            outcomes.failed[path] = "it is no longer there"
             continue
         try:
             assembly = Assembly(PE(FileSource(descriptor)), path, file_identity(descriptor), lambda _warning: None)
@@ -108,7 +108,7 @@ def _unmapped(process: Process, known: set[str], tally: Tally) -> Iterator[Assem
                 raise FormatError("it was replaced by another build since it was loaded")
             yield assembly
         except FormatError as error:
-            tally.failed[path] = str(error)
+            outcomes.failed[path] = str(error)
         finally:
             os.close(descriptor)
 

@@ -15,7 +15,7 @@ from dotnet_bpf.model import Body, Tier
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.shared_folder import replace_file
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
-from dotnet_bpf.symbols.mapgen.generation import Tally
+from dotnet_bpf.symbols.mapgen.generation import Outcomes
 
 MIN_GAP_BYTES = 8 << 20  # room for some 40,000 methods
 MAX_LIVE_MAP_BYTES = 1 << 30
@@ -28,7 +28,7 @@ _FOLDER = "/tmp"
 class Merged(NamedTuple):
     precompiled: list[Body]
     jit: list[Body]  # the runtime's stubs too
-    tally: Tally
+    outcomes: Outcomes
 
     def lines(self) -> Iterator[str]:
         return map(format_line, itertools.chain(self.precompiled, self.jit))
@@ -41,25 +41,25 @@ class Placement(NamedTuple):
 
 def merge(assemblies: Assemblies, runtime_bodies: Iterable[Body]) -> Merged:
     """The bodies of every image, and those that only the runtime knows."""
-    tally = Tally()
+    outcomes = Outcomes()
     precompiled: list[Body] = []
     for assembly in assemblies.all():
         # Only a map can name the code of an image that cannot be listed.
-        if (assembly.map or tally.admits(assembly)) and assembly.code:
+        if (assembly.map or outcomes.admits(assembly)) and assembly.code:
             precompiled += (body._replace(address=assembly.base + body.address) for body in assembly.bodies())
             if assembly.map_fault:
-                tally.failed[assembly.map_path or ""] = f"{assembly.map_fault}; took the names from the assembly"
+                outcomes.failed[assembly.map_path or ""] = f"{assembly.map_fault}; took the names from the assembly"
             elif assembly.damage:
-                tally.failed[assembly.path] = assembly.damage
+                outcomes.failed[assembly.path] = assembly.damage
             else:
-                tally.succeeded.append(assembly.map_path or assembly.path)
-    tally.add_unreadable(assemblies)
+                outcomes.succeeded.append(assembly.map_path or assembly.path)
+    outcomes.add_unreadable(assemblies)
     listed = {body.address for body in precompiled}
     jit: list[Body] = []
     for body in sorted(runtime_bodies, key=lambda body: body.address):
         if body.address not in listed:
             (precompiled if body.tier is Tier.READY_TO_RUN else jit).append(body)
-    return Merged(precompiled, jit, tally)
+    return Merged(precompiled, jit, outcomes)
 
 
 def place(process: Process, merged: Merged) -> Placement:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from dotnet_bpf.formats.chrome_trace.additions import Additions, Place
-from dotnet_bpf.formats.chrome_trace.frames import Epoch, Site
+from dotnet_bpf.formats.chrome_trace.additions import Additions, Location
+from dotnet_bpf.formats.chrome_trace.frames import Epoch, UnnamedFrame
 from dotnet_bpf.formats.chrome_trace.maps import Region
 from dotnet_bpf.model import UNKNOWN_FRAME, Body, Diagnostic, Diagnostics, Frame, FrameKind, WarningCode
 from dotnet_bpf.model.stack import has_symbol
@@ -91,14 +91,16 @@ class TraceSymbolizer:
                         places[number] = place._replace(frame=frames[number])
         return frames
 
-    def _name_site(self, pid: str, site: Site, space: RecordedSpace, symbolizer: Symbolizer) -> Frame | None:
+    def _name_site(self, pid: str, site: UnnamedFrame, space: RecordedSpace, symbolizer: Symbolizer) -> Frame | None:
         if site.module:
             return self._name_function(pid, site, space, symbolizer)
         address = site.address - site.is_return
         frame = symbolizer.frame(address)
         return frame if self._score(pid, address, frame, space) and frame != UNKNOWN_FRAME else None
 
-    def _name_function(self, pid: str, site: Site, space: RecordedSpace, symbolizer: Symbolizer) -> Frame | None:
+    def _name_function(
+        self, pid: str, site: UnnamedFrame, space: RecordedSpace, symbolizer: Symbolizer
+    ) -> Frame | None:
         """An earlier run had no symbols and left `module+0xSTART`. That tells the function, but not the line."""
         address = space.loaded_address(site.module, site.address)
         if address is None:
@@ -143,7 +145,7 @@ class TraceSymbolizer:
 class _Told:
     """What the runtime had told of the place that is being named."""
 
-    place = Place()
+    place = Location()
 
     def find(self, address: int, time_ns: int = 0) -> Body | None:
         return self.place.body
