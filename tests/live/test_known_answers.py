@@ -15,7 +15,7 @@ from pytest import approx
 from dotnet_bpf.collect.events import EVENTS
 from harness import dotnet
 from harness.probes import UNTIERED, assert_counted, probe, probed
-from harness.programs import Target, Tool, as_nobody_with, start_target
+from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
 
 DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
@@ -204,6 +204,17 @@ def test_arguments_of_an_app_that_overlayfs_has_copied_up(tmp_path):
             for prefix in (), as_nobody_with(*DOCUMENTED_CAPABILITIES):
                 report = probe(target, "--arg", "quantity", "Probed::Order", orders=["order 303"], prefix=prefix)
                 assert report["::Order"]["args"] == {"quantity": {"-5": 101, "100": 101, "200": 101}}
+
+
+def test_a_deadlock_a_busy_thread_and_pending_calls():
+    with start_target("Hung.cs") as target:
+        for order in ("cycle 3", "awaits 10", "spin"):
+            target.ask(order)
+        (report,) = run("dotnet-threads", "--json", target.pid).reports
+    frames = {thread["tid"]: thread["frames"] for thread in report["threads"]}
+    assert [["Demo.Hung::Transfer" in frames[tid] for tid in cycle] for cycle in report["deadlocks"]] == [[True] * 3]
+    assert any("Demo.Hung::Spin" in each for each in frames.values())
+    assert (report["awaits"][0]["count"], report["awaits"][0]["frames"][0]) == (3, "Demo.Jobs::WaitAsync")
 
 
 def test_precompiled_code_that_overlayfs_copies_up_after_the_start(tmp_path):

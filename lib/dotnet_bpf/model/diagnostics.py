@@ -67,6 +67,10 @@ class WarningCode(Enum):
     # Requests
     REQUESTS_UNREAD = "requests-unread"
     OUTGOING_MISSED = "outgoing-missed"
+    # Threads
+    THREADS_MISSED = "threads-missed"
+    LOCKS_UNKNOWN = "locks-unknown"
+    AWAITS_INCOMPLETE = "awaits-incomplete"
     # Saved profiles and outputs
     RECORDED = "recorded"
     INCOMPLETE_INPUT = "incomplete-input"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import mmap
 import os
 import select
 import stat
@@ -146,6 +147,16 @@ class Process:
     def read(self, address: int, size: int) -> bytes:
         """Its memory, up to the first byte that cannot be read."""
         return read_memory(self.pid, address, size)
+
+    def page_map(self, address: int, pages: int) -> bytes:
+        """The word that /proc/PID/pagemap has for each page, or nothing."""
+        descriptor = self._open("pagemap", os.O_RDONLY)
+        if descriptor is None:
+            return b""
+        try:
+            return os.pread(descriptor, 8 * pages, 8 * (address // mmap.PAGESIZE))
+        finally:
+            os.close(descriptor)
 
     def open_mapped(self, mapping: Mapping) -> int | None:
         """The very file behind a mapping, even if it was deleted or replaced. The caller closes it."""

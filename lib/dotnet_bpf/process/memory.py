@@ -73,6 +73,12 @@ def _read(pid: int, address: int, size: int) -> bytes:
     return bytes(buffer[: max(0, count)])
 
 
+def read_into(pid: int, address: int, buffer: memoryview) -> int:
+    """Fills the buffer, up to the first byte that cannot be read. Gives how many were."""
+    ours, theirs = _IOVEC.pack(_address_of(buffer), len(buffer)), _IOVEC.pack(address, len(buffer))
+    return max(0, _process_vm_readv()(pid, ours, 1, theirs, 1, 0))
+
+
 def may_read_memory(pid: int) -> bool:
     """The kernel checks the permission before the address. Yama may refuse it even for our own user's process."""
     ctypes.set_errno(0)

@@ -6,6 +6,8 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from dotnet_bpf.arch import machine
+
 
 class Stop(NamedTuple):
     """Where a thread left user mode."""
@@ -21,6 +23,20 @@ def blocked_at(pid: int, tid: int) -> Stop | None:
         return None
     place = Stop(*(int(field, 16) for field in fields[-2:]))
     return place if place.ip else None
+
+
+def asleep_since(pid: int, tid: int) -> bytes | None:
+    """A value that stays the same for as long as the thread does not run. None if it is not blocked."""
+    history, call = _read(pid, tid, "schedstat"), _read(pid, tid, "syscall")
+    if not history.strip(b"0 \n"):  # the kernel keeps no such figures
+        history = _read(pid, tid, "status").partition(b"\nvoluntary_ctxt_switches")[2]
+    return history + call if len(call.split()) >= 3 else None
+
+
+def waits_without_timeout(pid: int, tid: int) -> bool:
+    """Whether the thread is in a futex call that has none."""
+    fields = _read(pid, tid, "syscall").split()
+    return len(fields) > 4 and int(fields[0]) == machine.SystemCall.FUTEX and not int(fields[4], 16)
 
 
 def thread_name(pid: int, tid: int) -> str:

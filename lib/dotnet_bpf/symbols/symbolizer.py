@@ -29,6 +29,8 @@ class NameOptions(NamedTuple):
     lines: bool = False
     map_dir: str | None = None
     symbol_dirs: Sequence[str] = ()
+    native_lines: bool = True  # whether `lines` is for native code too, whose DWARF is slow to read
+    follow_jit: bool = True  # if not, a runtime whose memory can be read is not asked to tell of its new code
 
 
 class RuntimeBodies(Protocol):
@@ -53,7 +55,7 @@ class Symbolizer:
         self._assemblies = assemblies
         self._jit = jit
         self._options = options
-        self._native = NativeNames(space, options.symbol_dirs, options.lines)
+        self._native = NativeNames(space, options.symbol_dirs, options.lines and options.native_lines)
         self._mono_aot = MonoAot(space, assemblies)
 
     def frames(self, address: int, time_ns: int = 0) -> Stack:

@@ -159,7 +159,8 @@ class Target:
                 self.space.diagnostics.add(*diagnose(self.process, starting=bool(self.started_ns)))
             for listener in self._on_runtime:
                 listener(self)
-            self.jit = JitNames(self.process, runtime, self.assemblies, self.events, lines=self._options.lines)
+            lines, follow = self._options.lines, self._options.follow_jit
+            self.jit = JitNames(self.process, runtime, self.assemblies, self.events, lines=lines, follow=follow)
             if runtime.family is Family.CORECLR:
                 self.activities = Activities(self.space, runtime.mapping, self.assemblies.loader)
             self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options, self.activities)

@@ -22,6 +22,7 @@ PLT_ENTRY_BYTES = 16
 
 
 class SystemCall(IntEnum):
+    FUTEX = 202
     PERF_EVENT_OPEN = 298
     MEMFD_CREATE = 319
     BPF = 321

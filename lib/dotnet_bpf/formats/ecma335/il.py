@@ -14,6 +14,7 @@ MAX_IL_BYTES = 16 << 20
 _TINY, _FAT = 2, 3
 _PREFIX, _SWITCH = 0xFE, 0x45
 _JMP, _CALL, _CALLI, _CALLVIRT, _NEWOBJ = 0x27, 0x28, 0x29, 0x6F, 0x73
+_CONSTANTS, _DUP, _STORE_LOCAL, _STORE_FIELD = range(0x16, 0x21), 0x25, (*range(0x0A, 0x0E), 0x13), 0x7D
 _TAIL, _CONSTRAINED = 0xFE14, 0xFE16
 _OPERAND_BYTES = {
     **dict.fromkeys((*range(0x0E, 0x14), 0x1F, *range(0x2B, 0x38), 0xDE, 0xFE12, 0xFE19), 1),
@@ -69,6 +70,15 @@ def tail_calls(code: bytes) -> Iterator[TailCall]:
             token = 0 if opcode == _CALLI else int.from_bytes(operand, "little")
             yield TailCall(token, opcode == _JMP or _TAIL in prefixes, opcode == _CALLVIRT or _CONSTRAINED in prefixes)
         prefixes = prefixes | {opcode} if opcode in (_TAIL, _CONSTRAINED) else set()
+
+
+def suspensions(code: bytes) -> dict[int, int]:
+    """Where an async method's MoveNext sets each state before it suspends: `ldc.i4 STATE; dup; stloc; stfld`."""
+    found, listed = {}, list(_instructions(code))
+    for (opcode, operand, end), second, third, fourth in zip(listed, listed[1:], listed[2:], listed[3:], strict=False):
+        if opcode in _CONSTANTS and second[0] == _DUP and third[0] in _STORE_LOCAL and fourth[0] == _STORE_FIELD:
+            found[int.from_bytes(operand, "little", signed=True) if operand else opcode - _CONSTANTS[0]] = end
+    return found
 
 
 def _only_returns(code: bytes, position: int) -> bool:

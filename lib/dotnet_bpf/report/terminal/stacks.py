@@ -21,16 +21,17 @@ class _Row(NamedTuple):
     frames: int
 
 
-def stack_rows(labels: Sequence[str], stack: Stack = (), limit: int = STACK_ROWS) -> list[str]:
+def stack_rows(labels: Sequence[str], stack: Stack = (), limit: int = STACK_ROWS, *, brief: bool = False) -> list[str]:
     """`labels` are the texts of the frames of `stack`.
 
     The first managed frame and the nearest application method are kept, even if that takes more rows than `limit`.
+    With `brief`, the frames below the first managed one are folded even if they would fit.
     """
     rows = []
     for label, run in groupby(zip(labels, stack or map(parse_label, labels), strict=True), lambda pair: pair[0]):
         (_, frame), *others = run
         rows.append(_Row(f"{label} ({1 + len(others)} times)" if others else label, frame, 1 + len(others)))
-    if len(rows) <= limit:
+    if len(rows) <= limit and not brief:
         return [row.text for row in rows]
     first_managed = next((index for index, row in enumerate(rows) if is_managed(row.frame)), 0)
     leaf = _folded(rows[:first_managed])

@@ -79,7 +79,7 @@ def _idle_note(profile: Profile) -> list[str]:
     if recording.event != "cpu-clock" or not recording.period_ns or profile.complete is None:
         return []  # the last tells that it was filtered
     is_idle = profile.total * recording.period_ns < _IDLE_SHARE * recording.duration_ns
-    return ["It hardly used the CPU. If it is slow or hung, -e wall shows where it waits."] * is_idle
+    return ["It hardly used the CPU. If it is slow, try -e wall; if it is hung, dotnet-threads."] * is_idle
 
 
 def _methods(title: str, column: str, names: list[str], spots: HotSpots, style: Style) -> str:

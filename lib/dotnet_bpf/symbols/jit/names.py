@@ -36,10 +36,11 @@ class JitNames:
         shared: SharedSession | None = None,
         *,
         lines: bool = False,
+        follow: bool = True,
     ) -> None:
         self._process = process
         self._shared = shared or SharedSession(process)
-        self._sources = JitSources(process, runtime, assemblies, self._shared, lines)
+        self._sources = JitSources(process, runtime, assemblies, self._shared, lines, follow)
         self.diagnostics = self._sources.diagnostics
         self._assemblies = assemblies
         self._reading = threading.RLock()  # held while the runtime's memory is read

@@ -43,7 +43,13 @@ class JitSources:
     """
 
     def __init__(
-        self, process: Process, runtime: Runtime | None, assemblies: Assemblies, shared: SharedSession, lines: bool
+        self,
+        process: Process,
+        runtime: Runtime | None,
+        assemblies: Assemblies,
+        shared: SharedSession,
+        lines: bool,
+        follow: bool,
     ) -> None:
         self._assemblies = assemblies
         self.map: PerfMapNames | None = None
@@ -56,6 +62,7 @@ class JitSources:
         self._closing = threading.Event()
         self._process = process
         self._lines = lines
+        self._follow_new_code = follow
         self._opening_events = threading.Lock()
         if runtime is None:
             start_relay()
@@ -153,6 +160,8 @@ class JitSources:
     def _needs_events(self) -> bool:
         if self.closed or (self.events and self.events.complete):
             return False  # it follows, or the runtime ended the session on its way out
+        if self.memory and not self._follow_new_code:
+            return False
         return self.map is None or (self.memory is None and (self._lines or self.map.missed > 0))
 
     def _follow_events(self, runtime: Runtime) -> bool:

@@ -60,9 +60,12 @@ class LoadedClasses:
         row = definition.token & ROW_MASK
         with contextlib.suppress(FormatError):
             if any(tables := self.loader.method_tables(module)[row : row + 1]):
-                fields = list(declared_fields(definition, static=False))
-                offsets = self._layouts.field_offsets(tables[0], [number for number, _, _ in fields])
-                header = 0 if base_name(definition) == "System.ValueType" else machine.WORD
-                by_name = {name: header + offset for (_, name, _), offset in zip(fields, offsets, strict=True)}
-                return LoadedClass(tables[0], row, by_name)
+                return LoadedClass(tables[0], row, self.offsets(tables[0], definition))
         return None
+
+    def offsets(self, method_table: int, definition: Definition) -> dict[str, int]:
+        """Those of a type's own fields, in any instantiation of it. Raises FormatError."""
+        fields = list(declared_fields(definition, static=False))
+        offsets = self._layouts.field_offsets(method_table, [number for number, _, _ in fields])
+        header = 0 if base_name(definition) == "System.ValueType" else machine.WORD
+        return {name: header + offset for (_, name, _), offset in zip(fields, offsets, strict=True)}

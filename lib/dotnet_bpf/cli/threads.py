@@ -1,0 +1,55 @@
+"""dotnet-threads: why is it hung?"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Sequence
+
+from dotnet_bpf.cli import common
+from dotnet_bpf.cli.messages import SlowStartNotice, warn
+from dotnet_bpf.errors import UsageError
+
+_EXAMPLES = """\
+  dotnet-threads 181          # deadlocks, lock holders, stacks and pending async calls
+  dotnet-threads -I Shop      # with the idle threads of the app named Shop
+  dotnet-threads --json 181   # as one line of JSON"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Show what each thread and async call of a .NET process waits for. The process is not paused."
+    parser = common.new_parser("dotnet-threads", description, _EXAMPLES, "%(prog)s [options] PID")
+    add = parser.add_argument
+    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
+    common.add_pid_option(parser)
+    add("--json", action="store_true", help="print one line of JSON")
+    add("-I", "--include-idle", action="store_true", help="list idle threads, and the framework's own pending calls")
+    add("--no-async", action="store_true", help="leave out pending async calls, and so do not search the heap")
+    add("--plumbing", action="store_true", help="show every frame, under the compiler's names")
+    common.add_map_dir_option(parser)
+    common.add_symbol_dir_option(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return common.run_command(build_parser(), _run, argv)
+
+
+def _run(options: argparse.Namespace) -> None:
+    if (options.pid is None) == (options.process is None):
+        raise UsageError("give one PID")
+    from dotnet_bpf.process.capabilities import require_tracing
+    from dotnet_bpf.report.threads import Detail, threads_json, threads_text
+    from dotnet_bpf.run.thread_dump import dump_threads
+    from dotnet_bpf.symbols.symbolizer import NameOptions
+    from dotnet_bpf.targets.discovery import find_process
+
+    require_tracing()
+    names = NameOptions(map_dir=options.map_dir, symbol_dirs=options.symbol_dir)
+    with contextlib.closing(SlowStartNotice()):
+        dump = dump_threads(find_process(options.process or options.pid), names, with_awaits=not options.no_async)
+    write = threads_json if options.json else threads_text
+    sys.stdout.write(write(dump, Detail(options.include_idle, options.plumbing)))
+    sys.stdout.flush()
+    warn(dump.diagnostics)

@@ -1,0 +1,163 @@
+"""The report of dotnet-threads: deadlocks first, then locks, the application's threads, and its pending calls."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dotnet_bpf.analysis.async_frames import readable
+from dotnet_bpf.analysis.own_code import is_managed, is_own, nearest_own
+from dotnet_bpf.analysis.source_names import source_name
+from dotnet_bpf.model import Frame, FrameKind, Profile, Recording, Stack, Unit
+from dotnet_bpf.report.labels import frame_label
+from dotnet_bpf.report.terminal.stacks import stack_rows
+from dotnet_bpf.report.text import printable
+from dotnet_bpf.threads.dump import LockWait, ThreadDump, ThreadState
+
+_STACK_ROWS = 12
+_NAMED = 4  # threads of a group
+_IDLE_NAMES = 3
+_HOST_WAITS = r"Microsoft\.Extensions\.Hosting\.\w+::WaitForShutdownAsync"
+
+
+class Detail(NamedTuple):
+    idle: bool = False  # list the idle threads, and the framework's own pending calls
+    plumbing: bool = False  # keep every frame, under its compiled name
+
+
+def threads_text(dump: ThreadDump, detail: Detail) -> str:
+    threads = {thread.tid: thread for thread in _shown_threads(dump, detail)}
+    calls, folded = _shown_calls(dump, detail)
+    counts = [_count(len(threads), "thread"), _count(len(dump.deadlocks), "deadlock") if dump.deadlocks else ""]
+    sections = [f"{printable(dump.process)} (pid {dump.pid}, {dump.runtime}): {', '.join(filter(None, counts))}"]
+    rest = dict(threads)
+    for cycle in dump.deadlocks:
+        members = [rest.pop(tid) for tid in cycle]
+        rows = [row for each in members for row in _group([each], threads, detail)]
+        sections.append("\n".join([f"DEADLOCK of {len(cycle)} threads:", *(f"  {row}" for row in rows)]))
+    for waiters in _equal([thread for thread in rest.values() if thread.wait]):
+        holders = [rest.get(tid) for tid in (waiters[0].wait.holders if waiters[0].wait else ())]
+        free = [rest.pop(each.tid) for each in holders if each and not each.wait]  # the others have their own place
+        rows = [f"  {row}" for alike in _equal(free) for row in _group(alike, threads, detail)]
+        sections.append("\n".join([*_group(waiters, threads, detail), *rows]))
+    idle = [] if detail.idle else [thread for thread in rest.values() if thread.idle and not thread.wait]
+    groups = _equal([each for each in rest.values() if not each.wait and (detail.idle or not each.idle)])
+    sections += ("\n".join(_group(alike, threads, detail)) for alike in groups if _has_own_code(alike[0]))
+    for stack, count in calls:
+        sections.append("\n".join([f"{_count(count, 'pending async call')}, with awaiters:", *_rows(stack, detail)]))
+    sections += ("\n".join(_group(alike, threads, detail)) for alike in groups if not _has_own_code(alike[0]))
+    if left_out := list(_left_out(idle, folded)):
+        sections.append("\n".join(left_out))
+    return "\n\n".join(sections) + "\n"
+
+
+def threads_json(dump: ThreadDump, detail: Detail) -> str:
+    calls, folded = _shown_calls(dump, detail)
+    following = {tid: cycle[(index + 1) % len(cycle)] for cycle in dump.deadlocks for index, tid in enumerate(cycle)}
+    threads = [
+        {"tid": tid, "name": name, "state": state, "idle": idle, **_frames(stack)}
+        | {"waits_for": following.get(tid, next(iter(wait.holders), None)) if wait else None, "lock": _lock(wait)}
+        for tid, name, state, stack, idle, _, wait in _shown_threads(dump, detail)
+    ]
+    document = {
+        "process": dump.process,
+        "pid": dump.pid,
+        "threads": threads,
+        "deadlocks": dump.deadlocks,
+        "awaits": [{"count": count, **_frames(stack)} for stack, count in calls],
+        "framework_awaits": folded,
+        "warnings": [diagnostic.text for diagnostic in dump.diagnostics],
+        "warning_codes": [diagnostic.code.value for diagnostic in dump.diagnostics],
+    }
+    return json.dumps(document) + "\n"
+
+
+def _shown_threads(dump: ThreadDump, detail: Detail) -> list[ThreadState]:
+    def show(stack: Stack) -> Stack:
+        return next(iter(readable(Profile(Recording("", Unit.SAMPLES), {stack: 1}), detail.plumbing).stacks), ())
+
+    shown = {stack: show(stack) for stack in {thread.stack for thread in dump.threads}}
+    return [thread._replace(stack=shown[thread.stack]) for thread in dump.threads]
+
+
+def _shown_calls(dump: ThreadDump, detail: Detail) -> tuple[list[tuple[Stack, int]], int]:
+    """The application's chains first, and the number of calls that are left out."""
+    own: Counter[Stack] = Counter()
+    others: Counter[Stack] = Counter()
+    for stack, count in dump.awaits.items():
+        named = tuple(frame._replace(name=source_name(frame.name)) for frame in stack)
+        is_idle = not any(map(is_own, named)) or re.match(_HOST_WAITS, named[0].name)
+        (others if is_idle else own)[stack if detail.plumbing else named] += count
+
+    def ranked(chains: Counter[Stack]) -> list[tuple[Stack, int]]:
+        return sorted(chains.items(), key=lambda pair: (-pair[1], list(map(frame_label, pair[0]))))
+
+    return (ranked(own) + ranked(others), 0) if detail.idle else (ranked(own), others.total())
+
+
+def _has_own_code(thread: ThreadState) -> bool:
+    return nearest_own(thread.stack) is not None
+
+
+def _equal(threads: Sequence[ThreadState]) -> list[list[ThreadState]]:
+    """Groups that read the same: the application's first, and then the largest."""
+    groups = defaultdict(list)
+    for thread in threads:
+        groups[thread.state, thread.wait, tuple(map(frame_label, thread.stack))].append(thread)
+    return sorted(groups.values(), key=lambda alike: (not _has_own_code(alike[0]), alike[0].idle, -len(alike)))
+
+
+def _group(alike: Sequence[ThreadState], threads: dict[int, ThreadState], detail: Detail) -> list[str]:
+    first = alike[0]
+    who = _names(alike) if len(alike) == 1 else f"{len(alike):,} threads, {_names(alike)}"
+    doing = _wait(first.wait, threads) if first.wait else "idle" if first.idle else first.state
+    return [f"{who}: {doing}", *_rows(first.stack, detail)]
+
+
+def _wait(wait: LockWait, threads: dict[int, ThreadState]) -> str:
+    holders = [threads.get(tid) or ThreadState(tid, "", "", ()) for tid in wait.holders]
+    held = f", held by {_names(holders)}" if holders else ", held by a thread that has exited" * wait.abandoned
+    return f"waiting for a lock{f' ({printable(wait.type)})' if wait.type else ''}{held}"
+
+
+def _names(threads: Sequence[ThreadState]) -> str:
+    """`worker (tid 7, 8), timer (tid 9) and 20 more`."""
+    tids = defaultdict(list)
+    for thread in threads[:_NAMED]:
+        tids[thread.name].append(str(thread.tid))
+    named = ", ".join(f"{printable(name)} (tid {', '.join(each)})".lstrip() for name, each in tids.items())
+    return named + (f" and {len(threads) - _NAMED:,} more" if threads[_NAMED:] else "")
+
+
+def _rows(stack: Stack, detail: Detail) -> list[str]:
+    if not detail.plumbing:  # how the thread was started says nothing
+        outermost = max((depth for depth, frame in enumerate(stack) if is_managed(frame)), default=len(stack))
+        stack = stack[:outermost] + tuple(frame for frame in stack[outermost:] if frame.kind is not FrameKind.NATIVE)
+    limit = len(stack) if detail.plumbing else _STACK_ROWS
+    rows = stack_rows(list(map(frame_label, stack)), stack, limit, brief=not detail.plumbing) if stack else []
+    return [f"    {row}" for row in rows or ["[no stack]"]]
+
+
+def _left_out(idle: Sequence[ThreadState], calls: int) -> Iterator[str]:
+    if idle:
+        names = Counter(thread.name for thread in idle).most_common()
+        listed = ", ".join(printable(name) + f" ({count})" * (count > 1) for name, count in names[:_IDLE_NAMES])
+        yield f"{_count(len(idle), 'idle thread')}: {listed}{' and others' * bool(names[_IDLE_NAMES:])}. -I lists them."
+    if calls:
+        yield f"{_count(calls, 'pending async call')} of the framework's own. -I lists them."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _frames(stack: Sequence[Frame]) -> dict[str, object]:
+    places = [{"file": frame.file, "line": frame.line} if frame.line else None for frame in stack]
+    return {"frames": [frame.name for frame in stack], "lines": places}
+
+
+def _lock(wait: LockWait | None) -> dict[str, object] | None:
+    return {"type": wait.type or None, "holders": wait.holders, "abandoned": wait.abandoned} if wait else None

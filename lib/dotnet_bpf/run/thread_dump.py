@@ -1,0 +1,62 @@
+"""One look at a process's threads, locks and pending async calls."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+
+from dotnet_bpf.collect.collector import Context
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
+from dotnet_bpf.run.tracking import tracking
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.threads.dump import ThreadDump
+from dotnet_bpf.threads.locks import KNOWN_RUNTIMES
+from dotnet_bpf.threads.objects import Objects
+from dotnet_bpf.threads.stacks import read_stacks
+from dotnet_bpf.threads.waits import with_locks
+from dotnet_bpf.unwind.unwinder import StackOptions
+
+_log = logging.getLogger(__name__)
+
+
+def dump_threads(process: Process, names: NameOptions, *, with_awaits: bool = True) -> ThreadDump:
+    """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read."""
+    with process, tracking(names._replace(lines=True, native_lines=False, follow_jit=False)) as tracker:
+        process.require_access()
+        require_room_beside(process, TRACING_MB)
+        target = tracker.add(process)
+        with contextlib.closing(Context(tracker, StackOptions(by_thread=True))) as context:
+            threads, diagnostics = read_stacks(context, target)
+        _log.info("read the stacks of %d threads", len(threads))
+        dump = ThreadDump(target.name, target.pid, str(target.runtime), threads, [], {}, diagnostics)
+        loader = target.assemblies.loader
+        if loader and loader.major in KNOWN_RUNTIMES:
+            objects = Objects(target.assemblies, loader)
+            dump = with_locks(dump, objects)
+            _log.info("read the locks")
+            dump = _with_awaits(dump, target, objects) if with_awaits else dump
+        else:
+            message = f"the holders of locks and pending async calls are left out: {target.runtime} is not .NET 8 to 10"
+            diagnostics.append(Diagnostic(WarningCode.LOCKS_UNKNOWN, message))
+        if not process.alive:
+            raise Error(f"process {process.pid} exited while its threads were being read.")
+        if missed := sum(not thread.stack for thread in threads):
+            message = (
+                f"there is no stack for {missed:,} of the threads, which had only just begun or got no CPU in time"
+            )
+            diagnostics.append(Diagnostic(WarningCode.THREADS_MISSED, message, count=missed))
+        diagnostics += target.diagnostics
+        return dump
+
+
+def _with_awaits(dump: ThreadDump, target: Target, objects: Objects) -> ThreadDump:
+    from dotnet_bpf.threads.awaits import PendingCalls  # NumPy takes long to import
+
+    awaits, diagnostics = PendingCalls(target, objects).find()
+    _log.info("found %d pending calls", sum(awaits.values()))
+    dump.diagnostics.extend(diagnostics)
+    return dump._replace(awaits=awaits)

@@ -1,0 +1,73 @@
+"""A stack for each thread, with no pause: the one in which it spends most of a brief moment."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+
+from dotnet_bpf.collect.collector import Context, Cut
+from dotnet_bpf.collect.events import WallEvent
+from dotnet_bpf.collect.offcpu.idle import IdleStacks
+from dotnet_bpf.model import Diagnostic, RawStack
+from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.process.threads import innermost_id, thread_name
+from dotnet_bpf.symbols.stacks import StackSymbolizer
+from dotnet_bpf.targets.target import Target
+from dotnet_bpf.threads.dump import ThreadState
+from dotnet_bpf.unwind.target_filter import in_pid_namespace
+
+EVENT = WallEvent("wall", frequency=499, include_idle=True)
+
+_MOMENT_SECONDS, _TICK_SECONDS = 0.1, 0.02
+_MOMENTS = 5  # at most, for threads that have to wait long for a CPU
+
+
+def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], list[Diagnostic]]:
+    """Of the threads that live at the end. One that was never seen has no stack."""
+    weights, diagnostics = _watch(context, target)
+    target.sync()
+    target.thread_names.read()
+    symbolizer = StackSymbolizer(context.tracker.symbolizer_at, context.kernel_names.name)
+    idle, threads = IdleStacks(target), []
+    for tid, label in _labels(target).items():
+        name = target.thread_names.full_name(tid, thread_name(target.pid, tid))
+        if weights[label]:
+            state, raw = weights[label].most_common(1)[0][0]
+            is_idle = idle.blocks(raw) if state == "blocked" else idle.awaits_work(raw)
+            stack = symbolizer.symbolize(raw._replace(leaf=""))
+            threads.append(ThreadState(tid, name, state, stack, is_idle, steady=len(weights[label]) == 1))
+        else:
+            threads.append(ThreadState(tid, name, "unknown", ()))
+    return threads, diagnostics
+
+
+def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[str, RawStack]]], list[Diagnostic]]:
+    collector, unwinder = EVENT.create(context), context.need_unwinder()
+    weights: dict[int, Counter[tuple[str, RawStack]]] = defaultdict(Counter)
+    target.wait_ready()
+    context.tracker.poll()
+    unwinder.wait_ready()
+    try:
+        collector.arm()
+        unseen = set(_labels(target).values())
+        for _ in range(_MOMENTS):
+            for _ in range(round(_MOMENT_SECONDS / _TICK_SECONDS)):
+                time.sleep(_TICK_SECONDS)
+                context.tracker.poll()
+                unwinder.poll()
+            collector.flush()
+            unwinder.advance_epoch(running=True)
+            for sample in collector.take_samples(Cut(Sync.now(), (), for_report=True)):
+                weights[sample.labels.tid][sample.labels.state, sample.stack] += sample.weight
+            unseen -= weights.keys()
+            if not unseen or unseen.isdisjoint(_labels(target).values()):
+                break
+    finally:
+        collector.disarm()
+    return weights, [*collector.take_recording().diagnostics, *unwinder.diagnostics]
+
+
+def _labels(target: Target) -> dict[int, int]:
+    """The id that each thread's samples have, by the one that we see."""
+    is_nested = in_pid_namespace() and target.process.ns_pid != target.pid
+    return {tid: innermost_id(target.pid, tid) if is_nested else tid for tid in target.process.threads()}

@@ -1,0 +1,54 @@
+"""Searching a process's memory for tasks that have yet to complete."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dotnet_bpf.model import Mapping
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.memory import read_into
+
+# In a task's flags: it is a promise that waits for activation, and has neither started nor ended.
+_PENDING_MASK, _PENDING = 0x0FFF04FF, 0x02000400
+_CHUNK_BYTES = 1 << 20  # it stays in the CPU's cache, and holds the target's mmap lock only briefly
+_PAGES_AT_ONCE = 1 << 16
+_PRESENT, _SWAPPED = np.uint64(1 << 63), np.uint64(1 << 62)
+
+
+class TaskScan:
+    """One pass over the memory that is in RAM. Reading other pages would make the target's memory grow."""
+
+    def __init__(self, process: Process, flags_at: int) -> None:
+        self.swapped_bytes = 0
+        self._process = process
+        self._flags_at = flags_at
+
+    def candidates(self) -> Iterator[int]:
+        """Addresses whose bytes look like such a task's. Most that are no task, or are old copies, are among them."""
+        buffer = np.empty(_CHUNK_BYTES // 4, np.uint32)
+        first = self._flags_at % 8 // 4
+        for mapping in filter(_may_be_heap, self._process.maps()):
+            for start, end in self._resident(mapping):
+                for address in range(start, end, _CHUNK_BYTES):
+                    size = read_into(self._process.pid, address, buffer.data.cast("B")[: end - address])
+                    for index in np.flatnonzero(buffer[first : size // 4 : 2] & _PENDING_MASK == _PENDING).tolist():
+                        yield address + 8 * index + 4 * first - self._flags_at
+
+    def _resident(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
+        for start in range(mapping.start, mapping.end, _PAGES_AT_ONCE * mmap.PAGESIZE):
+            count = min(_PAGES_AT_ONCE, (mapping.end - start) // mmap.PAGESIZE)
+            entries: NDArray[np.uint64] = np.frombuffer(self._process.page_map(start, count), np.uint64)
+            if not len(entries):  # the kernel was built without it
+                yield start, start + count * mmap.PAGESIZE
+            self.swapped_bytes += mmap.PAGESIZE * int(np.count_nonzero(entries & _SWAPPED))
+            edges = np.flatnonzero(np.diff(entries >= _PRESENT, prepend=False, append=False)).tolist()
+            for begin, end in zip(edges[::2], edges[1::2], strict=True):
+                yield start + begin * mmap.PAGESIZE, start + end * mmap.PAGESIZE
+
+
+def _may_be_heap(mapping: Mapping) -> bool:
+    return mapping.permissions == "rw-p" and (not mapping.path or mapping.path.startswith(("[anon:", "/anon_huge")))
