@@ -58,7 +58,7 @@ def pprof_stacks(path, *options):
     stacks = {}
     for block in re.split(r"-+\+-+\n", pprof("-traces", "-unit=microseconds", *options, path))[1:-1]:
         weight, frames = re.fullmatch(r" *(\d+)\S* +(.*)\n", block, re.DOTALL).groups()
-        stack = tuple(frame.strip() for frame in reversed(frames.split("\n")))
+        stack = tuple(frame.strip().removesuffix(" (inline)") for frame in reversed(frames.split("\n")))
         stacks[stack] = stacks.get(stack, 0) + int(weight)
     return stacks
 

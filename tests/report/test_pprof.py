@@ -6,7 +6,7 @@ import pytest
 
 from dotnet_bpf.analysis.filters import Filters
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import Diagnostic, Unit, WarningCode
+from dotnet_bpf.model import Diagnostic, Frame, FrameKind, Profile, Recording, Unit, WarningCode
 from dotnet_bpf.report.pprof import parser
 from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.pprof.schema import profile_class
@@ -38,6 +38,18 @@ def test_pprof_sees_our_stacks_and_we_read_back_all(path, unit):
     path.write_bytes(pprof.write(profile, Style()))
     assert seen_by_pprof(path) == weights_of(profile)
     assert read(path) == profile
+
+
+def test_inlined_frames_share_a_location_and_keep_their_module(path):
+    main = Frame("Shop.App::Main", FrameKind.JIT, "Shop")
+    parse = Frame("System.Version::Parse<T>(string)", FrameKind.JIT, "System.Private.CoreLib", inlined=True)
+    add = Frame("Shop.Cart::Add", FrameKind.JIT, "Shop", "Cart.cs", 12, inlined=True)
+    stacks = {(Frame("[GC]", FrameKind.ACTIVITY), parse, add, main): 5, (parse._replace(inlined=False), main): 3}
+    profile = Profile(Recording("cpu-clock", Unit.SAMPLES), stacks)
+    path.write_bytes(pprof.write(profile, Style()))
+    assert read(path).stacks == stacks
+    assert seen_by_pprof(path) == weights_of(profile)
+    assert re.findall(r"(\S+) \(inline\)", viewers.pprof("-traces", path)) == [parse.name, add.name]
 
 
 def test_pprof_sees_cpu_time_lines_and_what_was_lost(path):

@@ -12,6 +12,9 @@ class Inlining:
     def frames(self, address, time_ns=0):
         return tuple(Frame(name, FrameKind.JIT) for name in {0x10: ("Leaf", "Middle"), 0x20: ("Main",)}[address])
 
+    def inlined_frames(self, address, callee, time_ns=0):
+        return ()
+
     def runtime_function(self, address, time_ns=0):
         return None
 

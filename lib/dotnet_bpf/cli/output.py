@@ -47,7 +47,7 @@ def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, pus
         "-a",
         "--annotations",
         action="store_true",
-        help="mark frames: _[j] JIT, _[r] ReadyToRun, _[s] stub, _[k] kernel",
+        help="mark frames: _[j] JIT, _[r] ReadyToRun, _[i] inlined, _[s] stub, _[k] kernel",
     )
     add("--focus", type=_pattern, metavar="REGEX", help="keep only the stacks with a frame that matches")
     add("--ignore", type=_pattern, metavar="REGEX", help="drop the stacks with a frame that matches")

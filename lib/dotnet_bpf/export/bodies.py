@@ -98,14 +98,12 @@ def _pprof(rows: list[_Row], recording: Recording, start_ns: int) -> bytes:
     message.period, message.time_nanos, message.duration_nanos = period.scale, start_ns, recording.duration_ns
 
     @functools.cache
-    def location(frame: Frame) -> int:
-        return tables.location(
-            frame._replace(name=_short(frame.name), file=_short(frame.file), module=_short(frame.module))
-        )
+    def shortened(frame: Frame) -> Frame:
+        return frame._replace(name=_short(frame.name), file=_short(frame.file), module=_short(frame.module))
 
     for (stack, pairs), weight in rows:
         message.sample.add(
-            location_id=list(map(location, stack)),
+            location_id=tables.locations(tuple(map(shortened, stack))),
             value=[min(weight * column.scale, (1 << 63) - 1) for column in columns],
             label=[{"key": string(key), "str": string(_short(value))} for key, value in pairs],
         )

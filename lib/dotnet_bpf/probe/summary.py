@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import dropwhile
 
 from dotnet_bpf.abi.probe import MAX_VALUES, ArgumentValue, CounterKey, CounterKind, CounterValue, Form
 from dotnet_bpf.model import Diagnostic, Diagnostics, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
@@ -106,7 +107,7 @@ class Summary:
 
     def stack(self, body: TrackedBody, raw: RawStack) -> Stack:
         """It starts with the method, by its source name, and its direct caller."""
-        callers = self._symbolizer.symbolize(raw)[1 if raw.user else 0 :]
+        callers = tuple(dropwhile(lambda frame: frame.inlined, self._symbolizer.symbolize(raw)))[1 if raw.user else 0 :]
         if body.method.state_machine:
             while callers and re.match(_ASYNC_START, callers[0].name):
                 callers = callers[1:]

@@ -79,7 +79,7 @@ class _Deferring(Symbolizer):
     """A symbolizer whose frames are stand-ins, each for one of `places`."""
 
     def __init__(self, target: Target, options: NameOptions, dump: str, places: dict[Frame, Location]) -> None:
-        super().__init__(target.space, target.assemblies, target.jit, options, target.activities)
+        super().__init__(target.space, target.assemblies, target.jit, options, target.activities, target.inlined)
         self._dump = dump
         self._places = places
         self._stand_ins: dict[Location, Frame] = {}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+import weakref
 from collections.abc import Callable, Iterable
 from itertools import chain, groupby, takewhile
 
@@ -39,6 +41,7 @@ class _Callers(dict[int, Stack]):
         self.time_ns = 0  # of the stack that is being symbolized
         self._symbolizer = symbolizer
         self._reused = reused
+        self._inlined = _Inlined(symbolizer, self)
         self._runtime: dict[int, RuntimeFunction] = {}
         self._telling: set[int] = set()  # those of the runtime that show an activity
         self._is_native = functools.cache(lambda return_address: symbolizer.is_native(return_address - 1))
@@ -47,7 +50,8 @@ class _Callers(dict[int, Stack]):
         parts = list(map(self.__getitem__, returns))
         if not self._telling.isdisjoint(returns):
             self._add_activities(returns, parts)
-        return chain.from_iterable(parts)
+        inlined = map(self._inlined.__getitem__, zip(returns, (1, *returns), strict=False))
+        return chain.from_iterable(map(operator.add, inlined, parts))
 
     def _add_activities(self, returns: tuple[int, ...], parts: list[Stack]) -> None:
         """In each run of native frames, one goes above the outermost of the runtime's."""
@@ -68,6 +72,21 @@ class _Callers(dict[int, Stack]):
         elif UNKNOWN_FRAME not in (*then, *latest):
             self._reused.add(address)
         return then
+
+
+class _Inlined(dict[tuple[int, int], Stack]):
+    """The inlined frames below a return address, which depend on the one before it. At the leaf that is 1."""
+
+    def __init__(self, symbolizer: Symbolizer, callers: _Callers) -> None:
+        self._symbolizer = symbolizer
+        self._callers = weakref.proxy(callers)
+
+    def __missing__(self, pair: tuple[int, int]) -> Stack:
+        caller, callee = pair
+        frames = self._symbolizer.inlined_frames(caller - 1, callee - 1, self._callers.time_ns)
+        if caller in self._callers and (callee in self._callers or callee == 1):  # neither has had another owner
+            self[pair] = frames
+        return frames
 
 
 class StackSymbolizer:

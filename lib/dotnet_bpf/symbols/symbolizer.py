@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Stack, Tier
+from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Method, Stack, Tier
 from dotnet_bpf.model.activity import Activity
 from dotnet_bpf.model.code import WRITE_BARRIER_BYTES
 from dotnet_bpf.runtime.mono.diagnosis import is_aot_code
 from dotnet_bpf.symbols.activity.names import Activities, RuntimeFunction
+from dotnet_bpf.symbols.inlined.calls import InlinedCalls
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.managed.mono_aot import MonoAot
 from dotnet_bpf.symbols.native.names import NativeNames
@@ -49,7 +50,9 @@ class Symbolizer:
         jit: RuntimeBodies | None,
         options: NameOptions,
         activities: Activities | None = None,
+        inlined: InlinedCalls | None = None,
     ) -> None:
+        self._inlined = inlined
         self._activities = activities
         self._space = space
         self._assemblies = assemblies
@@ -59,16 +62,25 @@ class Symbolizer:
         self._mono_aot = MonoAot(space, assemblies)
 
     def frames(self, address: int, time_ns: int = 0) -> Stack:
-        """All that the address stands for, leaf first: any methods that were inlined there, and then its `frame`."""
+        """What stands for the address in a stack."""
         return (self.frame(address, time_ns),)
+
+    def inlined_frames(self, address: int, callee: int, time_ns: int = 0) -> Stack:
+        """The methods that were inlined at the address, leaf first. `callee` lies in the frame below, or is 0."""
+        body = self._body(address, time_ns) if self._inlined else None
+        if not (self._inlined and body):
+            return ()
+        called = (self._body(callee, time_ns) or self._entry(callee, time_ns)) if callee else ""
+        methods = self._inlined.at(body, address, called, time_ns)
+        kind = _KINDS.get(body.tier, FrameKind.JIT)
+        return tuple(self._method_frame(method, kind, offset)._replace(inlined=True) for method, offset in methods)
 
     def frame(self, address: int, time_ns: int = 0) -> Frame:
         """The function that held the address at that time, or its latest. Move a return address back by one first."""
+        if body := self._body(address, time_ns):
+            il_offset = self._jit.il_offset(address) if self._options.lines and self._jit else None
+            return self._method_frame(body.method, _KINDS.get(body.tier, FrameKind.JIT), il_offset)
         mapping = self._space.mapping_at(address, time_ns)
-        body = self._precompiled_body(address, mapping) if mapping and mapping.file_backed else None
-        body = body or (self._jit.find(address, time_ns) if self._jit else None)
-        if body:
-            return self._managed_frame(body, address)
         if mapping and mapping.path == RUNTIME_CODE_FILE and mapping.file_offset(address) < WRITE_BARRIER_BYTES:
             return _WRITE_BARRIER
         return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
@@ -93,12 +105,19 @@ class Symbolizer:
     def _precompiled_body(self, address: int, mapping: Mapping) -> Body | None:
         return (self._mono_aot if is_aot_code(mapping) else self._assemblies).body_at(address)
 
-    def _managed_frame(self, body: Body, address: int) -> Frame:
-        method = body.method
+    def _body(self, address: int, time_ns: int) -> Body | None:
+        mapping = self._space.mapping_at(address, time_ns)
+        body = self._precompiled_body(address, mapping) if mapping and mapping.file_backed else None
+        return body or (self._jit.find(address, time_ns) if self._jit else None)
+
+    def _entry(self, address: int, time_ns: int) -> str:
+        function = self.runtime_function(address, time_ns)
+        return function.entry if function else ""
+
+    def _method_frame(self, method: Method, kind: FrameKind, il_offset: int | None) -> Frame:
         name = method.signature if self._options.signatures else method.qualified_name
-        il_offset = self._jit.il_offset(address) if self._options.lines and self._jit else None
-        place = None if il_offset is None else self._lines.line(method, il_offset)
-        return Frame(name, _KINDS.get(body.tier, FrameKind.JIT), method.assembly, *(place or ("", 0)))
+        place = self._lines.line(method, il_offset) if self._options.lines and il_offset is not None else None
+        return Frame(name, kind, method.assembly, *(place or ("", 0)))
 
     @cached_property
     def _lines(self) -> ManagedLines:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -19,6 +20,9 @@ from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
 from dotnet_bpf.symbols.activity.names import Activities
+from dotnet_bpf.symbols.inlined.calls import InlinedCalls
+from dotnet_bpf.symbols.inlined.prefetch import Prefetcher
+from dotnet_bpf.symbols.inlined.roots import Roots
 from dotnet_bpf.symbols.jit.names import JitNames
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.space import LiveSpace
@@ -60,6 +64,8 @@ class Target:
         self.jit: JitNames | None = None
         self.thread_names = ThreadNames(process)
         self.activities: Activities | None = None
+        self.inlined: InlinedCalls | None = None
+        self._prefetcher: Prefetcher | None = None
         self._options = options
         self._on_runtime = on_runtime
         self._detecting = threading.Lock()
@@ -114,6 +120,8 @@ class Target:
                 self._helper_reads.run(self.activities.read_helpers)
             if self._options.lines:
                 self._pdb_reads.run(self.assemblies.memory_pdbs)
+        if self._prefetcher:
+            self._prefetcher.add(stack)
 
     def wait_ready(self, seconds: float | None = None) -> None:
         """Waits until the code that was there at the start can be symbolized."""
@@ -138,6 +146,8 @@ class Target:
 
     def close(self) -> None:
         self.ended = True
+        if self._prefetcher:
+            self._prefetcher.close()
         if self.jit:
             self.jit.close()
         self.space.close()
@@ -161,6 +171,15 @@ class Target:
                 listener(self)
             lines, follow = self._options.lines, self._options.follow_jit
             self.jit = JitNames(self.process, runtime, self.assemblies, self.events, lines=lines, follow=follow)
-            if runtime.family is Family.CORECLR:
-                self.activities = Activities(self.space, runtime.mapping, self.assemblies.loader)
-            self.symbolizer = Symbolizer(self.space, self.assemblies, self.jit, self._options, self.activities)
+            self._make_symbolizer(runtime, self.jit)
+
+    def _make_symbolizer(self, runtime: Runtime, jit: JitNames) -> None:
+        space, assemblies, loader = self.space, self.assemblies, self.assemblies.loader
+        self.activities = Activities(space, runtime.mapping, loader) if runtime.family is Family.CORECLR else None
+        self.inlined = (
+            InlinedCalls(functools.partial(Roots, assemblies, jit, loader, space.refresh)) if loader else None
+        )
+        self.symbolizer = Symbolizer(space, assemblies, jit, self._options, self.activities, self.inlined)
+        if self.inlined:  # it has no options, since only a report's thread may read the PDBs
+            ahead = Symbolizer(space, assemblies, jit, NameOptions(), self.activities, self.inlined)
+            self._prefetcher = Prefetcher(ahead.inlined_frames)

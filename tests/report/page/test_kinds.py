@@ -107,3 +107,15 @@ def test_a_wall_profile_tells_running_from_blocked(tab):
     assert tab.rows()[0][4:] == ["2.60 s", "read"] and tab.texts("th")[4] == "Waiting"
     tab.choose("state", "running")
     assert tab.names() == ["compute", "main"]
+
+
+def test_an_inlined_frame_is_marked_and_is_one_method_with_its_compiled_self(tab):
+    tab.open(profile_of({"A.B::Run;A.B::Add_[i];[GC];libcoreclr.so+0x10": 60, "A.B::Run;A.B::Add": 40}))
+    assert {"A.B::Add [inlined]", "A.B::Add", "[GC]"} <= set(tab.painted_labels())
+    assert tab.point(0.8, 2).startswith("A.B::Add [inlined]: 60")
+    assert sorted(tab.names()) == ["A.B::Add", "A.B::Run", "[GC]"]
+
+
+def test_a_difference_does_not_show_a_change_of_inlining(tab):
+    tab.compare(profile_of({"A.B::Run;A.B::Add_[i];f": 60}), profile_of({"A.B::Run;A.B::Add;f": 60}))
+    assert tab.point(0.5, 2).startswith("A.B::Add: 60 samples (100.0%) before, 60")

@@ -126,6 +126,19 @@ def may_loop(code: bytes, address: int) -> bool:
     return False
 
 
+def is_in_loop(code: bytes, address: int, site: int) -> bool:
+    """Whether direct jumps can lead from the instruction at `site` back to it."""
+    instructions = {each.address: each for each in _main_body(code, address)[0]}
+    reached: set[int | None] = set()
+    pending: list[int | None] = [site]
+    while pending and site not in reached:
+        if each := instructions.get(pending.pop() or 0):
+            following = {each.target, None if each.name in _NO_FALL_THROUGH else each.end} - reached
+            reached |= following
+            pending += following
+    return site in reached
+
+
 def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
     """Whether `site` follows a call of one fixed method, and nothing else in the body leads there."""
     instructions = list(_decode(code, address))

@@ -37,7 +37,7 @@ _METHOD_FIELDS = {
     "returns": str,
     "token": int,
 }
-_FRAME_FIELDS = {"name": str, "module": str, "file": str, "line": int}
+_FRAME_FIELDS = {"name": str, "module": str, "file": str, "line": int, "inlined": bool}
 
 
 class Location(NamedTuple):

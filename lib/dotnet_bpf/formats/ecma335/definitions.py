@@ -122,7 +122,7 @@ class Definitions:
 
     @cached_property
     def _first_methods(self) -> array[int]:
-        return array("I", (row[5] for row in self._metadata.rows(Table.TYPE_DEF)))
+        return array("I", self._metadata.column(Table.TYPE_DEF, 5))
 
     @cached_property
     def _enclosing(self) -> dict[int, int]:

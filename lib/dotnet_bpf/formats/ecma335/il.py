@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import re
 import struct
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -15,6 +18,7 @@ _TINY, _FAT = 2, 3
 _PREFIX, _SWITCH = 0xFE, 0x45
 _JMP, _CALL, _CALLI, _CALLVIRT, _NEWOBJ = 0x27, 0x28, 0x29, 0x6F, 0x73
 _CONSTANTS, _DUP, _STORE_LOCAL, _STORE_FIELD = range(0x16, 0x21), 0x25, (*range(0x0A, 0x0E), 0x13), 0x7D
+_BOX, _NEWARR = 0x8C, 0x8D
 _TAIL, _CONSTRAINED = 0xFE14, 0xFE16
 _OPERAND_BYTES = {
     **dict.fromkeys((*range(0x0E, 0x14), 0x1F, *range(0x2B, 0x38), 0xDE, 0xFE12, 0xFE19), 1),
@@ -27,12 +31,37 @@ _OPERAND_BYTES = {
 # What may stand between a call and the `ret` that makes it a tail call: nop, and moves through a local.
 _IDLE = frozenset((0x00, *range(0x06, 0x0E), 0x11, 0x13))
 _RETURN, _SHORT_BRANCH, _BRANCH = 0x2A, 0x2B, 0x38
+_BRANCHES = range(_SHORT_BRANCH, _SWITCH)
 _MAX_STEPS_TO_RETURN = 16
 
 
 class Header(NamedTuple):
     code_rva: int
     code_size: int
+
+
+class CallKind(Enum):
+    DIRECT = auto()
+    VIRTUAL = auto()
+    CONSTRAINED = auto()  # on a type parameter, so even a static method may lead to another
+    CONSTRUCTOR = auto()
+    ALLOCATION = auto()  # of an array or a box
+
+    __hash__ = object.__hash__  # Enum's own is Python code
+
+
+_CALL_KINDS = {
+    **{_CALL: CallKind.DIRECT, _CALLVIRT: CallKind.VIRTUAL, _NEWOBJ: CallKind.CONSTRUCTOR},
+    **dict.fromkeys((_BOX, _NEWARR), CallKind.ALLOCATION),
+}
+
+
+@functools.cache
+def _plain_instructions() -> re.Pattern[bytes]:
+    """A pattern that passes over most instructions that are no calls, far quicker than decoding them."""
+    opcodes = [opcode for opcode in range(256) if opcode not in (*_CALL_KINDS, _PREFIX, _SWITCH)]
+    sized = ((size, bytes(each for each in opcodes if _OPERAND_BYTES.get(each, 0) == size)) for size in (0, 1, 4, 8))
+    return re.compile(b"(?s)(?:%b)*" % b"|".join(b"[%b].{%d}" % (re.escape(each), size) for size, each in sized))
 
 
 class TailCall(NamedTuple):
@@ -57,6 +86,26 @@ def calls(code: bytes) -> Iterator[int]:
     """The token of each method that the IL calls."""
     kinds = _JMP, _CALL, _CALLVIRT, _NEWOBJ
     return (int.from_bytes(operand, "little") for opcode, operand, _ in _instructions(code) if opcode in kinds)
+
+
+def call_sites(code: bytes) -> Iterator[tuple[int, CallKind, int]]:
+    """The offset, the kind and the method's token of each call. An allocation has token 0."""
+    position, constrained, skip = 0, False, _plain_instructions().match
+    while (skipped := skip(code, position)) and (position := skipped.end()) < len(code):
+        opcode, operand, end = _instruction(code, position)
+        if kind := _CALL_KINDS.get(opcode):
+            token = 0 if kind is CallKind.ALLOCATION else int.from_bytes(operand, "little")
+            yield position, CallKind.CONSTRAINED if constrained else kind, token
+        position, constrained = end, opcode == _CONSTRAINED or (constrained and opcode == _TAIL)
+
+
+def takes_address_of(code: bytes, token: int) -> bool:
+    """Whether it holds `ldftn` for that method. These six bytes are next to never anything else."""
+    return b"\xfe\x06" + token.to_bytes(4, "little") in code
+
+
+def has_loop(code: bytes) -> bool:
+    return any(opcode in _BRANCHES and operand[-1] & 0x80 for opcode, operand, _ in _instructions(code))
 
 
 def returns(code: bytes) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -62,6 +63,11 @@ class Metadata:
         layout = self._layouts[table]
         rows = layout.row.iter_unpack(self._bytes(table))
         return (_with_tokens(row, layout) for row in rows) if layout.coded else rows
+
+    def column(self, table: Table, column: int) -> Iterator[int]:
+        """One that is no coded index. It is much quicker than `rows`."""
+        rows = self._layouts[table].row.iter_unpack(self._bytes(table)) if self.count(table) else ()
+        return map(itemgetter(column), rows)
 
     def members(self, table: Table, number: int, column: int) -> range:
         """The rows that a list column owns, such as a type's fields or a method's parameters."""

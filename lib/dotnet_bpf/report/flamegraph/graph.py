@@ -11,8 +11,7 @@ from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.analysis.categories import Category, category
 from dotnet_bpf.model import Frame, Labels, Profile, Stack, Unit
 from dotnet_bpf.report import summary
-from dotnet_bpf.report.flamegraph.subjects import HEAP, Subject, heap_category, subject_of
-from dotnet_bpf.report.labels import frame_label
+from dotnet_bpf.report.flamegraph.subjects import HEAP, Subject, drawn_label, heap_category, subject_of
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal import difference
 
@@ -71,7 +70,7 @@ def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:
 def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[Profile], style: Style) -> Graph:
     sides = [readable(profile, style.plumbing) for profile in profiles]
     compared = len(sides) > 1
-    frames, numbers = _number_frames(sides, with_lines=not compared)  # lines move from one build to the next
+    frames, numbers = _number_frames(sides, in_detail=not compared)  # lines and inlining change between runs
     paths: dict[Stack, tuple[int, ...]] = {}
     weights: dict[tuple[int, ...], list[int]] = {}
     for side, profile in enumerate(sides):
@@ -88,11 +87,11 @@ def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[
     return Graph(title, facts, caveats, subject, recording.unit, compared, *drawn, sides[0].by_labels, row_numbers)
 
 
-def _number_frames(profiles: Sequence[Profile], with_lines: bool) -> tuple[list[Frame], dict[Frame, int]]:
+def _number_frames(profiles: Sequence[Profile], in_detail: bool) -> tuple[list[Frame], dict[Frame, int]]:
     """A frame for each label, and every frame's place among those."""
     every_frame = dict.fromkeys(chain.from_iterable(chain.from_iterable(profile.stacks for profile in profiles)))
-    shown = {frame: frame if with_lines else frame._replace(line=0) for frame in every_frame}
-    labels = {frame: frame_label(shown[frame]) for frame in shown}
+    shown = {frame: frame if in_detail else frame._replace(line=0, inlined=False) for frame in every_frame}
+    labels = {frame: drawn_label(shown[frame]) for frame in shown}
     by_label = dict(sorted({label: shown[frame] for frame, label in labels.items()}.items()))
     numbers = {label: number for number, label in enumerate(by_label)}
     return list(by_label.values()), {frame: numbers[label] for frame, label in labels.items()}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dotnet_bpf.analysis.categories import Category
-from dotnet_bpf.model import Profile
+from dotnet_bpf.model import Frame, Profile
 from dotnet_bpf.model.units import measure
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.flamegraph.filters import LabelSets
@@ -95,12 +95,14 @@ def _event(name: str, graph: Graph) -> dict[str, object]:
         "unit": graph.unit.value,
         "steps": measure(graph.unit).steps,
         "compared": graph.compared,
-        "frames": [
-            (printable(f.name), source_place(f), printable(f.module), _CATEGORIES.index(category), *short_labels(f))
-            for f, category in zip(graph.frames, graph.categories, strict=True)
-        ],
+        "frames": [_frame(frame, category) for frame, category in zip(graph.frames, graph.categories, strict=True)],
         "stacks": pack(_encode(graph.rows)),
     }
+
+
+def _frame(frame: Frame, category: Category) -> tuple[object, ...]:
+    texts = printable(frame.name), source_place(frame), printable(frame.module)
+    return *texts, _CATEGORIES.index(category), int(frame.inlined), *short_labels(frame)
 
 
 def _encode(rows: list[Row]) -> list[int]:

@@ -70,6 +70,10 @@ def heap_category(frame: Frame, is_root: bool) -> Category:
     return Category.OTHER if frame.name in HEAP.notes else category(Frame(frame.name, FrameKind.JIT))
 
 
+def drawn_label(frame: Frame) -> str:
+    return frame_label(frame) + (" [inlined]" if frame.inlined else "")
+
+
 def short_labels(frame: Frame) -> list[str]:
     """What to write in a frame that is too narrow for its label, longest first."""
     label = frame_label(frame)
@@ -80,4 +84,4 @@ def short_labels(frame: Frame) -> list[str]:
     else:  # a method loses its namespace and interface, then its type
         bare = re.sub(r"::(\w+\.)+I[A-Z]\w*\.", "::", re.sub(r"^(\w+\.)+(?=[^.]*::)", "", label))
         shorter = [bare, re.sub(r"^[^(]*::", "", bare)]
-    return [text for text in dict.fromkeys(shorter) if text and text != label]
+    return [text for text in dict.fromkeys([label, *shorter]) if text and text != drawn_label(frame)]

@@ -14,8 +14,7 @@ from dotnet_bpf.analysis.categories import Category
 from dotnet_bpf.model import Frame, FrameKind, Profile
 from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
-from dotnet_bpf.report.flamegraph.subjects import short_labels
-from dotnet_bpf.report.labels import frame_label
+from dotnet_bpf.report.flamegraph.subjects import drawn_label, short_labels
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import ratio
 
@@ -90,7 +89,7 @@ def _sums(rows: list[Row]) -> list[int]:
 
 def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
     scale = (WIDTH - 2 * MARGIN) / total
-    weight, label = box.weights[0], frame_label(box.frame)
+    weight, label = box.weights[0], drawn_label(box.frame)
     x, y, width = MARGIN + box.offset * scale, top + box.depth * ROW, weight * scale
     details = f"{quantity(weight, graph.unit)}, {percent(weight, total)}"
     if graph.compared:
@@ -108,7 +107,7 @@ def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
 
 
 def _fit(frame: Frame, room: int) -> str:
-    labels = [frame_label(frame), *short_labels(frame)]
+    labels = [drawn_label(frame), *short_labels(frame)]
     return next((text for text in labels if len(text) <= room), labels[-1][: room - 1] + "…")
 
 

@@ -151,15 +151,19 @@ def _number(text: str | None) -> int | None:
 def _locations(message: Any, strings: dict[int, str]) -> dict[int, Stack]:
     """A location is several frames if calls were inlined there."""
     mappings = {0: "", **{mapping.id: strings[mapping.filename] for mapping in message.mapping}}
-    functions = {function.id: (strings[function.name], strings[function.filename]) for function in message.function}
+    functions = {
+        each.id: (strings[each.name], strings[each.filename], strings[each.system_name]) for each in message.function
+    }
     locations = {}
     for location in message.location:
         mapping = mappings[location.mapping_id]
         module, _, tag = mapping.rpartition(" ")
         frames = []
-        for line in location.line:
-            name, file = functions[line.function_id]
+        for depth, line in enumerate(location.line, 1):
+            name, file, system_name = functions[line.function_id]
             kind = _KINDS.get(tag) or (FrameKind.NATIVE if mapping.startswith("/") else guess_kind(name))
-            frames.append(Frame(name, kind, module if tag in _KINDS else mapping, file, max(0, line.line)))
+            own_module = system_name.removesuffix(name)[1:-1] if system_name.startswith("[") else ""
+            origin = (own_module or module) if tag in _KINDS else mapping
+            frames.append(Frame(name, kind, origin, file, max(0, line.line), inlined=depth < len(location.line)))
         locations[location.id] = tuple(frames) or (Frame(f"{location.address:#x}", FrameKind.UNKNOWN, mapping),)
     return locations

@@ -15,10 +15,11 @@ _MESSAGES = {
     "ValueType": "int64 type 1, int64 unit 2",
     "Sample": "*uint64 location_id 1, *int64 value 2, *Label label 3",
     "Label": "int64 key 1, int64 str 2, int64 num 3, int64 num_unit 4",
-    "Mapping": "uint64 id 1, int64 filename 5, bool has_functions 7, bool has_filenames 8, bool has_line_numbers 9",
+    "Mapping": """uint64 id 1, int64 filename 5, bool has_functions 7, bool has_filenames 8, bool has_line_numbers 9,
+        bool has_inline_frames 10""",
     "Location": "uint64 id 1, uint64 mapping_id 2, uint64 address 3, *Line line 4",
     "Line": "uint64 function_id 1, int64 line 2",
-    "Function": "uint64 id 1, int64 name 2, int64 filename 4",
+    "Function": "uint64 id 1, int64 name 2, int64 system_name 3, int64 filename 4",
 }
 
 # pprof has no field for a frame's kind, so it follows the module in the mapping's name. Native code has the bare path.

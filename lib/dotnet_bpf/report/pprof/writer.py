@@ -6,15 +6,18 @@ import functools
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from operator import attrgetter
 
 from dotnet_bpf.analysis.grouping import weights_by_root
-from dotnet_bpf.model import Frame, Labels, Profile, Recording, Unit
+from dotnet_bpf.model import Frame, Labels, Profile, Recording, Stack, Unit
 from dotnet_bpf.model.units import measure
 from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS, profile_class
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
 
 _SAMPLES_A_PIECE = 2048
+_is_inlined = attrgetter("inlined")
 
 
 def write(profile: Profile, style: Style) -> bytes:
@@ -59,7 +62,7 @@ def _samples(profile: Profile, scales: Sequence[int], tables: Tables) -> Iterato
         fields = list(tables.label_fields(labels, timeline=bool(profile.recording.slice_ms)))
         for stack, weight in weights.items():
             values = [weight * scale for scale in scales]
-            piece.sample.add(location_id=list(map(tables.location, stack)), value=values, label=fields)
+            piece.sample.add(location_id=tables.locations(stack), value=values, label=fields)
             if len(piece.sample) == _SAMPLES_A_PIECE:
                 yield piece.SerializeToString()
                 piece = profile_class()()
@@ -96,11 +99,18 @@ class Tables:
     def __init__(self, program: str) -> None:
         self.message = profile_class()()
         self.string = functools.cache(self._add_string)
-        self.location = functools.cache(self._add_location)
+        self._location = functools.cache(self._add_location)
         self._mapping = functools.cache(self._add_mapping)
         self._function = functools.cache(self._add_function)
         self.string("")
         self._mapping(program)  # readers take the first mapping for the program
+
+    def locations(self, stack: Stack) -> list[int]:
+        """Inlined frames share the location of the frame that holds them."""
+        if not any(map(_is_inlined, stack)):
+            return list(map(self._location, stack))
+        ends = [depth for depth, frame in enumerate(stack, 1) if not frame.inlined or depth == len(stack)]
+        return [self._location(*stack[start:end]) for start, end in pairwise([0, *ends])]
 
     def label_fields(self, labels: Labels, *, timeline: bool) -> Iterator[dict[str, int]]:
         for field, (key, unit) in LABEL_KEYS.items():
@@ -116,19 +126,30 @@ class Tables:
         number = len(self.message.mapping) + 1
         # Without the flags, pprof would look for the binaries to name the frames again.
         self.message.mapping.add(
-            id=number, filename=self.string(name), has_functions=True, has_filenames=True, has_line_numbers=True
+            id=number,
+            filename=self.string(name),
+            has_functions=True,
+            has_filenames=True,
+            has_line_numbers=True,
+            has_inline_frames=True,
         )
         return number
 
-    def _add_function(self, name: str, file: str) -> int:
+    def _add_function(self, name: str, file: str, inlined_from: str) -> int:
         number = len(self.message.function) + 1
-        # With a system_name, pprof would take the name for C++ and cut out its <...> and (...).
-        self.message.function.add(id=number, name=self.string(name), filename=self.string(file))
+        # With a system_name that is the same, pprof would take the name for C++ and cut out its <...> and (...).
+        system_name = self.string(f"[{inlined_from}]{name}" if inlined_from else "")
+        self.message.function.add(
+            id=number, name=self.string(name), system_name=system_name, filename=self.string(file)
+        )
         return number
 
-    def _add_location(self, frame: Frame) -> int:
-        number = len(self.message.location) + 1
-        mapping = self._mapping(f"{frame.module} {MAPPING_TAGS.get(frame.kind, '')}".strip())
+    def _add_location(self, *frames: Frame) -> int:
+        """The mapping is that of the last frame, so each of the others has its module in its system_name, as in IL."""
+        number, holder = len(self.message.location) + 1, frames[-1]
+        mapping = self._mapping(f"{holder.module} {MAPPING_TAGS.get(holder.kind, '')}".strip())
         location = self.message.location.add(id=number, mapping_id=mapping)
-        location.line.add(function_id=self._function(frame.name, frame.file), line=frame.line)
+        for frame in frames:
+            function = self._function(frame.name, frame.file, frame.module if frame.inlined else "")
+            location.line.add(function_id=function, line=frame.line)
         return number

@@ -134,14 +134,19 @@ class CodeHeaps:
         except FormatError:
             return None
 
-    def starts(self, heap: CodeHeap) -> Sequence[int]:
-        """Where each method and block of stubs begins."""
+    def used_end(self, heap: CodeHeap) -> int:
+        """0 if it cannot be read."""
         assert self._layout is not None
         try:
-            used_end = self._memory.pointer(self._nodes[heap] + self._layout.CodeHeapListNode__EndAddress)
+            return min(heap.end, self._memory.pointer(self._nodes[heap] + self._layout.CodeHeapListNode__EndAddress))
         except (FormatError, KeyError):
+            return 0
+
+    def starts(self, heap: CodeHeap) -> Sequence[int]:
+        """Where each method and block of stubs begins."""
+        if not (used_end := self.used_end(heap)):
             return ()
-        word_count = (min(used_end, heap.end) - heap.map_base) // _WORD_SPAN + 1
+        word_count = (used_end - heap.map_base) // _WORD_SPAN + 1
         nibbles = self._memory.process.read(heap.nibble_map, 4 * word_count)
         known = self._starts.get(heap)
         if known is None or known[0] != nibbles:

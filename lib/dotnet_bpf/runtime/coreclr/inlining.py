@@ -24,6 +24,9 @@ _MAP_AT = {6: 0x568, 7: 0x540, 8: 0x540, 9: 0x448, 10: 0x330}  # in a Module
 _MAX_ATTEMPTS = 20
 _METHOD_DESC = struct.Struct("<HB")  # the token's low bits, the place in its chunk
 _CHUNK = struct.Struct("<Q10xH4x")  # the MethodTable, the token's high bits
+_ENTRY = struct.Struct("<8xI4xQ")  # its size, and the inlinee; the roots follow
+_MAX_BATCHED_ROOTS = 64
+_METHOD_DEF = Table.METHOD_DEF << 24
 _TABLE = struct.Struct("<QII")  # the slots, their number, how many are in use
 _TRACKERS_AT, _ENTRIES_AT = 8, 32
 _LOCK_BYTES, _ENTRIES_HANDLE_AT = 144, 16  # on .NET 6
@@ -66,15 +69,18 @@ class InlineMaps:
                 inlined[token] = Inlined(inlined[token].roots + roots if token in inlined else roots, True)
         return inlined
 
-    def by_root(self) -> dict[int, list[Inlinee]] | None:
-        """What each root has inlined, from every module. Under 0 are those that have roots which may not be listed."""
+    def by_root(self, *, whole: bool = True) -> dict[int, list[Inlinee]] | None:
+        """What each root has inlined, from every module. Under 0 are those that have roots which may not be listed.
+
+        Unless it has to be `whole`, a module whose map cannot be had is passed over.
+        """
         modules = self._loader.modules()
         inlinees = defaultdict(list)
         for module in modules or ():
             inlined = self.of_module(module)
-            if inlined is None:
+            if inlined is None and whole:
                 return None
-            for token, (roots, has_collectible_roots) in inlined.items():
+            for token, (roots, has_collectible_roots) in (inlined or {}).items():
                 for root in roots + (0,) * has_collectible_roots:
                     inlinees[root].append(Inlinee(module, token))
         return dict(inlinees) if modules else None
@@ -101,8 +107,8 @@ class InlineMaps:
         slots: list[int] = []
         pending: list[int] = []
         for _ in range(_MAX_ATTEMPTS):
-            entries = {}
-            for index in pending:
+            entries = self._plain_entries(module, {index: slots[index] for index in pending})
+            for index in set(pending) - entries.keys():
                 with contextlib.suppress(FormatError):
                     entries[index] = self._entry(module, slots[index])
             try:
@@ -119,13 +125,41 @@ class InlineMaps:
                 return inlined
         raise FormatError("the runtime's record of inlining cannot be read")
 
+    def _plain_entries(self, module: LoadedModule, addresses: dict[int, int]) -> dict[int, tuple[int, Inlined]]:
+        """`_entry` for many at once. It leaves out the wrapped, the large and the unreadable."""
+        memory, layout = self._memory, self._loader.layout
+        heads = list(memory.records(list(addresses.values()), _ENTRY))
+        descs = list(memory.records([key for _, key in heads], _METHOD_DESC))
+        owners = [key - _WORD * place - _CHUNK.size for (_, key), (_, place) in zip(heads, descs, strict=True)]
+        chunks = list(memory.records(owners, _CHUNK))
+        modules = memory.pointers([method_table + layout.MethodTable__Module for method_table, _ in chunks])
+        by_capacity = defaultdict(list)
+        for index, (size, _), (low, _), (_, high), its in zip(addresses, heads, descs, chunks, modules, strict=True):
+            if its == module.address and 0 < (capacity := self._capacity(size)) <= _MAX_BATCHED_ROOTS:
+                by_capacity[capacity].append((index, self._token_of(low, high)))
+        entries = {}
+        for capacity, alike in by_capacity.items():
+            places = [addresses[index] + _ENTRY.size for index, _ in alike]
+            for (index, token), roots in zip(
+                alike, memory.records(places, struct.Struct(f"<{capacity}Q")), strict=True
+            ):
+                if roots[0]:
+                    entries[index] = token, Inlined(tuple(itertools.takewhile(bool, roots)), False)
+        return entries
+
+    def _capacity(self, size: int) -> int:
+        """On .NET 6 an entry is an array of bytes, which includes the key."""
+        return size // _WORD - 1 if self._loader.major == 6 else size
+
+    def _token_of(self, low: int, high: int) -> int:
+        bits = self._loader.layout.token_bits
+        return _METHOD_DEF | (high << bits | low & (1 << bits) - 1) & ROW_MASK
+
     def _entry(self, module: LoadedModule, address: int) -> tuple[int, Inlined]:
         for is_wrapped in (False, True):
-            size, key = struct.unpack("<8xI4xQ", self._memory.read(address, _KEY_AT + _WORD))
+            size, key = _ENTRY.unpack(self._memory.read(address, _ENTRY.size))
             if token := self._token(module, key):
-                # On .NET 6 an entry is an array of bytes, which includes the key.
-                capacity = size // _WORD - 1 if self._loader.major == 6 else size
-                roots = self._pointers(address + _KEY_AT + _WORD, capacity)
+                roots = self._pointers(address + _ENTRY.size, self._capacity(size))
                 return token, Inlined(tuple(itertools.takewhile(bool, roots)), is_wrapped)  # a count may follow the 0
             address = key
         raise FormatError("an inlinee is no method of its module")
@@ -137,8 +171,7 @@ class InlineMaps:
             low, place = _METHOD_DESC.unpack(memory.read(method_desc, _METHOD_DESC.size))
             method_table, high = _CHUNK.unpack(memory.read(method_desc - _WORD * place - _CHUNK.size, _CHUNK.size))
             if memory.pointer(method_table + layout.MethodTable__Module) == module.address:
-                row: int = high << layout.token_bits | low % (1 << layout.token_bits)
-                return Table.METHOD_DEF << 24 | row & ROW_MASK
+                return self._token_of(low, high)
         return 0
 
     def _collectible_roots(self, module: LoadedModule, found: int) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -104,6 +104,14 @@ class MemoryNames:
         entry = self._index.find(address)
         return self._index.body_of(entry) if entry else None
 
+    def code_of(self, body: Body) -> Code | None:
+        found = self.table.find(body.address)
+        is_same = found and (found.code.start, found.body.method.name) == (body.address, body.method.name)
+        return found.code if found and is_same else None
+
+    def used_ranges(self) -> list[range]:
+        return [range(heap.start, self._heaps.used_end(heap)) for heap in self._listed]
+
     def il_offset(self, address: int) -> int | None:
         found = self.table.find(address)
         return found.il_map.il_offset(address - found.code.start) if found and found.il_map else None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dotnet_bpf.model import Body, Mapping, Tier, WarningCode
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.runtime.coreclr.code_heaps import Code
 from dotnet_bpf.runtime.detect import Runtime
 from dotnet_bpf.runtime.eventpipe import ipc
 from dotnet_bpf.runtime.eventpipe.rundown import plan_rundown
@@ -116,6 +117,19 @@ class JitNames:
                     memory.look_up([address], 0)
             return memory.il_offset(address)
         return offset
+
+    def code_of(self, body: Body) -> Code | None:
+        """What the runtime's memory tells of a JIT body, or told while the process lived."""
+        memory = self._sources.memory
+        if memory and not self._sources.closed and not memory.code_of(body):
+            with self._reading:
+                memory.look_up([body.address], 0)
+        return memory.code_of(body) if memory else None
+
+    def used_ranges(self) -> list[range]:
+        """The parts of the code heaps that have been given out so far."""
+        with self._reading:
+            return self._sources.memory.used_ranges() if self._sources.memory else []
 
     def remember(self, addresses: Iterable[int], time_ns: int) -> None:
         """Sees to it that these can still be symbolized after their code, or the process, is gone. It never waits."""

@@ -25,9 +25,9 @@ def type_token(assembly: Assembly, name: str) -> int:
     own = re.split(r"[.+]", name)[-1].encode() + b"\0"
     if own not in metadata.strings:
         return 0
-    for number, row in enumerate(metadata.rows(Table.TYPE_DEF), 1):
+    for number, name_offset in enumerate(metadata.column(Table.TYPE_DEF, 1), 1):
         token = Table.TYPE_DEF << 24 | number
-        if metadata.strings.startswith(own, row[1]) and assembly.definitions.type_name(token) == name:
+        if metadata.strings.startswith(own, name_offset) and assembly.definitions.type_name(token) == name:
             return token
     return 0
 

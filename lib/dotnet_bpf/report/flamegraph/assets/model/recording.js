@@ -59,9 +59,10 @@ class EventProfile {
     if (this.tree) return this;
     this.methods = [];
     this.methodNumbers = new Map();
-    this.frames = this.encoded.frames.map(([name, place, module, category, ...shorter]) => {
+    this.frames = this.encoded.frames.map(([name, place, module, category, inlined, ...shorter]) => {
       if (!this.methodNumbers.has(name)) this.methodNumbers.set(name, this.methods.push({ name, module, category }) - 1);
-      return { name, module, category, shorter, label: place ? `${name} (${place})` : name, method: this.methodNumbers.get(name) };
+      const label = (place ? `${name} (${place})` : name) + (inlined ? " [inlined]" : "");
+      return { name, module, category, inlined, shorter, label, method: this.methodNumbers.get(name) };
     });
     this.tree = new CallTree(unpack(this.encoded.stacks), this.compared ? 2 : 1, Int32Array.from(this.frames, (frame) => frame.method));
     this.total = this.tree.recorded[0].reduce((sum, weight) => sum + weight, 0);

@@ -72,6 +72,7 @@ class Flames {
 
     const context = (this.context = blankCanvas(this.canvas, width, height));
     context.translate(0, -top);
+    this.font = FONT;
     this.stripes = this.selection.event.states.length ? stripes(context) : null;
     context.fillStyle = isDark() ? "#30343c" : "#e3e5e9";
     for (const sliver of slivers) context.fillRect(sliver.x, sliver.depth * ROW, sliver.width, ROW - 1);
@@ -120,6 +121,8 @@ class Flames {
     }
     context.globalAlpha = Math.max(context.globalAlpha, 0.75);
     context.fillStyle = context.strokeStyle = isDark() ? "#f2f3f5" : "#15171b";
+    const font = frame?.inlined ? `italic ${FONT}` : FONT; // a short label has no room for the word
+    if (font !== this.font) context.font = this.font = font;
     if (width > 28) context.fillText(this.fit([this.label(box), ...(frame?.shorter ?? [])], width - 8), x + 4, y + ROW / 2);
     if (box === this.selected || box === this.hovered) {
       context.lineWidth = box === this.selected ? 2 : 1;

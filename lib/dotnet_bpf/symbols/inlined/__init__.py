@@ -1,0 +1,1 @@
+"""Frames for the methods that a compiler has inlined."""
