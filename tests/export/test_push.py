@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from dotnet_bpf.analysis.grouping import Grouping
+from dotnet_bpf.analysis.hot_spots import method_weights
 from dotnet_bpf.export import bodies, push
 from dotnet_bpf.export.pyroscope import Server, Upload
 from dotnet_bpf.model import Labels, Unit
 from dotnet_bpf.report.pprof import writer as pprof
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.table import method_weights
 from harness import programs, viewers
 from harness.profiles import large, profile_of, shop
 from harness.pyroscope import Ingest
@@ -140,7 +140,7 @@ def test_an_oversized_profile_keeps_its_totals_and_holds_up_no_other(tmp_path, m
     leaves = Counter()
     for stack, weight in seen_by_pprof(tmp_path, others).items():
         leaves[stack[-1]] += weight
-    assert leaves == method_weights(big)[0]
+    assert leaves == method_weights(big.stacks)[0]
 
 
 def test_many_short_stacks_are_split_too():
