@@ -7,10 +7,12 @@ import os
 import stat
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import BinaryIO
 
 _VERSION = "v1"
 _MAX_BYTES = 512 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
@@ -26,37 +28,35 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def load(kind: str, key: str) -> bytes | None:
-    folder = _open_folder()
-    if folder is None:
-        return None
-    try:
-        with open(
-            os.open(_file_name(kind, key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb"
-        ) as f:
-            stored_checksum, data = f.read(4), f.read()
-        return data if stored_checksum == _checksum(key, data) else None
-    except OSError:
-        return None
-    finally:
-        os.close(folder)
+    if file := open_file(kind, key):
+        with contextlib.suppress(OSError), file:
+            stored_checksum, data = file.read(4), file.read()
+            return data if stored_checksum == _checksum(key, data) else None
+    return None
 
 
 def store(kind: str, key: str, data: bytes) -> None:
+    _write(kind, key, len(data), (_checksum(key, data), data))
+
+
+def open_file(kind: str, key: str) -> BinaryIO | None:
+    """What `store_file` kept. It has no checksum, so the caller checks it."""
     folder = _open_folder()
     if folder is None:
-        return
-    temporary = f".{os.getpid()}-{threading.get_ident()}.tmp"
+        return None
     try:
-        _make_room(folder, len(data))
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as f:
-            f.write(_checksum(key, data))
-            f.write(data)
-        os.replace(temporary, _file_name(kind, key), src_dir_fd=folder, dst_dir_fd=folder)
+        return open(os.open(_file_name(kind, key), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
     except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary, dir_fd=folder)
+        return None
     finally:
         os.close(folder)
+
+
+def store_file(kind: str, key: str, file: BinaryIO) -> None:
+    """For what is too large to hold in memory."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    _write(kind, key, size, iter(lambda: file.read(_CHUNK_BYTES), b""))
 
 
 def location() -> str:
@@ -70,6 +70,23 @@ def location() -> str:
 def is_usable() -> bool:
     store("check", "", b"usable")
     return load("check", "") is not None
+
+
+def _write(kind: str, key: str, size: int, pieces: Iterable[bytes]) -> None:
+    folder = _open_folder()
+    if folder is None:
+        return
+    temporary = f".{os.getpid()}-{threading.get_ident()}.tmp"
+    try:
+        _make_room(folder, size)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as f:
+            f.writelines(pieces)
+        os.replace(temporary, _file_name(kind, key), src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def _is_ours(path: str) -> bool:

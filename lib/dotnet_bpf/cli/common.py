@@ -11,12 +11,17 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from dotnet_bpf.cli.messages import say, start_logging
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
+
+if TYPE_CHECKING:
+    from dotnet_bpf.symbols.native.downloads import Downloads
+    from dotnet_bpf.symbols.symbolizer import NameOptions
 
 _MAX_STACK_STORAGE_SIZE = 1 << 24
 _STDERR = 2
@@ -75,7 +80,7 @@ def add_map_dir_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--map-dir", type=folder, metavar="DIR", help="take ReadyToRun names from crossgen maps here")
 
 
-def add_symbol_dir_option(parser: argparse.ArgumentParser) -> None:
+def add_debug_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--symbol-dir",
         type=folder,
@@ -84,6 +89,23 @@ def add_symbol_dir_option(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="look for binaries and debug files here too (repeatable)",
     )
+    text = "fetch debug files: the runtime's from Microsoft, and others from the servers in DEBUGINFOD_URLS"
+    parser.add_argument("--download-symbols", action="store_true", help=text)
+
+
+def read_downloads(options: argparse.Namespace) -> Downloads | None:
+    if not options.download_symbols:
+        return None
+    from dotnet_bpf.symbols.native.downloads import Downloads
+
+    return Downloads(os.environ, say)
+
+
+def read_name_options(options: argparse.Namespace) -> NameOptions:
+    from dotnet_bpf.symbols.symbolizer import NameOptions
+
+    given = options.signatures, options.lines, options.map_dir, options.symbol_dir
+    return NameOptions(*given, downloads=read_downloads(options))
 
 
 def add_regex_option(parser: argparse.ArgumentParser) -> None:

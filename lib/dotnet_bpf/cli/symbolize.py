@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("traces", nargs="+", metavar="TRACE", help="a .json or .json.gz file, which is rewritten")
     add("--no-backup", action="store_true", help=f"do not keep the original as TRACE{_BACKUP_SUFFIX}")
-    common.add_symbol_dir_option(parser)
+    common.add_debug_file_options(parser)
     common.add_map_dir_option(parser)
     add("--signatures", action="store_true", help="keep overloads and generic instantiations apart")
     add("--lines", action="store_true", help="add the source file and line to each name")
@@ -44,10 +44,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(options: argparse.Namespace) -> int:
     """A trace that fails does not stop the others."""
-    status = 0
+    status, names = 0, common.read_name_options(options)
     for path in options.traces:
         try:
-            _symbolize_file(path, options)
+            _symbolize_file(path, names, options)
         except MemoryError:
             say(f"dotnet-symbolize: cannot read {path}: it does not fit in memory. Record less, or allow more.")
             status = 1
@@ -59,10 +59,9 @@ def run(options: argparse.Namespace) -> int:
     return status
 
 
-def _symbolize_file(path: str, options: argparse.Namespace) -> None:
+def _symbolize_file(path: str, names: NameOptions, options: argparse.Namespace) -> None:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise FormatError("it is not a regular file, so it cannot be rewritten. Save the trace to one.")
-    names = NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir)
     namer = TraceSymbolizer(names, os.path.dirname(path))
     with open(path, "rb") as original:
         if other := foreign.explain(original.peek()):

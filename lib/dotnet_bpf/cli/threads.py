@@ -28,7 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--no-async", action="store_true", help="leave out pending async calls, and so do not search the heap")
     add("--plumbing", action="store_true", help="show every frame, under the compiler's names")
     common.add_map_dir_option(parser)
-    common.add_symbol_dir_option(parser)
+    common.add_debug_file_options(parser)
     return parser
 
 
@@ -46,7 +46,9 @@ def _run(options: argparse.Namespace) -> None:
     from dotnet_bpf.targets.discovery import find_process
 
     require_tracing()
-    names = NameOptions(map_dir=options.map_dir, symbol_dirs=options.symbol_dir)
+    names = NameOptions(
+        map_dir=options.map_dir, symbol_dirs=options.symbol_dir, downloads=common.read_downloads(options)
+    )
     with contextlib.closing(SlowStartNotice()):
         dump = dump_threads(find_process(options.process or options.pid), names, with_awaits=not options.no_async)
     write = threads_json if options.json else threads_text

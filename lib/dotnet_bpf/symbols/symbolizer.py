@@ -20,6 +20,7 @@ from dotnet_bpf.symbols.space import AddressSpace
 
 if TYPE_CHECKING:
     from dotnet_bpf.symbols.managed.lines import ManagedLines
+    from dotnet_bpf.symbols.native.downloads import Downloads
 
 _KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
 _WRITE_BARRIER = Frame(Activity.WRITE_BARRIER.value, FrameKind.STUB)
@@ -32,6 +33,7 @@ class NameOptions(NamedTuple):
     symbol_dirs: Sequence[str] = ()
     native_lines: bool = True  # whether `lines` is for native code too, whose DWARF is slow to read
     follow_jit: bool = True  # if not, a runtime whose memory can be read is not asked to tell of its new code
+    downloads: Downloads | None = None  # if debug files may be fetched
 
 
 class RuntimeBodies(Protocol):
@@ -58,7 +60,9 @@ class Symbolizer:
         self._assemblies = assemblies
         self._jit = jit
         self._options = options
-        self._native = NativeNames(space, options.symbol_dirs, options.lines and options.native_lines)
+        self._native = NativeNames(
+            space, options.symbol_dirs, options.lines and options.native_lines, options.downloads
+        )
         self._mono_aot = MonoAot(space, assemblies)
 
     def frames(self, address: int, time_ns: int = 0) -> Stack:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from dotnet_bpf.analysis.grouping import Grouping
+from dotnet_bpf.cli.common import read_name_options
 from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.output import ProfileOutput
@@ -22,7 +23,6 @@ from dotnet_bpf.report.terminal.live import Screen
 from dotnet_bpf.run import loop
 from dotnet_bpf.run.event_run import EventReport
 from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
-from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.bystanders import Bystanders
 from dotnet_bpf.targets.discovery import find_processes
 from dotnet_bpf.targets.tracker import Follow, Tracker
@@ -47,7 +47,7 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
     )
     request = ProfileRequest(
         events,
-        NameOptions(options.signatures, options.lines, options.map_dir, options.symbol_dir),
+        read_name_options(options),
         stacks,
         user_frames=not options.kernel_stacks_only,
         keep_addresses=output.wants_raw,

@@ -7,9 +7,9 @@ import os
 import posixpath
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.demangle import short_name
@@ -22,13 +22,23 @@ from dotnet_bpf.symbols.native.debug_files import open_debug_file
 from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.symbols.space import AddressSpace
 
+if TYPE_CHECKING:
+    from dotnet_bpf.symbols.native.downloads import Downloads
+
 _MAX_ALIASES = 64
 
 
 class NativeNames:
     """Reads a library when an address in it is first asked for."""
 
-    def __init__(self, space: AddressSpace, symbol_dirs: Sequence[str] = (), lines: bool = False) -> None:
+    def __init__(
+        self,
+        space: AddressSpace,
+        symbol_dirs: Sequence[str] = (),
+        lines: bool = False,
+        downloads: Downloads | None = None,
+    ) -> None:
+        self._downloads = downloads
         self._space = space
         self._symbol_dirs = symbol_dirs
         self._lines = lines
@@ -50,13 +60,24 @@ class NativeNames:
         if descriptor is not None:
             with _warning_on_damage(self._space, mapping.path):
                 if os.pread(descriptor, len(MAGIC), 0) == MAGIC:
-                    return _Library(self._space, mapping.path, descriptor, self._symbol_dirs, self._lines)
+                    return _Library(self._space, mapping.path, descriptor, self._debug_file, self._lines)
         return None
+
+    def _debug_file(self, path: str, elf: Elf) -> BinaryIO | None:
+        found = open_debug_file(self._space, path, elf, self._symbol_dirs)
+        if found is None and self._downloads and path != VDSO_PATH:
+            return self._downloads.open(path, elf, self._space.warn)
+        return found
 
 
 class _Library:
     def __init__(
-        self, space: AddressSpace, path: str, descriptor: int, symbol_dirs: Sequence[str], lines: bool
+        self,
+        space: AddressSpace,
+        path: str,
+        descriptor: int,
+        find_debug_file: Callable[[str, Elf], BinaryIO | None],
+        lines: bool,
     ) -> None:
         self._space = space
         self._path = path
@@ -65,7 +86,7 @@ class _Library:
         self._lines: DwarfLines | None = None
         with _warning_on_damage(space, path):
             is_whole = elf.section(".symtab") and (not lines or elf.section(".debug_line"))
-            debug_file = None if is_whole else open_debug_file(space, path, elf, symbol_dirs)
+            debug_file = None if is_whole else find_debug_file(path, elf)
             with debug_file or open(descriptor, "rb", closefd=False) as file:
                 self._read_symbols(file, lines)
 
