@@ -1,6 +1,5 @@
 // Counts and times the calls of managed methods. ReadyToRun code comes here by uprobe, JIT code by breakpoint.
 #include "programs/hit_cost.h"
-#include "programs/probe/arguments.h"
 #include "programs/probe/jit.h"
 #include "programs/probe/latency.h"
 
@@ -16,12 +15,15 @@ BPF_ARRAY(hit_weight, u64, 1);
 BPF_PERCPU_ARRAY(last_hits, struct last_hit, 1);
 BPF_PROG_ARRAY(uprobe_steps, 1);
 BPF_PROG_ARRAY(breakpoint_steps, 1);
+// An exit has functions of its own, since one stack frame cannot hold its variables and those of an entry.
+BPF_PROG_ARRAY(uprobe_exits, 1);
+BPF_PROG_ARRAY(breakpoint_exits, 1);
 
 // What an entry carries past the walk.
 struct call {
-    struct site_value site;
     u64 sp;
-    u32 weight, started;
+    u32 method, body, weight, started;
+    bool pending, is_also_exit;
 };
 
 static __always_inline void count_hits(u32 which, u64 number)
@@ -46,29 +48,38 @@ static __always_inline bool is_echo(struct bpf_perf_event_data *ctx)
     return false;
 }
 
-static __always_inline void count_call(u64 thread, struct call *call, u64 stack)
+static __always_inline void begin_call(u64 thread, struct call *call, u64 stack)
 {
-    count_stack(thread, stack, call->site.body, call->weight);
+    if (!call->pending)
+        count_call(thread, stack, call->body, call->weight);
     if (!WITH_LATENCY)
         return;
-    start_timing(thread, call->sp, call->site.method, call->site.body, stack, call->weight);
-    if (call->site.roles & ROLE_EXIT)
-        stop_timing(thread, call->sp, call->site.method, 0);
+    struct frame_key key = {thread, call->sp, call->method};
+    struct running_call running = {.stack = stack, .body = call->body, .weight = call->weight, .pending = call->pending};
+    start_timing(&key, &running);
 }
 
-static __always_inline void finish_call(struct walk *walk)
+// True if the method is empty, so that its entry is also its exit.
+static __always_inline bool finish_call(struct walk *walk)
 {
     struct call call = *(struct call *)walk->notes;
     u64 thread = walk->thread;
     u32 frames = walk->stack.user_depth;
-    count_call(thread, &call, finish_walk(walk));
+    begin_call(thread, &call, finish_walk(walk));
     u32 extra = extra_hits(call.started, frames);
     if (extra)
         count_hits(HITS_ALL, extra);
+    return WITH_LATENCY && call.is_also_exit;
+}
+
+static __always_inline bool hands_over(void)
+{
+    struct probe_settings *settings = get_probe_settings();
+    return settings && settings->hands_over;
 }
 
 // The walk to carry on, if this hit is a call that counts.
-static __always_inline struct walk *take_hit(struct pt_regs *regs)
+static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit)
 {
     u32 first = 0;
     u64 thread = traced_thread(), address = IP(regs);
@@ -76,32 +87,35 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs)
     struct site_value *site = sites.lookup(&address);
     if (!thread || !weight || !site)
         return NULL;
-    struct call call = {*site, SP(regs), *weight, cost_clock()};
+    struct call call = {SP(regs), site->method, site->body, *weight * site->weight, cost_clock()};
     count_hits(HITS_ALL, 1);
     if (!call.weight)
         return NULL;
-
-    if (!(call.site.roles & ROLE_ENTRY)) {
-        bool returned = call.site.roles & ROLE_RETURN_SITE;
-        if (WITH_LATENCY)
-            stop_timing(thread, call.sp - 8 * returned, call.site.method, returned ? address : 0);
+    if (!(site->roles & ROLE_ENTRY)) {
+        *is_exit = WITH_LATENCY;
         return NULL;
     }
+
+    struct frame_key key = {thread, call.sp, call.method};
+    note_weight(call.body, COUNTER_WEIGHTED_ENTRIES, call.weight);
+    if (WITH_LATENCY)
+        abandon_call(&key);
     struct walk *walk = begin_walk(thread);
-    // A value is too large for the program's stack, and the walk's frames are not in use yet.
-    struct argument_value *scratch = walk ? (struct argument_value *)walk->frames : NULL;
-    if (call.site.plan && !inspect_call(regs, call.site.plan, call.site.body, call.weight, scratch)) {
-        if (WITH_LATENCY)
-            forget_timing(thread, call.sp, call.site.method);
+    u32 decision = inspect_entry(regs, site, &key, call.weight, walk);
+    if (decision == UNDECIDED)
+        add_to_counter(call.body, COUNTER_UNDECIDED, 0, call.weight, 0);
+    if (decision == DROP || decision == UNDECIDED) {
         if (walk)
             walk->owner = 0;
         return NULL;
     }
+    call.pending = decision == ASK_AT_EXIT;
+    call.is_also_exit = site->roles & ROLE_EXIT;
     if (!walk) {
-        count_call(thread, &call, LOST_STACK);
+        begin_call(thread, &call, LOST_STACK);
         return NULL;
     }
-    if (get_probe_settings().hands_over) {
+    if (hands_over()) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
     }
@@ -110,12 +124,34 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs)
     return walk;
 }
 
+static __always_inline int take_any_exit(struct pt_regs *regs)
+{
+    u64 address = IP(regs);
+    struct site_value *site = sites.lookup(&address);
+    if (WITH_LATENCY && site)
+        take_exit(regs, site, traced_thread());
+    return 0;
+}
+
+int exit_from_uprobe(struct pt_regs *ctx)
+{
+    return take_any_exit(ctx);
+}
+
+int exit_from_breakpoint(struct bpf_perf_event_data *ctx)
+{
+    return take_any_exit(&ctx->regs);
+}
+
 int on_uprobe(struct pt_regs *ctx)
 {
-    struct walk *walk = take_hit(ctx);
+    bool is_exit = false;
+    struct walk *walk = take_hit(ctx, &is_exit);
+    if (is_exit)
+        uprobe_exits.call(ctx, 0);
     if (walk) {
         uprobe_steps.call(ctx, 0);
-        if (!get_probe_settings().hands_over)
+        if (!hands_over())
             finish_call(walk);
     }
     return 0;
@@ -128,17 +164,21 @@ int walk_from_uprobe(struct pt_regs *ctx)
         return 0;
     if (continue_walk(walk))
         uprobe_steps.call(ctx, 0);
-    finish_call(walk);
+    if (finish_call(walk))
+        uprobe_exits.call(ctx, 0);
     return 0;
 }
 
 int on_breakpoint(struct bpf_perf_event_data *ctx)
 {
     count_hits(HITS_BREAKPOINT, 1);
-    struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs);
+    bool is_exit = false;
+    struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs, &is_exit);
+    if (is_exit)
+        breakpoint_exits.call(ctx, 0);
     if (walk) {
         breakpoint_steps.call(ctx, 0);
-        if (!get_probe_settings().hands_over)
+        if (!hands_over())
             finish_call(walk);
     }
     return 0;
@@ -151,6 +191,7 @@ int walk_from_breakpoint(struct bpf_perf_event_data *ctx)
         return 0;
     if (continue_walk(walk))
         breakpoint_steps.call(ctx, 0);
-    finish_call(walk);
+    if (finish_call(walk))
+        breakpoint_exits.call(ctx, 0);
     return 0;
 }

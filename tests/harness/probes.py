@@ -1,8 +1,9 @@
-"""Running dotnet-trace-probe on tests/targets/Probed.cs."""
+"""Running dotnet-trace-probe on tests/targets/Probed.cs and Tenants.cs."""
 
 from collections import Counter
 
-from harness.programs import Tool, start_target
+from harness import dotnet
+from harness.programs import Target, Tool, start_target
 
 COMMAND = "dotnet-trace-probe"
 UNTIERED = {"COMPlus_TieredCompilation": "0"}
@@ -10,6 +11,11 @@ UNTIERED = {"COMPlus_TieredCompilation": "0"}
 
 def probed(version="10.0", **variables):
     return start_target("Probed.cs", version, **variables)
+
+
+def tenants(version="10.0", **variables):
+    command = dotnet.dotnet_command(dotnet.compile_csharp("Tenants.cs", framework="8.0"), version)
+    return Target(command, dotnet.environment(**variables))
 
 
 class Report:

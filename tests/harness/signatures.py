@@ -1,4 +1,4 @@
-"""Generated methods whose scalar arguments have known values, among structs of every kind; and probing them all."""
+"""Generated methods with known arguments, fields and results, among structs of every kind; and probing them all."""
 
 import contextlib
 import random
@@ -15,7 +15,7 @@ from dotnet_bpf.run.tracking import tracking
 from dotnet_bpf.symbols.pattern.matching import MethodPattern
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder
-from harness import dotnet
+from harness import dotnet, value_kinds
 from harness.mono import compile_for_mono, start_mono
 from harness.programs import Target
 
@@ -44,13 +44,21 @@ struct Outer<T> {{ public struct Inner {{ public T Item; public float Weight; }}
 static class Program
 {{
     static readonly Action[] Cases = {{ {calls} }};
+    static readonly Func<object[]>[] Values = {{ {values} }};
 
     static void Main()
     {{
         Console.WriteLine("ready");
-        for (string line; (line = Console.ReadLine()) != null; Console.WriteLine("done"))
+        for (string line; (line = Console.ReadLine()) != null;)
+        {{
+            var shown = new List<string>();
             foreach (string number in line.Split())
+            {{
                 Cases[int.Parse(number)]();
+                shown.Add(string.Join(";", Array.ConvertAll(Values[int.Parse(number)](), Invariant.Show)));
+            }}
+            Console.WriteLine(string.Join("|", shown));
+        }}
     }}
 }}
 """
@@ -60,17 +68,18 @@ class Case(NamedTuple):
     number: int
     declaration: str
     call: str
-    values: dict[str, str]  # as --arg should show them
+    values: dict[str, str]  # for each path, an expression that the target prints
     has_structs: bool  # in a place where they can move an argument
 
 
 class Generator:
-    """`major` is the oldest runtime that has to run the program, or 0 for Mono."""
+    """`major` is the oldest runtime that has to run the program, or 0 for Mono. `rich` adds paths and results."""
 
-    def __init__(self, seed, count, major):
+    def __init__(self, seed, count, major, rich):
+        self._rich = rich
         self._chance = random.Random(seed)
         self._major = major
-        self._declarations = []
+        self._declarations = [value_kinds.DECLARATIONS if rich else value_kinds.SHOW]
         self._structs = FRAMEWORK + [name for since, names in NEWER.items() if major >= since for name in names]
         self._own = []
         for number in range(count // 2 + 20):
@@ -82,7 +91,8 @@ class Generator:
         declarations = "\n".join(self._declarations + [case.declaration for case in self.cases])
         calls = ",\n".join(f"() => {case.call}" for case in self.cases)
         path = folder / "Signatures.cs"
-        path.write_text(PROGRAM.format(declarations=declarations, calls=calls))
+        values = ",\n".join(f"() => new object[] {{ {', '.join(case.values.values())} }}" for case in self.cases)
+        path.write_text(PROGRAM.format(declarations=declarations, calls=calls, values=values))
         return path
 
     def _declare_struct(self, name):
@@ -125,13 +135,23 @@ class Generator:
         generics += [f"{pick(['Memory', 'ArraySegment'] if self._major else ['ArraySegment'])}<{first}>"]
         return pick([*generics, *tuples, f"Outer<{first}>.Inner", f"{held}?", f"{held}?"])
 
-    def _shown(self, number):
-        """A type, a value in C#, and how that is shown."""
-        value = 1000 + 7 * number
-        kinds = [("int", value, value), ("long", -value << 32, -value << 32), ("short", -1 - number % 999, None)]
-        kinds += [("string", f'"s{value}"', f"s{value}"), ("Tiny", "Tiny.Some", "Some")]
-        kind, literal, text = self._chance.choice(kinds)
-        return kind, str(literal), str(text or literal)
+    def _shown(self, name, number, *, may_be_on_stack):
+        """A type, an expression of that type, a path, and an expression for what is at its end."""
+        chance = self._chance
+        if not self._rich:
+            kind, expression = value_kinds.simple_value(chance, number)
+            return kind, expression, name, expression
+        if name in SHOWN[3:] or (name == "return" and chance.random() < 0.4):
+            kind, expression, value = value_kinds.held_value(chance, number)
+            name += ".Item"
+        elif may_be_on_stack and chance.random() < 0.15:
+            return "ReadOnlySpan<char>", f'"<s{number}>".AsSpan(1, {len(str(number)) + 1})', name, f'"s{number}"'
+        else:
+            kind, expression = value_kinds.any_value(chance, number)
+            value = expression
+        if may_be_on_stack and chance.random() < 0.2:
+            kind, expression = f"ref {kind}", f"ref Kept<{kind}>.Put({expression})"
+        return kind, expression, name, value
 
     def _case(self, number):
         chance, pick = self._chance, self._chance.choice
@@ -147,13 +167,17 @@ class Generator:
             for kind in (pick(others)() for _ in range(pick([0, 1, 1, 2]))):
                 given = re.sub(r"\bT\b", argument, kind)
                 parameters.append((kind, f"p{len(parameters)}", f"default({given})"))
-            kind, literal, values[name] = self._shown(number * len(SHOWN) + at)
+            kind, literal, path, value = self._shown(name, number * len(SHOWN) + at, may_be_on_stack=form != "async")
+            values[path] = value
             parameters.append((kind, name, literal))
         result = pick(others)()
         plain = {*SCALARS, *REFERENCES}
         has_structs = bool(argument) or not plain.issuperset([result, *(kind for kind, _, _ in parameters)])
 
         body = f"{{ return default({result}); }}"
+        if self._rich and form != "async":
+            result, literal, path, value = self._shown("return", number, may_be_on_stack=True)
+            values[path], body = value, f"{{ GC.Collect(); return {literal}; }}"
         if form == "async":
             kept = ", ".join(name for _, name, _ in parameters)
             result, body = "async Task", f"{{ await Task.CompletedTask; GC.KeepAlive(new object[] {{ {kept} }}); }}"
@@ -169,12 +193,13 @@ class Generator:
         return Case(number, declaration, call, values, has_structs and (form != "async" or not self._major))
 
 
-def check(folder, version, *, count):
+def check(folder, version, *, count, rich=False):
     """`version` may be "mono". Each runtime gets cases of its own."""
     major = 0 if version == "mono" else int(version.partition(".")[0])
-    generator = Generator(f"{version} {count}", count, major)
+    generator = Generator(f"{version} {count}", count, major, rich)
+    cold = count // 16 * DEBUG_REGISTERS if major >= 6 else 0
     with _start(generator.write(folder), version, major) as target:
-        outcome = probe_all(target, generator.cases, cold=count // 16 * DEBUG_REGISTERS if major >= 6 else 0)
+        outcome = probe_all(target, generator.cases, cold=cold, at_once=DEBUG_REGISTERS // (1 + rich))
     print(f"{outcome.right} arguments right, {len(outcome.refused)} refused, {len(outcome.wrong)} wrong")
     assert outcome.wrong == []
     assert outcome.right > 0
@@ -202,18 +227,19 @@ class Outcome(NamedTuple):
         return len(self.refused) / (self.right + len(self.refused) + len(self.wrong))
 
 
-def probe_all(target, cases, *, cold):
+def probe_all(target, cases, *, cold, at_once):
     """Probes the cases a few at a time, as the command does. The first `cold` are compiled while they are probed."""
     target.ask(" ".join(str(case.number) for case in cases[cold:]))
     right, refused, wrong = 0, [], []
     with Process(target.pid) as process, tracking(NameOptions()) as tracker:
         traced = tracker.add(process)
-        for first in range(0, len(cases), DEBUG_REGISTERS):
-            batch = cases[first : first + DEBUG_REGISTERS]
+        for first in range(0, len(cases), at_once):
+            batch = cases[first : first + at_once]
             seen = _probe(target, traced, tracker, batch)
-            for case in batch:
-                for name, value in case.values.items():
-                    shown = seen.get(case.number, {}).get(name, set()) - {"[unreadable]"}
+            printed = target.ask(" ".join(str(case.number) for case in batch)).split("|")
+            for case, values in zip(batch, printed, strict=True):
+                for name, value in zip(case.values, values.split(";"), strict=True):
+                    shown = seen.get(case.number, {}).get(name, set()) - {"[unreadable]", "[no result]"}
                     right += shown == {value}
                     refused += [case] * (not shown)
                     wrong += [f"{name} is {value} and not {shown} in {case.call}"] * bool(shown - {value})
@@ -223,7 +249,7 @@ def probe_all(target, cases, *, cold):
 def _probe(target, traced, tracker, batch):
     """The values of each argument, by case."""
     patterns = [MethodPattern(f"Signatures!Case{case.number}::Run") for case in batch]
-    request = ProbeRequest(patterns, arguments=SHOWN)
+    request = ProbeRequest(patterns, arguments=list({path: None for case in batch for path in case.values}))
     with contextlib.closing(Unwinder(tracker, StackOptions())) as unwinder:
         try:
             run = ProbeRun(Prober(request, traced, unwinder), tracker, unwinder, request.max_rate)

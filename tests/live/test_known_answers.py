@@ -14,7 +14,7 @@ from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
 from harness import dotnet
-from harness.probes import UNTIERED, assert_counted, probe, probed
+from harness.probes import UNTIERED, assert_counted, probe, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
 
@@ -167,6 +167,17 @@ def test_requests_and_the_routes_of_samples():
             target.ask("burn 4000")
     assert_as_the_service_counted(report, answer)
     assert share_with_route(tool.result) > 0.9
+
+
+def test_a_path_and_times_by_its_value():
+    with tenants(**UNTIERED) as target:
+        target.ask("handle 1")
+        options = ["--latency", "--by", "request.TenantId", "--arg", "request.Customer.Name"]
+        where = 'request.TenantId.Contains("-1") && return >= 0'
+        method = probe(target, *options, "--where", where, "Service::Handle", orders=["handle 60"])["::Handle"]
+    assert method["args"] == {"request.Customer.Name": {"Ada": 11, "Bob": 11, "null": 11}}
+    assert [(group["calls"], group["timed"]) for group in method["by"].values()] == [(3, 3)] * 11
+    assert method["by"]["t-13"]["p50_ns"] >= 30e6
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-from dotnet_bpf.probe.values.convention import Place, Storage, place_arguments
+from dotnet_bpf.probe.values.paths.convention import Place, Storage, place_arguments
 from dotnet_bpf.probe.values.shapes import Kind, Shape
 
 LONG, INT = (Shape(Kind.SIGNED, "", size) for size in (8, 4))
@@ -30,6 +30,11 @@ def test_structs_are_split_or_copied():
     assert places([PAIR, WIDE, MIXED, MISALIGNED, LONG])[4] == register(3)
     assert places([LONG] * 5 + [PAIR, INT, INT])[5:] == [Place(Storage.STACK, 8), register(5), Place(Storage.STACK, 24)]
     assert places([DOUBLE] * 8 + [MIXED, INT])[8:] == [Place(Storage.STACK, 8), register(0)]
+
+
+def test_the_integer_word_of_a_mixed_struct_is_found_and_the_float_is_not():
+    place = places([LONG, MIXED])[1]
+    assert (place.locate(12, 4), place.locate(0, 8), place.locate(4, 8)) == (12, None, None)
 
 
 def test_an_unknown_size_hides_what_follows():

@@ -1,10 +1,11 @@
 import contextlib
 import random
+from decimal import Decimal
 
 import pytest
 
 from dotnet_bpf.errors import UsageError
-from dotnet_bpf.probe.values.where import Character, Outcome, Word, parse_filter
+from dotnet_bpf.probe.values.where import Character, Duration, Outcome, TextTest, Word, holds, parse_filter
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,9 @@ from dotnet_bpf.probe.values.where import Character, Outcome, Word, parse_filter
         ("n==-42", -42),
         ("n == 0x1F", 31),
         ("n == 007", 7),
+        ("n == -1.50", Decimal("-1.50")),
+        ("n == 2e-3", Decimal("0.002")),
+        ("n == 1.5ms", Duration(15_000)),
         (r'n == "a \"b\" && \u00e9\n"', 'a "b" && é\n'),
         ("n == '/cart'", "/cart"),
         ("n == 'x'", Character(ord("x"))),
@@ -21,12 +25,12 @@ from dotnet_bpf.probe.values.where import Character, Outcome, Word, parse_filter
 )
 def test_literals(text, literal):
     (comparison,) = parse_filter(text)
-    assert (comparison.argument, comparison.accepts, comparison.literal) == ("n", Outcome.EQUAL, literal)
+    assert (comparison.path, comparison.accepts, comparison.literal) == ("n", Outcome.EQUAL, literal)
 
 
 def test_comparisons_are_joined():
     comparisons = parse_filter("a <= 1 && 2 != 3 || order > 4 and e < 5")
-    assert [(c.argument, c.follows_or) for c in comparisons] == [
+    assert [(c.path, c.follows_or) for c in comparisons] == [
         ("a", False),
         ("2", False),
         ("order", True),
@@ -41,7 +45,10 @@ def test_comparisons_are_joined():
         "",
         "n",
         "n = 1",
-        "n == 1.5",
+        "n == 1.5.2",
+        "n == 1e9999",
+        "n. == 1",
+        "n.Contains(1)",
         "n == 1;",
         "n == 1 &&",
         'n == "open',
@@ -53,6 +60,24 @@ def test_comparisons_are_joined():
 def test_anything_else_is_refused(text):
     with pytest.raises(UsageError, match="--where: expected"):
         parse_filter(text)
+
+
+def test_a_text_is_tested_as_in_csharp_or_with_a_word():
+    where = parse_filter('a.b.StartsWith("x") && !return.Contains("y") || c contains "z" && d !startswith "w"')
+    assert [(c.path, c.text_test, c.accepts is Outcome.EQUAL) for c in where] == [
+        ("a.b", TextTest.STARTS_WITH, True),
+        ("return", TextTest.CONTAINS, False),
+        ("c", TextTest.CONTAINS, True),
+        ("d", TextTest.STARTS_WITH, False),
+    ]
+
+
+def test_and_binds_more_tightly_than_or():
+    where = parse_filter("a == 1 && b == 1 || c == 1 || d == 1 && e == 1")
+    for holding in range(32):
+        a, b, c, d, e = (bool(holding >> bit & 1) for bit in range(5))
+        assert holds(where, holding) == ((a and b) or c or (d and e))
+    assert holds((), 0)
 
 
 def test_the_number_of_comparisons_is_limited():

@@ -14,6 +14,11 @@ def test_signatures(tmp_path, version):
     signatures.check(tmp_path, version, count=1000 if version in VERSIONS else 200)
 
 
+@pytest.mark.parametrize("version", [*VERSIONS, "7.0", "9.0"])
+def test_values(tmp_path, version):
+    signatures.check(tmp_path, version, count=400 if version in VERSIONS else 100, rich=True)
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_frames(tmp_path, version):
     frames.check(tmp_path, version, seed=2, count=2000)

@@ -105,7 +105,7 @@ namespace Demo
         [MethodImpl(NoInlining)] static void Order(int quantity, string sku) { sink += quantity; }
         [MethodImpl(NoInlining)] static void Widths(sbyte a, byte b, short c, ushort d, uint e, long f, ulong g, bool h) { }
         [MethodImpl(NoInlining)] static void Kinds(char letter, Colour colour, Rights rights, DayOfWeek day, int[] items, object thing) { }
-        [MethodImpl(NoInlining)] static void Refused(double ratio, Pair pair, ref int slot) { }
+        [MethodImpl(NoInlining)] static void Refused(double ratio, Pair pair, out int slot) { slot = 0; }
 
         static readonly string[] skus = { "A-17", "Größe-計算-😀", "\u001b[2J\n", null, "null", new string('x', 300) };
         static readonly object[] things = { new Dog(), new List<int>(), "text", null };

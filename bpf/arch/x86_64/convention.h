@@ -7,3 +7,4 @@
 #define SECOND_ARGUMENT(regs) ((regs)->si)
 #define THIRD_ARGUMENT(regs) ((regs)->dx)
 #define RESULT_IN(regs) ((regs)->ax)
+#define SECOND_RESULT_IN(regs) ((regs)->dx)

@@ -1,159 +1,179 @@
-// Reads a call's arguments, filters by them and counts their values. probe/values/plans.py writes the plans.
-#include "programs/probe/counters.h"
-#include "arch/convention.h"
+// Reads a call's arguments and its result, filters by them and counts their values. probe/values/plans.py writes the plans.
+#include "programs/probe/compare.h"
 
-#define TEXT_WORDS (MAX_TEXT / 4)
-// A MethodTable starts with flags, which hold the size of an element, and then the size of an empty instance.
-#define IS_STRING_TABLE(word) (((word) & 0xffffffff8000ffffULL) == (22ULL << 32 | 0x80000002))
+enum decision {
+    DROP,
+    KEEP,
+    ASK_AT_EXIT,
+    UNDECIDED, // what decides could not be read
+};
 
-BPF_HASH(plans, u32, struct read_plan, MAX_BODIES);
-BPF_ARRAY(literals, struct text, MAX_COMPARISONS);
-BPF_HASH(argument_values, struct argument_value, u64, WITH_ARGUMENTS ? MAX_VALUES : 1);
+// This is too large for the program's stack, so it borrows the frames of a walk that has not started.
+struct inspection {
+    struct reader reader;
+    struct comparer comparer;
+    volatile u32 outcome;
+    struct call_values call;
+};
+_Static_assert(sizeof(struct inspection) <= sizeof(((struct walk *)0)->frames), "an inspection fits in a walk");
 
-static __always_inline bool read_bits(u64 *registers, u64 sp, struct operand *operand, u64 *bits)
+struct kept_values {
+    char bytes[sizeof(struct call_values)]; // bcc is slow to compile a map of large structures
+};
+struct kept_plan {
+    char bytes[sizeof(struct read_plan)];
+};
+
+BPF_HASH(plans, u32, struct kept_plan, SIZED_AT_LOAD);
+BPF_HASH(argument_values, struct argument_value, struct value_count, WITH_ARGUMENTS ? MAX_VALUES : 1);
+BPF_TABLE("lru_hash", struct frame_key, struct kept_values, running_values, SIZED_AT_LOAD);
+
+static __always_inline struct read_plan *plan_of(struct site_value *site)
 {
-    u64 index = operand->offset, size = operand->size;
-    *bits = 0;
-    asm volatile("" : "+r"(index), "+r"(size));
-    if (operand->storage == STORAGE_REGISTER)
-        return index < ARGUMENT_REGISTERS && !read_kernel_memory(bits, sizeof(u64), registers + index);
-    u64 base = operand->storage == STORAGE_STACK ? sp : registers[0];
-    return operand->storage != STORAGE_NOWHERE && size <= sizeof(u64) &&
-           !read_user_memory(bits, size, (void *)base + index);
+    u32 id = site->plan;
+    return id ? (struct read_plan *)plans.lookup(&id) : NULL;
 }
 
-static __always_inline u32 read_string(u64 object, struct argument_value *value)
+static __always_inline struct call_values *values_of(struct frame_key *key)
 {
-    void *length = (void *)object + get_probe_settings().string_length_at;
-    if (read_user_memory(&value->number, sizeof(u32), length))
-        return VALUE_UNREADABLE;
-    u64 bytes = 2 * value->number;
-    asm volatile("" : "+r"(bytes));
-    if (bytes > sizeof(value->text))
-        bytes = sizeof(value->text);
-    bool failed = read_user_memory(&value->text, bytes, length + sizeof(u32));
-    return failed ? VALUE_UNREADABLE : VALUE_STRING;
+    return WITH_ARGUMENTS ? (struct call_values *)running_values.lookup(key) : NULL;
 }
 
-// Fills in `number` and `text`, and gives the form.
-static __always_inline u32 read_value(u64 *registers, u64 sp, struct operand *operand, struct argument_value *value)
+static __always_inline void test_conditions(struct inspection *scratch, struct read_plan *plan,
+                                            volatile struct call_values *call, u32 moment)
 {
-    u64 bits, table = 0, header = 0;
-    u32 read = operand->read, unused_bits = 64 - 8 * operand->size;
-    __builtin_memset(&value->number, 0, sizeof(value->number) + sizeof(value->text));
-    if (!read_bits(registers, sp, operand, &bits))
-        return VALUE_UNREADABLE;
-    if (read == READ_UNSIGNED || read == READ_SIGNED) {
-        bits <<= unused_bits;
-        value->number = read == READ_SIGNED ? (u64)((s64)bits >> unused_bits) : bits >> unused_bits;
-        return VALUE_NUMBER;
-    }
-    if (!bits)
-        return VALUE_NULL;
-    if (read == READ_LENGTH) {
-        void *length = (void *)bits + get_probe_settings().array_length_at;
-        return read_user_memory(&value->number, sizeof(u32), length) ? VALUE_UNREADABLE : VALUE_NUMBER;
-    }
-    if (read != READ_STRING) {
-        if (read_user_memory(&table, sizeof(table), (void *)bits))
-            return VALUE_UNREADABLE;
-        table &= ~7ULL; // the GC marks objects there
-        read_user_memory(&header, sizeof(header), (void *)table);
-        if (read == READ_TYPE || !IS_STRING_TABLE(header)) {
-            value->number = table;
-            return VALUE_TYPE;
-        }
-    }
-    return read_string(bits, value);
-}
-
-// How the value stands to the literal. One of another form, such as a null, is unequal and no more.
-static __always_inline u32 compare(struct argument_value *value, struct condition *condition, u32 index)
-{
-    if (value->form != condition->form)
-        return condition->accepts == (OUTCOME_LESS | OUTCOME_GREATER) ? OUTCOME_LESS | OUTCOME_GREATER : 0;
-    u64 difference = value->number ^ condition->number;
-    struct text *literal = literals.lookup(&index);
-    if (value->form == VALUE_STRING && literal) {
-#pragma unroll
-        for (int i = 0; i < TEXT_WORDS; i++)
-            difference |= value->text.words[i] ^ literal->words[i];
-    }
-    if (!difference)
-        return OUTCOME_EQUAL;
-    u64 sign = condition->operand.read == READ_SIGNED ? 1ULL << 63 : 0;
-    return (value->number ^ sign) < (condition->number ^ sign) ? OUTCOME_LESS : OUTCOME_GREATER;
-}
-
-static __always_inline bool passes_filter(u64 *registers, u64 sp, struct read_plan *plan,
-                                          struct argument_value *value, u64 weight)
-{
-    bool holds = true;
 #pragma nounroll
     for (u32 i = 0; i < MAX_COMPARISONS && plan->conditions[i].operand.read != READ_NOTHING; i++) {
-        if (plan->conditions[i].follows_or) {
-            if (holds)
-                return true;
-            holds = true;
-        }
-        if (!holds)
+        struct condition *condition = &plan->conditions[i];
+        if (condition->operand.moment != moment)
             continue;
-        value->form = read_value(registers, sp, &plan->conditions[i].operand, value);
-        if (value->form == VALUE_UNREADABLE) {
-            add_to_counter(value->body, COUNTER_UNDECIDED, 0, weight, 0);
-            return false;
-        }
-        holds = compare(value, &plan->conditions[i], i) & plan->conditions[i].accepts;
+        scratch->outcome = compare(&scratch->reader, &scratch->comparer, condition, i);
+        if (scratch->outcome == UNDECIDABLE)
+            call->unknown |= 1 << i;
+        else if (is_accepted(scratch->outcome, condition))
+            call->holding |= 1 << i;
     }
-    return holds;
 }
 
-static __always_inline void count_value(struct argument_value *value, u64 weight)
+// The filter has only && and ||, so a comparison that turns out to hold can never make it drop a call.
+static __always_inline u32 decide(struct call_values *call, u32 untested)
 {
-    u64 zero = 0;
-    u64 *count = argument_values.lookup(value);
-    if (!count) {
-        argument_values.insert(value, &zero);
-        count = argument_values.lookup(value);
-    }
-    if (count)
-        __sync_fetch_and_add(count, weight);
-    else
-        add_to_counter(value->body, COUNTER_UNLISTED, value->argument, weight, 0);
+    struct probe_settings *settings = get_probe_settings();
+    if (!settings || settings->accepted[(u8)call->holding])
+        return KEEP;
+    if (!settings->accepted[(u8)(call->holding | call->unknown | untested)])
+        return DROP;
+    return untested ? ASK_AT_EXIT : UNDECIDED;
 }
 
-// False if the hit is a resumption, or a call that the filter drops.
-static __always_inline bool inspect_call(struct pt_regs *regs, u32 plan_id, u32 body, u64 weight,
-                                         struct argument_value *value)
+static __always_inline void read_shown(struct reader *reader, struct read_plan *plan, struct call_values *call, u32 moment)
 {
-    struct read_plan *plan = plans.lookup(&plan_id);
-    if (!plan)
-        return true;
-    u64 registers[ARGUMENT_REGISTERS] = ARGUMENTS_IN(regs), sp = SP(regs), state;
-    if (plan->state.read != READ_NOTHING) {
-        if (!read_bits(registers, sp, &plan->state, &state)) {
-            add_to_counter(body, COUNTER_UNDECIDED, 0, weight, 0);
-            return false;
-        }
-        if ((s32)state != -1)
-            return false;
-    }
-    if (!WITH_ARGUMENTS)
-        return true;
-    if (!value) {
-        add_to_counter(body, COUNTER_UNDECIDED, 0, weight, 0);
-        return false;
-    }
-
-    value->epoch = current_epoch();
-    value->body = body;
-    if (!passes_filter(registers, sp, plan, value, weight))
-        return false;
 #pragma nounroll
     for (u32 i = 0; i < MAX_SHOWN && plan->shown[i].read != READ_NOTHING; i++) {
-        value->argument = i;
-        value->form = read_value(registers, sp, &plan->shown[i], value);
-        count_value(value, weight);
+        if (plan->shown[i].moment == moment)
+            read_value(reader, &plan->shown[i], &call->values[i]);
+        else if (moment == MOMENT_ENTRY)
+            call->values[i].form = VALUE_UNREADABLE;
     }
+}
+
+// NULL if the map is full.
+static __always_inline struct value_count *entry_for(struct argument_value *value, u32 body, u32 argument)
+{
+    value->epoch = current_epoch();
+    value->body = body;
+    value->argument = argument;
+    struct value_count *count = argument_values.lookup(value);
+    if (count)
+        return count;
+    struct value_count fresh = {0, mix(mix(0, bpf_ktime_get_ns()), bpf_get_current_pid_tgid())};
+    argument_values.insert(value, &fresh);
+    return argument_values.lookup(value);
+}
+
+static __always_inline void count_values(struct read_plan *plan, struct call_values *call, u32 moments, u32 body,
+                                         u64 weight)
+{
+#pragma nounroll
+    for (u32 i = 0; i < MAX_SHOWN && plan->shown[i].read != READ_NOTHING; i++) {
+        if (!(plan->shown[i].moment & moments))
+            continue;
+        struct value_count *count = entry_for(&call->values[i], body, i);
+        if (count)
+            __sync_fetch_and_add(&count->times, weight);
+        else
+            add_to_counter(body, COUNTER_UNLISTED, i, weight, 0);
+    }
+}
+
+// It drops a resumption of an async method, and a call that the filter refuses.
+static __always_inline u32 inspect_entry(struct pt_regs *regs, struct site_value *site, struct frame_key *key,
+                                         u64 weight, struct walk *walk)
+{
+    struct read_plan *plan = plan_of(site);
+    u32 body = site->body;
+    if (!plan)
+        return site->plan ? UNDECIDED : KEEP;
+    if (plan->state_at != NO_STATE) {
+        s32 state;
+        void *machine = (void *)FIRST_ARGUMENT(regs);
+        if (plan->state_at == UNKNOWN_STATE || read_user_memory(&state, sizeof(state), machine + plan->state_at))
+            return UNDECIDED;
+        if (state != -1)
+            return DROP;
+    }
+    if (!WITH_ARGUMENTS)
+        return KEEP;
+    if (!walk)
+        return UNDECIDED;
+
+    struct inspection *scratch = (struct inspection *)walk->frames;
+    u64 registers[] = ARGUMENTS_IN(regs);
+    __builtin_memcpy(scratch->reader.registers, registers, sizeof(registers));
+    scratch->reader.sp = SP(regs);
+    scratch->call.holding = scratch->call.unknown = 0;
+    test_conditions(scratch, plan, &scratch->call, MOMENT_ENTRY);
+    scratch->outcome = decide(&scratch->call, plan->exit_conditions);
+    if (scratch->outcome == DROP || scratch->outcome == UNDECIDED)
+        return scratch->outcome;
+    read_shown(&scratch->reader, plan, &scratch->call, MOMENT_ENTRY);
+    if (scratch->outcome == KEEP)
+        count_values(plan, &scratch->call, MOMENT_ENTRY, body, weight);
+    if (WITH_LATENCY)
+        running_values.update(key, (struct kept_values *)&scratch->call);
+    return scratch->outcome;
+}
+
+// False if there was no room to read it.
+static __always_inline bool read_result(struct pt_regs *regs, struct read_plan *plan, struct call_values *call)
+{
+    struct walk *walk = begin_walk(0);
+    if (!walk)
+        return false;
+    struct inspection *scratch = (struct inspection *)walk->frames;
+    scratch->reader.registers[0] = RESULT_IN(regs);
+    scratch->reader.registers[1] = SECOND_RESULT_IN(regs);
+    test_conditions(scratch, plan, call, MOMENT_EXIT);
+    read_shown(&scratch->reader, plan, call, MOMENT_EXIT);
+    asm volatile("" ::: "memory");
+    walk->owner = 0;
     return true;
+}
+
+// Counts what had to wait for the result.
+static __always_inline u32 inspect_exit(struct pt_regs *regs, struct site_value *site, struct frame_key *key,
+                                        struct running_call *running)
+{
+    struct read_plan *plan = WITH_ARGUMENTS ? plan_of(site) : NULL;
+    struct call_values *call = plan && plan->reads_result ? values_of(key) : NULL;
+    if (!call || !read_result(regs, plan, call))
+        return running->pending ? UNDECIDED : KEEP;
+    if (running->pending) {
+        u32 decision = decide(call, 0);
+        if (decision != KEEP)
+            return decision;
+        count_call(key->thread, running->stack, running->body, running->weight);
+    }
+    count_values(plan, call, MOMENT_EXIT | (running->pending ? MOMENT_ENTRY : 0), running->body, running->weight);
+    return KEEP;
 }

@@ -3,13 +3,12 @@
 #include "unwind/counts.h"
 
 BPF_ARRAY(probe_settings, struct probe_settings, 1);
-BPF_HASH(counters, struct counter_key, struct counter_value, WITH_LATENCY ? 65536 : 2 * MAX_BODIES);
+BPF_HASH(counters, struct counter_key, struct counter_value, WITH_LATENCY ? 65536 : 4 * MAX_BODIES);
 
-static __always_inline struct probe_settings get_probe_settings(void)
+static __always_inline struct probe_settings *get_probe_settings(void)
 {
     u32 first = 0;
-    struct probe_settings none = {}, *settings = probe_settings.lookup(&first);
-    return settings ? *settings : none;
+    return probe_settings.lookup(&first);
 }
 
 static __always_inline void add_to_counter(u32 body, u32 kind, u32 which, u64 weight, u64 amount)
@@ -26,4 +25,16 @@ static __always_inline void add_to_counter(u32 body, u32 kind, u32 which, u64 we
     __sync_fetch_and_add(&counter->times, weight);
     if (amount) // adding a constant 0 compiles to an atomic OR, which LLVM 11 lacks
         __sync_fetch_and_add(&counter->total, weight * amount);
+}
+
+static __always_inline void note_weight(u32 body, u32 kind, u64 weight)
+{
+    if (weight > 1)
+        add_to_counter(body, kind, 0, 1, weight - 1);
+}
+
+static __always_inline void count_call(u64 thread, u64 stack, u32 body, u64 weight)
+{
+    count_stack(thread, stack, body, weight);
+    note_weight(body, COUNTER_WEIGHTED_CALLS, weight);
 }

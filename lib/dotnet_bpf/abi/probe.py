@@ -8,13 +8,19 @@ from dotnet_bpf.abi.layout import record_layout
 MAX_METHODS = 1000
 MAX_BODIES = 8000
 MAX_MODULES = 8192
-MAX_SHOWN = 8
+MAX_SHOWN = 9
 MAX_COMPARISONS = 8
+MAX_STEPS = 6
 MAX_TEXT = 128
+MAX_SEARCHED = 512
+MAX_SOUGHT = 64
 MAX_VALUES = 16384
 MAX_RUNNING_CALLS = 32768
+DECIMAL_SCALES = 32
 ROW_BITS = 0xFFF
 AT_FIRST_INSTRUCTION = 0xFFFF
+NO_STATE = 0xFFFFFFFF
+UNKNOWN_STATE = 0xFFFFFFFE
 ANY_METHOD = 0xFFFFFFFF
 
 
@@ -22,9 +28,14 @@ class ProbeSettings(NamedTuple):
     hands_over: int = 0
     string_length_at: int = 0
     array_length_at: int = 0
+    shown: int = 0
+    grouped_by: int = 0
+    sends_every_call: int = 0
+    slower_than_ns: int = 0
+    accepted: bytes = b""
 
 
-PROBE_SETTINGS = record_layout(ProbeSettings, "III")
+PROBE_SETTINGS = record_layout(ProbeSettings, "IIIIIIQ256s")
 
 
 class Role(IntFlag):
@@ -38,9 +49,11 @@ class SiteValue(NamedTuple):
     method: int = 0
     body: int = 0
     plan: int = 0
+    weight: int = 0
+    since_ns: int = 0
 
 
-SITE_VALUE = record_layout(SiteValue, "IIII")
+SITE_VALUE = record_layout(SiteValue, "IIIIQQ")
 
 
 class HitCounter(IntEnum):
@@ -51,8 +64,11 @@ class HitCounter(IntEnum):
 class CounterKind(IntEnum):
     LATENCY = 0
     UNLISTED = 1
-    UNDECIDED = 2
-    SLOW_LOST = 3
+    UNGROUPED = 2
+    UNDECIDED = 3
+    UNSENT = 4
+    WEIGHTED_CALLS = 5
+    WEIGHTED_ENTRIES = 6
 
 
 class CounterKey(NamedTuple):
@@ -77,17 +93,34 @@ class Storage(IntEnum):
     NOWHERE = 0
     REGISTER = 1
     STACK = 2
-    FIELD = 3
+
+
+class Action(IntEnum):
+    NONE = 0
+    FOLLOW = 1
+    TEST = 2
+
+
+class Step(NamedTuple):
+    action: int = 0
+    offset: int = 0
+
+
+STEP = record_layout(Step, "II")
 
 
 class Reading(IntEnum):
     NOTHING = 0
-    UNSIGNED = 1
-    SIGNED = 2
-    STRING = 3
-    LENGTH = 4
-    TYPE = 5
-    STRING_OR_TYPE = 6
+    UNKNOWN = 1
+    UNSIGNED = 2
+    SIGNED = 3
+    DIFFERENCE = 4
+    SPAN = 5
+    STRING = 6
+    STRING_LENGTH = 7
+    LENGTH = 8
+    TYPE = 9
+    STRING_OR_TYPE = 10
 
 
 class Form(IntEnum):
@@ -98,40 +131,59 @@ class Form(IntEnum):
     TYPE = 4
 
 
+class Moment(IntFlag):
+    ENTRY = 1
+    EXIT = 2
+
+
+class Operand(NamedTuple):
+    moment: int = 0
+    storage: int = 0
+    read: int = 0
+    size: int = 0
+    second_size: int = 0
+    offset: int = 0
+    second_offset: int = 0
+    steps: bytes = b""
+
+
+OPERAND = record_layout(Operand, "BBBBBxxxII48s")
+
+
 class Outcome(IntFlag):
     LESS = 1
     EQUAL = 2
     GREATER = 4
 
 
-class Operand(NamedTuple):
-    storage: int = 0
-    read: int = 0
-    size: int = 0
-    offset: int = 0
+class Collation(IntEnum):
+    BITS = 0
+    SIGNED = 1
+    TICKS = 2
+    FLOAT = 3
+    DECIMAL = 4
+    TEXT = 5
+    PREFIX = 6
+    SEARCH = 7
 
 
-OPERAND = record_layout(Operand, "BBBxI")
+class WideNumber(NamedTuple):
+    low: int = 0
+    high: int = 0
+
+
+WIDE_NUMBER = record_layout(WideNumber, "Qq")
 
 
 class Condition(NamedTuple):
     operand: bytes = b""
-    number: int = 0
+    literal: bytes = b""
     form: int = 0
+    collation: int = 0
     accepts: int = 0
-    follows_or: int = 0
 
 
-CONDITION = record_layout(Condition, "8sQHHI")
-
-
-class ReadPlan(NamedTuple):
-    state: bytes = b""
-    shown: bytes = b""
-    conditions: bytes = b""
-
-
-READ_PLAN = record_layout(ReadPlan, "8s64s192s")
+CONDITION = record_layout(Condition, "64s16sBBBxxxxx")
 
 
 class Text(NamedTuple):
@@ -141,16 +193,55 @@ class Text(NamedTuple):
 TEXT = record_layout(Text, "256s")
 
 
+class Literal(NamedTuple):
+    text: bytes = b""
+    mask: bytes = b""
+    places: bytes = b""
+    at_scale: bytes = b""
+
+
+LITERAL = record_layout(Literal, "256s256s4096s512s")
+
+
+class ReadPlan(NamedTuple):
+    state_at: int = 0
+    reads_result: int = 0
+    exit_conditions: int = 0
+    shown: bytes = b""
+    conditions: bytes = b""
+
+
+READ_PLAN = record_layout(ReadPlan, "III576sxxxx704s")
+
+
 class ArgumentValue(NamedTuple):
     epoch: int = 0
     body: int = 0
     argument: int = 0
     form: int = 0
     number: int = 0
+    high: int = 0
     text: bytes = b""
 
 
-ARGUMENT_VALUE = record_layout(ArgumentValue, "IIIIQ256s")
+ARGUMENT_VALUE = record_layout(ArgumentValue, "IIIIQQ256s")
+
+
+class ValueCount(NamedTuple):
+    times: int = 0
+    id: int = 0
+
+
+VALUE_COUNT = record_layout(ValueCount, "QQ")
+
+
+class GroupKey(NamedTuple):
+    value_id: int = 0
+    epoch: int = 0
+    bucket: int = 0
+
+
+GROUP_KEY = record_layout(GroupKey, "QII")
 
 
 class FrameKey(NamedTuple):
@@ -168,20 +259,31 @@ class RunningCall(NamedTuple):
     return_address: int = 0
     body: int = 0
     weight: int = 0
+    pending: int = 0
 
 
-RUNNING_CALL = record_layout(RunningCall, "QQQII")
+RUNNING_CALL = record_layout(RunningCall, "QQQIIIxxxx")
 
 
-class SlowRecord(NamedTuple):
-    end_ns: int = 0
+class SentCall(NamedTuple):
+    start_ns: int = 0
     duration_ns: int = 0
     stack: int = 0
     body: int = 0
     thread: int = 0
 
 
-SLOW_RECORD = record_layout(SlowRecord, "QQQII")
+SENT_CALL = record_layout(SentCall, "QQQII")
+
+
+class CallValues(NamedTuple):
+    holding: int = 0
+    unknown: int = 0
+    header: bytes = b""
+    values: bytes = b""
+
+
+CALL_VALUES = record_layout(CallValues, "II32s2592s")
 
 
 class WantedKey(NamedTuple):

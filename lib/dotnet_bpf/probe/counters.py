@@ -1,20 +1,29 @@
-"""Reading what bpf/programs/probe.c counts beside the stacks: durations, argument values and slow calls."""
+"""Reading what bpf/programs/probe.c keeps beside the stacks: durations, values and single calls."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from dotnet_bpf.abi import probe as abi
-from dotnet_bpf.abi.layout import U32, U64
 from dotnet_bpf.kernel.bpf.maps import BpfMap
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.probe.values.plans import literal_text
 from dotnet_bpf.runtime.coreclr.type_system import TypeSystem
 from dotnet_bpf.targets.pace import Pace
 
-_Key = TypeVar("_Key", abi.CounterKey, abi.ArgumentValue)
+_Key = TypeVar("_Key", abi.CounterKey, abi.ArgumentValue, abi.GroupKey)
 _Value = TypeVar("_Value")
+
+
+class Counts(NamedTuple):
+    counters: list[tuple[abi.CounterKey, abi.CounterValue]]
+    values: list[tuple[abi.ArgumentValue, abi.ValueCount]]
+    groups: list[tuple[abi.GroupKey, abi.CounterValue]]
+
+
+class RawCall(NamedTuple):
+    header: abi.SentCall
+    values: list[abi.ArgumentValue]  # none if the kernel had no room to keep them
 
 
 class Counters:
@@ -22,15 +31,13 @@ class Counters:
         self._request = request
         self._types = types
         self._counters = program.map("counters", abi.COUNTER_KEY, abi.COUNTER_VALUE)
-        self._values = program.map("argument_values", abi.ARGUMENT_VALUE, U64)
+        self._values = program.map("argument_values", abi.ARGUMENT_VALUE, abi.VALUE_COUNT)
+        self._groups = program.map("group_durations", abi.GROUP_KEY, abi.COUNTER_VALUE)
         self._running = program.map("running_calls", abi.FRAME_KEY, abi.RUNNING_CALL)
-        self._slow = program.ring("slow_calls") if request.slower_than_ns else None
+        self._running_values = program.map("running_values", abi.FRAME_KEY, abi.CALL_VALUES)
+        self._sent = program.ring("sent_calls") if request.sends_calls else None
         self._type_names: dict[int, str] = {}
         self._naming = Pace()
-        program.map("slower_than_ns", U32, U64)[0] = request.slower_than_ns
-        literals = program.map("literals", U32, abi.TEXT)
-        for index, comparison in enumerate(request.where):
-            literals[index] = abi.Text(literal_text(comparison.literal))
 
     def name_types(self) -> None:
         """A type's name can be read only while the process lives."""
@@ -47,18 +54,38 @@ class Counters:
             self._type_names[method_table] = name
         return self._type_names.get(method_table, f"[type {method_table:#x}]")
 
-    def take_counters(self, epoch: int) -> list[tuple[abi.CounterKey, abi.CounterValue]]:
+    def peek(self) -> Counts:
+        """The counts so far. They stay in the kernel."""
+        groups = self._groups.items()  # first, so that each one's value is there
+        return Counts(self._counters.items(), self._values.items() if self._request.paths else [], groups)
+
+    def take(self, epoch: int) -> Counts:
         """Those from before this epoch."""
-        return _take(self._counters, epoch)
+        values = _take(self._values, epoch) if self._request.paths else []
+        return Counts(_take(self._counters, epoch), values, _take(self._groups, epoch))
 
-    def take_values(self, epoch: int) -> list[tuple[abi.ArgumentValue, int]]:
-        return _take(self._values, epoch) if self._request.arguments else []
+    def take_calls(self) -> list[RawCall]:
+        records = self._sent.read() if self._sent else []
+        return [RawCall(abi.SENT_CALL.unpack(each), _unpack_values(each[abi.SENT_CALL.size :])) for each in records]
 
-    def take_slow_calls(self) -> list[abi.SlowRecord]:
-        return list(map(abi.SLOW_RECORD.unpack, self._slow.read())) if self._slow else []
+    def take_unfinished_calls(self) -> list[RawCall]:
+        """After the run, those whose end was not seen."""
+        calls = []
+        for key, call in self._running.items():
+            self._running.delete(key)
+            kept = self._running_values.get(key)
+            header = abi.SentCall(call.start_ns, 0, call.stack, call.body, key.thread & 0xFFFFFFFF)
+            if not call.pending:
+                calls.append(RawCall(header, _unpack_values(kept.values) if kept else []))
+        return sorted(calls)
 
     def stacks_in_use(self) -> list[int]:
-        return [call.stack for _, call in self._running.items()] if self._slow else []
+        request = self._request
+        return [call.stack for _, call in self._running.items()] if self._sent or request.filters_by_result else []
+
+
+def _unpack_values(data: bytes) -> list[abi.ArgumentValue]:
+    return list(abi.ARGUMENT_VALUE.unpack_all(data))
 
 
 def _take(counts: BpfMap[_Key, _Value], epoch: int) -> list[tuple[_Key, _Value]]:

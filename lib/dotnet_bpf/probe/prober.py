@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 
-from dotnet_bpf.model import Diagnostic, Ending, Recording, Unit, WarningCode
+from dotnet_bpf.model import Diagnostic, Ending, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.model.throttling import Throttleable
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.follower import Follower
 from dotnet_bpf.probe.counters import Counters
 from dotnet_bpf.probe.program import load_program
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.probe.results import ProbeReport, SlowCall
+from dotnet_bpf.probe.results import Call, ProbeReport
 from dotnet_bpf.probe.selection.selection import Selection
 from dotnet_bpf.probe.summary import Summary
 from dotnet_bpf.probe.values.shapes import Kind
@@ -96,8 +97,7 @@ class Prober:
             missed, partly_timed = self._follower.take_reasons(running=running, until=until)
             summary = self._summary()
             summary.add_stacks(counts)
-            summary.add_counters(self._counters.take_counters(self._unwinder.epoch))
-            summary.add_values(self._counters.take_values(self._unwinder.epoch), self._counters.type_name)
+            summary.add_counts(self._counters.take(self._unwinder.epoch))
             verdict = self._selection.verdict(missed)
             if estimate:
                 verdict = verdict.adding(estimate, set(self._selection.methods))
@@ -122,19 +122,29 @@ class Prober:
             else each
             for each in self._counts.peek()
         )
+        summary.add_counts(self._counters.peek())
         with self._follower.sites.lock:
             verdict = Verdict(self._selection.evidence.proven, self._selection.accuracy.current())
         return ProbeReport(self._recording(time.monotonic(), estimated=estimated), summary.methods(verdict))
 
-    def take_slow_calls(self) -> list[SlowCall]:
-        calls = self._counters.take_slow_calls()
+    def take_calls(self) -> list[Call]:
+        """The slow ones, or all, that have ended since the last time."""
+        calls = self._counters.take_calls()
+        if self._stopped and self._request.sends_every_call:
+            calls += self._counters.take_unfinished_calls()
         self._unwinder.stacks.catch_up()
         summary, to_epoch_ns = self._summary(), time.time_ns() - time.monotonic_ns()
-        slow = []
-        for end_ns, duration_ns, stack_id, number, thread in calls:
-            stack = summary.stack(self._follower.bodies[number], self._unwinder.stacks.get(stack_id, self.target.pid))
-            slow.append(SlowCall(duration_ns, end_ns + to_epoch_ns, thread, stack))
-        return slow
+
+        @functools.cache
+        def stack(number: int, stack_id: int) -> Stack:
+            return summary.stack(self._follower.bodies[number], self._unwinder.stacks.get(stack_id, self.target.pid))
+
+        return [
+            Call(start_ns + to_epoch_ns, duration_ns or None, thread, stack(number, stack_id), shown)
+            for (start_ns, duration_ns, stack_id, number, thread), values in calls
+            if (body := self._follower.bodies[number]).is_called
+            for shown in [summary.values.of_call(body, values, has_ended=bool(duration_ns))]
+        ]
 
     def _other_diagnostics(self) -> list[Diagnostic]:
         selection = self._selection
@@ -142,7 +152,7 @@ class Prober:
 
     def _summary(self) -> Summary:
         symbolizer = StackSymbolizer(lambda _pid, _time: self.target.symbolizer, lambda _address: None)
-        return Summary(self._request, self._selection, self._follower.bodies, symbolizer)
+        return Summary(self._request, self._selection, self._follower.bodies, symbolizer, self._counters.type_name)
 
     def _recording(self, until: float, *, estimated: bool) -> Recording:
         start_ns = time.time_ns() - int((time.monotonic() - self._since) * 1e9)

@@ -2,24 +2,53 @@
 
 from __future__ import annotations
 
+import mmap
+import os
+
 from dotnet_bpf.abi.layout import U32
-from dotnet_bpf.abi.probe import PROBE_SETTINGS, ProbeSettings
-from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.abi.probe import LITERAL, MAX_BODIES, MAX_COMPARISONS, PROBE_SETTINGS, ProbeSettings
+from dotnet_bpf.kernel.bpf.program import Program, Size
 from dotnet_bpf.kernel.bpf.sources import Variant
 from dotnet_bpf.probe.request import ProbeRequest
+from dotnet_bpf.probe.values.conditions import literal_tables
+from dotnet_bpf.probe.values.where import holds
 from dotnet_bpf.runtime.detect import Family, Runtime
 from dotnet_bpf.unwind.unwinder import Unwinder
 
 # Where in a string and in an array its length is.
 _CORECLR_LENGTHS, _MONO_LENGTHS = (8, 8), (16, 24)
+_RING_BYTES = 4 << 20
+_GROUP_BUCKETS = 1 << 17  # of all values together
+_CALLS_WITH_VALUES = 2048  # that are running at once
+_STATE_PLANS = 1024  # with no value to read, plans differ only in where an async method has its state
+_LRU_RESERVE = 128  # the entries that an LRU map sets aside for each CPU
 
 
 def variant_for(request: ProbeRequest) -> Variant:
-    return Variant.of("probe", WITH_LATENCY=request.latency, WITH_ARGUMENTS=bool(request.arguments or request.where))
+    return Variant.of("probe", WITH_LATENCY=request.follows_exits, WITH_ARGUMENTS=request.reads_values)
 
 
 def load_program(unwinder: Unwinder, request: ProbeRequest, runtime: Runtime | None) -> Program:
-    program = unwinder.load(variant_for(request))
+    keeps_values = request.follows_exits and request.reads_values
+    groups_times = request.latency and bool(request.by)
+    sizes = {
+        "plans": Size(MAX_BODIES if request.reads_values else _STATE_PLANS),
+        "running_values": Size(_CALLS_WITH_VALUES + _LRU_RESERVE * (os.cpu_count() or 1) if keeps_values else 1),
+        "group_durations": Size(_GROUP_BUCKETS if groups_times else 1),
+        "sent_calls": Size(_RING_BYTES if request.sends_calls else mmap.PAGESIZE),
+    }
+    program = unwinder.load(variant_for(request), sizes)
     lengths = _MONO_LENGTHS if runtime and runtime.family is Family.MONO else _CORECLR_LENGTHS
-    program.map("probe_settings", U32, PROBE_SETTINGS)[0] = ProbeSettings(bool(request.handler), *lengths)
+    program.map("probe_settings", U32, PROBE_SETTINGS)[0] = ProbeSettings(
+        bool(request.handler),
+        *lengths,
+        len(request.paths),
+        request.paths.index(request.by) + 1 if groups_times else 0,
+        request.sends_every_call,
+        request.slower_than_ns,
+        bytes(holds(request.where, holding) for holding in range(1 << MAX_COMPARISONS)),
+    )
+    literals = program.map("literals", U32, LITERAL)
+    for index, comparison in enumerate(request.where):
+        literals[index] = literal_tables(comparison.literal)
     return program

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
-from dotnet_bpf.probe.values.where import Filter
+from dotnet_bpf.probe.values.where import Filter, is_about_result
 from dotnet_bpf.symbols.pattern.matching import MethodPattern
 
 
@@ -21,3 +21,30 @@ class ProbeRequest(NamedTuple):
     max_rate: int = DEFAULT_MAX_RATE
     storage_size: int = DEFAULT_STORAGE_SIZE
     handler: bytes = b""  # BPF instructions that take each call, in place of our own counting
+    by: str = ""  # the path by whose values calls and times are grouped
+    each: bool = False  # every call is reported, or with `slower_than_ns` every slow one. It needs `latency`
+
+    @property
+    def paths(self) -> list[str]:
+        """All whose values are shown."""
+        return list(dict.fromkeys(filter(None, (*self.arguments, self.by))))
+
+    @property
+    def reads_values(self) -> bool:
+        return bool(self.paths or self.where)
+
+    @property
+    def filters_by_result(self) -> bool:
+        return any(is_about_result(comparison.path) for comparison in self.where)
+
+    @property
+    def follows_exits(self) -> bool:
+        return self.latency or self.filters_by_result or any(map(is_about_result, self.paths))
+
+    @property
+    def sends_calls(self) -> bool:
+        return self.each or bool(self.slower_than_ns)
+
+    @property
+    def sends_every_call(self) -> bool:
+        return self.each and not self.slower_than_ns

@@ -18,10 +18,28 @@ class Latency(NamedTuple):
 
 
 class Value(NamedTuple):
-    """One value of an argument, as text."""
+    """One value of a path, as text."""
 
     text: str
     is_string: bool = False  # so that the string "null" is not a null
+
+
+NULL = Value("null")
+
+
+class Group(NamedTuple):
+    """The calls that had one value."""
+
+    calls: int
+    latency: Latency | None = None
+
+
+class Estimate(NamedTuple):
+    """What a count was scaled up from."""
+
+    seen: int
+    armed_share: float | None = None  # of the time, if the method took turns with others
+    is_lower_bound: bool = False
 
 
 @dataclass
@@ -31,6 +49,9 @@ class MethodReport:
     exact: bool = True  # there is evidence that no call was missed
     latency: Latency | None = None
     arguments: dict[str, Counter[Value]] = field(default_factory=dict)
+    grouped_by: str = ""
+    groups: dict[Value, Group] = field(default_factory=dict)  # the slowest first, or else the most frequent
+    estimate: Estimate | None = None
 
     @property
     def calls(self) -> int:
@@ -50,11 +71,12 @@ class ProbeReport:
         return Profile(self.recording, dict(sum((method.stacks for method in self.methods), Counter())))
 
 
-class SlowCall(NamedTuple):
-    duration_ns: int
-    time_ns: int  # of its end, since the Unix epoch
+class Call(NamedTuple):
+    start_ns: int  # since the Unix epoch
+    duration_ns: int | None  # None if its end was not seen
     thread: int
     stack: Stack
+    values: dict[str, Value]
 
 
 class ListedBody(NamedTuple):

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import dropwhile
 
-from dotnet_bpf.abi.probe import MAX_VALUES, ArgumentValue, CounterKey, CounterKind, CounterValue, Form
+from dotnet_bpf.abi.probe import CounterKind
 from dotnet_bpf.model import Diagnostic, Diagnostics, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.bodies import TrackedBody
+from dotnet_bpf.probe.counters import Counts
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.probe.results import MethodReport, Value
+from dotnet_bpf.probe.results import MethodReport
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.selection.selection import Selection
-from dotnet_bpf.probe.values import display
+from dotnet_bpf.probe.values.tables import ValueTables
 from dotnet_bpf.symbols.stacks import StackSymbolizer
 from dotnet_bpf.unwind.counts import Counted
 
@@ -25,11 +26,10 @@ _UNDECIDED = Diagnostic(
     WarningCode.UNREADABLE_ARGUMENT,
     "some calls of {} are missing, because what decides whether they count could not be read",
 )
-_TOO_MANY_VALUES = Diagnostic(
-    WarningCode.TOO_MANY_VALUES, f"the arguments have more than {MAX_VALUES:,} values, so later ones are under [other]"
-)
-_SLOW_CALLS_DROPPED = Diagnostic(
-    WarningCode.SLOW_CALLS_DROPPED, "slow calls came too fast to be printed all", "Raise --slower-than"
+_RESULTS_UNSEEN = Diagnostic(
+    WarningCode.UNREADABLE_ARGUMENT,
+    "some calls of {} may be missing: the filter asks about the result, and an exit has no probe "
+    "(a tail call, or no free debug register)",
 )
 
 
@@ -37,7 +37,12 @@ class Summary:
     """The methods of one report, as their counts are added."""
 
     def __init__(
-        self, request: ProbeRequest, selection: Selection, bodies: Sequence[TrackedBody], symbolizer: StackSymbolizer
+        self,
+        request: ProbeRequest,
+        selection: Selection,
+        bodies: Sequence[TrackedBody],
+        symbolizer: StackSymbolizer,
+        type_name: Callable[[int], str],
     ) -> None:
         self._request = request
         self._selection = selection
@@ -47,41 +52,45 @@ class Summary:
         self._methods: dict[str, set[ProbedMethod]] = defaultdict(set)
         self._durations: dict[str, Durations] = defaultdict(Durations)
         self._undecided: set[ProbedMethod] = set()
+        self._unsent = 0
         self.diagnostics = Diagnostics()
+        self.values = ValueTables(request, selection.hidden, type_name, self.diagnostics)
 
     def add_stacks(self, counts: Iterable[Counted]) -> None:
         for counted in sorted(counts, key=lambda counted: counted.stack.time_ns):
             if body := self._called(counted.tag):
                 self._report(body).stacks[self.stack(body, counted.stack)] += counted.weight
 
-    def add_counters(self, counters: Iterable[tuple[CounterKey, CounterValue]]) -> None:
-        for (_, number, kind, which), (times, total) in counters:
+    def add_counts(self, counts: Counts) -> None:
+        for (_, number, kind, which), (times, total) in counts.counters:
             body = self._called(number)
             if body is None:
                 continue
             if kind == CounterKind.LATENCY:
                 self._durations[self._report(body).name].add(which, times, total)
             elif kind == CounterKind.UNLISTED:
-                self._add_value(body, which, display.UNLISTED, times)
-                self.diagnostics.add(_TOO_MANY_VALUES)
+                self.values.add(self._report(body), body, which, None, times)
+            elif kind == CounterKind.UNGROUPED:
+                self.values.add_time(self._report(body), body, None, which, times, total)
             elif kind == CounterKind.UNDECIDED:
                 self._undecided.add(body.method)
-                self._warn_unreadable(body.plan.faults if body.plan else ())
-            else:
-                self.diagnostics.add(_SLOW_CALLS_DROPPED)
-
-    def add_values(self, counted: Iterable[tuple[ArgumentValue, int]], type_name: Callable[[int], str]) -> None:
-        for (_, number, index, form, bits, text), times in counted:
-            body = self._called(number)
-            if body and body.plan:
-                argument = body.plan.shown[index]
-                shape = argument.shape if argument else None
-                value = Value(type_name(bits)) if form == Form.TYPE else display.describe(shape, form, bits, text)
-                self._add_value(body, index, value, times)
+                self.values.warn_unreadable(body.plan.faults if body.plan else ())
+            elif kind == CounterKind.UNSENT:
+                self._unsent += times
+        by_id = {}
+        for value, (times, value_id) in counts.values:
+            if body := self._called(value.body):
+                by_id[value_id] = body, value
+                self.values.add(self._report(body), body, value.argument, value, times)
+        for (value_id, _, bucket), (times, total) in counts.groups:
+            if value_id in by_id:
+                body, value = by_id[value_id]
+                self.values.add_time(self._report(body), body, value, bucket, times, total)
 
     def methods(self, verdict: Verdict, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
         """The busiest first. A method that was not called is there too."""
         verdict = verdict.adding(_UNDECIDED, self._undecided)
+        verdict = verdict.adding(_RESULTS_UNSEEN, set(partly_timed) if self._request.filters_by_result else set())
         self.diagnostics.add(*as_diagnostics(verdict.reasons))
         exact = verdict.exact
         reported = set().union(*self._methods.values())
@@ -92,7 +101,13 @@ class Summary:
             report.exact = self._methods[name] <= exact
             if self._request.latency:
                 report.latency = self._durations[name].summary()
-                self._explain_untimed(report, any(method in partly_timed for method in self._methods[name]))
+            unseen = self.values.complete(report, self._methods[name])
+            unseen = report.calls - report.latency.timed if report.latency else unseen
+            self._explain_unseen_ends(report, unseen, any(method in partly_timed for method in self._methods[name]))
+        if self._unsent:
+            message = f"{self._unsent:,} calls came too fast to be printed. They are in the totals"
+            hint = "Raise --slower-than" if self._request.slower_than_ns else "Narrow them down with --where"
+            self.diagnostics.add(Diagnostic(WarningCode.SLOW_CALLS_DROPPED, message, hint, count=self._unsent))
         return sorted(self._reports.values(), key=lambda report: (-report.calls, report.name))
 
     def name(self, body: TrackedBody) -> str:
@@ -117,9 +132,7 @@ class Summary:
         return (Frame(self.name(body), kind, body.method.source.assembly), *callers)
 
     def _called(self, number: int) -> TrackedBody | None:
-        """None for an OSR version, and for code that turned out to be another method's. Their hits are no calls."""
-        body = self._bodies[number]
-        return None if body.foreign or body.tier is Tier.OSR else body
+        return self._bodies[number] if self._bodies[number].is_called else None
 
     def _report(self, body: TrackedBody) -> MethodReport:
         return self._report_named(self.name(body), body.method)
@@ -128,29 +141,15 @@ class Summary:
         self._methods[name].add(method)
         return self._reports.setdefault(name, MethodReport(name))
 
-    def _add_value(self, body: TrackedBody, index: int, value: Value, times: int) -> None:
-        assert body.plan
-        if index in self._selection.hidden.get(body.method, ()):
-            return
-        argument = body.plan.shown[index]
-        name = argument.name if argument else self._request.arguments[index]
-        self._report(body).arguments.setdefault(name, Counter())[value] += times
-        if value == display.UNREADABLE:
-            unmapped = f"some values of '{name}' could not be read from the target's memory"
-            self._warn_unreadable(body.plan.faults or [unmapped])
-
-    def _explain_untimed(self, report: MethodReport, partly_timed: bool) -> None:
-        untimed = report.calls - (report.latency.timed if report.latency else 0)
-        if untimed > 0:
+    def _explain_unseen_ends(self, report: MethodReport, count: int, partly_timed: bool) -> None:
+        if count > 0:
             exits = ", left by an exit with no probe (a tail call, or no free debug register)" * partly_timed
+            lack = "are not timed" if report.latency else "show no result"
             message = (
-                f"{untimed:,} of {report.calls:,} calls of {report.name} are not timed: "
+                f"{count:,} of {report.calls:,} calls of {report.name} {lack}: "
                 f"they ended in an exception{exits} or were still running"
             )
-            self.diagnostics.add(Diagnostic(WarningCode.CALLS_NOT_TIMED, message, count=untimed))
-
-    def _warn_unreadable(self, faults: Iterable[str]) -> None:
-        self.diagnostics.add(*(Diagnostic(WarningCode.UNREADABLE_ARGUMENT, fault) for fault in faults))
+            self.diagnostics.add(Diagnostic(WarningCode.CALLS_NOT_TIMED, message, count=count))
 
 
 def _bracketed(names: Sequence[str]) -> str:

@@ -87,9 +87,9 @@ def test_where_keeps_the_calls_that_match(warm, method, where, order, kept):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--arg ratio Probed::Refused", "is a floating-point number (System.Double)"),
-        ("--arg pair Probed::Refused", "is a struct (Demo.Pair)"),
-        ("--arg slot Probed::Refused", "passed by reference"),
+        ("--arg ratio Probed::Refused", "is a floating-point number in a register"),
+        ("--arg pair Probed::Refused", "is a struct (Demo.Pair), so name a member. These can be read: A, B"),
+        ("--arg slot Probed::Refused", "is an out parameter"),
         ("--arg amount Probed::Order", "has no argument 'amount'. It has quantity (1), sku (2)"),
         ("--arg unused Cart::AddAsync", "never uses 'unused'"),
         ("--where sku>'a' Probed::Order", "Use == or !="),

@@ -37,3 +37,8 @@ def test_a_runtime_that_does_not_tell_its_layouts_is_refused():
 )
 def test_generated_signatures_are_read_rightly_or_refused(tmp_path, version, count):
     signatures.check(tmp_path, version, count=count)
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_every_kind_of_value_as_an_argument_a_field_and_a_result(tmp_path, version):
+    signatures.check(tmp_path, version, count=16, rich=True)

@@ -17,7 +17,10 @@ class Passed(NamedTuple):
 
 
 def locate(parameters: Iterable[Passed], hidden: int) -> Iterator[tuple[Storage, int]]:
-    """`hidden` counts `this`, the buffer for a result and the generic context, which come first."""
+    """For each, the first integer register that it may take, or its offset on the stack.
+
+    `hidden` counts `this`, the buffer for a result and the generic context, which come first.
+    """
     integers, floats, stack = hidden, 0, WORD
     for size, float_words in parameters:
         more_floats = sum(float_words)

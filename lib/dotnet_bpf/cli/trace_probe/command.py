@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +21,8 @@ _EXAMPLES = """\
   dotnet-trace-probe --latency 181 Cart::Add      # how long it takes
   dotnet-trace-probe --slower-than 50 181 Cart::Add   # each call over 50 ms, with its stack
   dotnet-trace-probe --arg sku 181 Cart::Add      # what it is called with
+  dotnet-trace-probe --latency --by order.TenantId 181 Cart::Add   # for whom it is slow
+  dotnet-trace-probe --each --arg sku --arg return 181 Cart::Add   # a line for each call
   dotnet-trace-probe --where 'count > 100' 181 Cart::Add
   dotnet-trace-probe -i 5 --json Shop 'Cart::*'   # a line of JSON every 5 seconds
   dotnet-trace-probe --list 181 'Cart::*'         # the matching methods and their code"""
@@ -41,9 +44,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--arg",
         action="append",
         default=[],
-        metavar="NAME",
-        help="count an argument's values; 1 is the first (repeatable)",
+        type=_path,
+        metavar="PATH",
+        help="count the values of an argument, this or return, or of a field, as in order.Customer.Name (repeatable)",
     )
+    add("--by", action="append", default=[], type=_path, metavar="PATH", help="give calls and times for each value")
+    add("--each", action="store_true", help="print a line for each call, with its values, time and caller")
     add("--where", action="append", default=[], metavar="EXPR", help='keep only such calls: n > 100 && path == "/cart"')
     add(
         "--max-rate",
@@ -58,6 +64,12 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_map_dir_option(parser)
     add_output_options(parser, raw=False, push=False)
     return parser
+
+
+def _path(text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a path such as sku, 1, this.count or return.Id")
+    return text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -104,15 +116,17 @@ def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeR
     from dotnet_bpf.symbols.pattern.matching import MethodPattern
 
     arguments = list(dict.fromkeys(options.arg))
-    if len(arguments) > MAX_SHOWN:
-        raise UsageError(f"--arg can be given at most {MAX_SHOWN} times")
+    if len(arguments) >= MAX_SHOWN:
+        raise UsageError(f"--arg can be given at most {MAX_SHOWN - 1} times")
+    if options.by[1:]:
+        raise UsageError("give --by once. With --each, --arg shows several values of one call")
     if options.where[1:]:
         raise UsageError("give --where once, and join its comparisons with && or ||")
     if (options.slower_than or 0) > _MAX_MILLISECONDS:
         raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
     return ProbeRequest(
         [MethodPattern(text, options.regexp) for text in methods],
-        latency=options.latency or bool(options.slower_than),
+        latency=options.latency or options.each or bool(options.slower_than),
         slower_than_ns=max(1, int(options.slower_than * 10**6)) if options.slower_than else 0,
         arguments=arguments,
         where=parse_filter(options.where[0]) if options.where else (),
@@ -120,4 +134,6 @@ def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeR
         async_stacks=options.async_stacks,
         max_rate=options.max_rate,
         storage_size=options.stack_storage_size,
+        by=next(iter(options.by), ""),
+        each=options.each,
     )

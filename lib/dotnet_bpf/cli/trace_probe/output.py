@@ -12,10 +12,11 @@ from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.probe.prober import Prober
-from dotnet_bpf.probe.results import ProbeReport, SlowCall
-from dotnet_bpf.report.probe.json import report_json
+from dotnet_bpf.probe.results import Call, ProbeReport
+from dotnet_bpf.report.probe.calls import CallLines, SlowCalls
+from dotnet_bpf.report.probe.json import call_json, report_json
 from dotnet_bpf.report.probe.live import LiveView
-from dotnet_bpf.report.probe.text import closing_line, report_text, slow_call_text
+from dotnet_bpf.report.probe.text import closing_line, report_text
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.run.probing import ProbeRun
 from dotnet_bpf.targets.pace import Pace
@@ -42,12 +43,17 @@ class ProbeOutput:
             raise UsageError("--focus, --ignore and --hide apply to a profile, so give -f, --format or -o too")
         self._profile = ProfileOutput(options) if as_profile else None
         self._json_file = OutputFile(path) if options.json and path else None
-        # Times and values fit no profile, so they are still printed if the profile goes to a file.
-        self._prints_text = not options.json and (not as_profile or (path and (options.latency or options.arg)))
-        interactive = sys.stdout.isatty() and not (options.json or options.interval or options.slower_than)
+        # Times and values fit no profile, so they are printed beside it: on standard error if it needs the output.
+        self._has_figures = bool(options.latency or options.slower_than or options.each or options.arg or options.by)
+        has_room = path or (self._profile and self._profile.shows_table)
+        self._prints_text = not options.json and (not as_profile or (has_room and self._has_figures))
+        self._call_text = (CallLines if options.each else SlowCalls)(self._style)
+        interactive = sys.stdout.isatty() and not (
+            options.json or options.interval or options.slower_than or options.each
+        )
         self._view = LiveView(self._style) if interactive else None
         self._view_pace = Pace(_VIEW_SECONDS)
-        self._slow_calls: list[SlowCall] = []
+        self._slow_calls: list[Call] = []
         self._slow_count = 0
         self._warnings = StandingWarnings()
 
@@ -59,21 +65,22 @@ class ProbeOutput:
         say(f"Tracing {subject} in {target.name} (pid {target.pid}, {target.runtime}) {until}.")
 
     def tick(self, run: ProbeRun) -> None:
-        self._pass_on_slow_calls(run.prober)
+        self._pass_on_calls(run.prober)
         if view := self._view:
             self._view_pace.run(lambda: view.show(run.glimpse()))
 
     def report(self, prober: Prober, report: ProbeReport) -> None:
         self.close()
-        self._pass_on_slow_calls(prober)
+        self._pass_on_calls(prober)
         if self._options.timestamp:
             (print if self._prints_text else say)(time.strftime("[%H:%M:%S]"))
-        if self._profile:
-            self._profile.write(report.as_profile())
         if self._options.json:
             self._write_json(report)
-        elif self._prints_text:
-            print(report_text(report, self._style), flush=True)
+        elif self._prints_text or self._has_figures:
+            shows_stacks = not self._profile or self._options.output not in (None, "-")
+            self._print("\n" * self._options.each + report_text(report, self._style, with_stacks=shows_stacks))
+        if self._profile:
+            self._profile.write(report.as_profile())
         self._warnings.update(report.recording.diagnostics)
         say(closing_line(report))
 
@@ -81,24 +88,28 @@ class ProbeOutput:
         if self._view:
             self._view.close()
 
-    def _pass_on_slow_calls(self, prober: Prober) -> None:
-        calls = prober.take_slow_calls() if self._options.slower_than else []
-        if self._options.json:
+    def _pass_on_calls(self, prober: Prober) -> None:
+        calls = prober.take_calls() if self._options.slower_than or self._options.each else []
+        if self._options.json and self._options.each:
+            print("".join(map(call_json, calls)), end="", flush=True)
+        elif self._options.json:
             self._slow_count += len(calls)
             self._slow_calls += calls[: MAX_SLOW_CALLS - len(self._slow_calls)]
-            return
-        for text in (slow_call_text(call, self._style) for call in calls):
-            if self._prints_text:
-                print(text, flush=True)
-            else:
-                say(text)
+        elif calls:
+            self._print("\n".join(map(self._call_text.text, calls)))
+
+    def _print(self, text: str) -> None:
+        if self._prints_text:
+            print(text, flush=True)
+        else:
+            say(text)
 
     def _write_json(self, report: ProbeReport) -> None:
         if self._slow_count > MAX_SLOW_CALLS:
             message = f"only {MAX_SLOW_CALLS:,} of {self._slow_count:,} slow calls are listed"
             dropped = Diagnostic(WarningCode.SLOW_CALLS_DROPPED, message, count=self._slow_count - MAX_SLOW_CALLS)
             report.recording.diagnostics.append(dropped)
-        line = report_json(report, self._slow_calls if self._options.slower_than else None)
+        line = report_json(report, self._slow_calls if self._options.slower_than and not self._options.each else None)
         self._slow_calls, self._slow_count = [], 0
         if self._json_file:
             self._json_file.write(line.encode())

@@ -47,7 +47,7 @@ def trace(request: ProbeRequest, process: str, duration: float | None, options: 
 def print_listing(request: ProbeRequest, process: str, options: argparse.Namespace) -> None:
     with find_process(process) as found, contextlib.closing(Target(found, _name_options(options))) as target:
         selection = Selection(target, request)
-        methods = list_methods(selection, timed=request.latency)
+        methods = list_methods(selection, timed=request.follows_exits)
         diagnostics = [*as_diagnostics(selection.verdict({}).reasons), *selection.notes, *selection.not_loaded()]
         diagnostics += target.diagnostics
     sys.stdout.write(listing_json(methods, diagnostics) if options.json else listing_text(methods))

@@ -33,6 +33,13 @@ _IDLE = frozenset((0x00, *range(0x06, 0x0E), 0x11, 0x13))
 _RETURN, _SHORT_BRANCH, _BRANCH = 0x2A, 0x2B, 0x38
 _BRANCHES = range(_SHORT_BRANCH, _SWITCH)
 _MAX_STEPS_TO_RETURN = 16
+_MEMBER = rb"(?:\xfe\x13)?[\x7b\x7c\x28\x6f](....)"  # ldfld, which may be volatile, ldflda, call or callvirt
+_GETTER = re.compile(
+    rb"\x00?\x02(?P<members>(?:%s)+)" % _MEMBER  # a debug build's nop, and ldarg.0
+    + rb"(?:(?P<length>\x8e\x69)|\x02\x7b(?P<less>....)\x59)?"  # ldlen and conv.i4; or ldarg.0, ldfld and sub
+    + rb"(?:\x0a\x2b\x00\x06)?\x2a",  # a debug build's move through a local, and ret
+    re.DOTALL,
+)
 
 
 class Header(NamedTuple):
@@ -72,6 +79,14 @@ class TailCall(NamedTuple):
     virtual: bool  # it may lead to an override
 
 
+class Getter(NamedTuple):
+    """A method that only hands on what `this` holds."""
+
+    members: tuple[int, ...]  # the tokens of the fields that it reads, and of the methods that it calls, in turn
+    takes_length: bool = False  # of the array at their end
+    less: int = 0  # a field of `this` that it subtracts
+
+
 def read_header(pe: PE, rva: int) -> Header:
     first = pe.read(rva, 1)[0]
     if first & 3 == _TINY:
@@ -106,6 +121,15 @@ def takes_address_of(code: bytes, token: int) -> bool:
 
 def has_loop(code: bytes) -> bool:
     return any(opcode in _BRANCHES and operand[-1] & 0x80 for opcode, operand, _ in _instructions(code))
+
+
+def as_getter(code: bytes) -> Getter | None:
+    """None if the IL does anything else."""
+    found = _GETTER.fullmatch(code)
+    if not found:
+        return None
+    members = tuple(int.from_bytes(token, "little") for token in re.findall(_MEMBER, found["members"], re.DOTALL))
+    return Getter(members, bool(found["length"]), int.from_bytes(found["less"] or b"", "little"))
 
 
 def returns(code: bytes) -> bool:

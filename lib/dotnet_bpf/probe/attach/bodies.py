@@ -13,7 +13,7 @@ from dotnet_bpf.abi.probe import Role
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.model import Tier
 from dotnet_bpf.probe.selection.methods import ProbedMethod
-from dotnet_bpf.probe.values.arguments import Instantiation
+from dotnet_bpf.probe.values.paths.arguments import Instantiation
 from dotnet_bpf.probe.values.plans import Plan
 
 # The runtime switches to a new body just after it is compiled, and calls that are under way end in the old one.
@@ -55,6 +55,11 @@ class TrackedBody:
     foreign: bool = False  # it turned out to be another method's
     exits: instructions.Exits | None = None
     plan: Plan | None = None
+
+    @property
+    def is_called(self) -> bool:
+        """False for an OSR version, and for code that turned out to be another method's. Their hits are no calls."""
+        return not self.foreign and self.tier is not Tier.OSR
 
     def replaces(self, other: TrackedBody) -> bool:
         ranks = _RANKS.get(self.tier), _RANKS.get(other.tier)

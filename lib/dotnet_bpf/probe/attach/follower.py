@@ -53,14 +53,14 @@ class Follower:
         self._selection = selection
         self._target, self._code, self._accuracy = selection.target, selection.code, selection.accuracy
         self._counts = counts
-        self._timed = request.latency
+        self._timed = request.follows_exits
         self._catalog = selection.catalog
         self._updating = threading.Lock()  # held while assemblies are taken in; take it before `sites.lock`
         self._watch = JitWatch(program, self._target, self._on_new_code)
         self._return_sites = ReturnSites(self._target, self._code)
         self._scans, self._peeks, self._assignments = Pace(), Pace(), Pace(_SCAN_SECONDS)
         self._updates = Pace() if self._target.assemblies.loader else Pace(_SCAN_SECONDS)
-        self._gatherings = Pace(_SCAN_SECONDS)
+        self._gatherings, self._replans = Pace(_SCAN_SECONDS), Pace()
         self._gathered_after: int | None = None  # how many compilations
         self._is_armed = self._is_stopped = False
         self._tracked: dict[int, TrackedBody] = {}  # by address
@@ -100,6 +100,7 @@ class Follower:
             return
         self._confirm_new_bodies()
         self._updates.run(self._take_in_assemblies)
+        self._replans.run(self._settle_plans)
         self._scans.run(lambda: self._scan(time.monotonic()))
         # Evidence is gathered all along, since it cannot be had once the process has ended.
         if self._watch.compilations() != self._gathered_after or time.monotonic() < self._changed_at + _SCAN_SECONDS:
@@ -264,7 +265,7 @@ class Follower:
 
     def _confirm_new_bodies(self) -> None:
         """Completes what could not be known of a body when it appeared."""
-        jit, planner = self._target.jit, self._selection.planner
+        jit = self._target.jit
         for body in list(self._tracked.values()):
             named = jit.find(body.address) if jit and not body.confirmed else None
             if named and named.address == body.address:
@@ -272,7 +273,20 @@ class Follower:
                     self._confirm(body, named)
                 if body.plan and not body.plan.settled:
                     self._target.refresh()  # the types that it uses have been loaded by now
-                    body.plan = planner.plan(body.method, body.instantiation)
+                    self._replan(body)
+
+    def _settle_plans(self) -> None:
+        """A path may lead through a type that the runtime loads only later."""
+        for body in list(self._tracked.values()):
+            if body.plan and not body.plan.settled and body.confirmed:
+                self._replan(body)
+
+    def _replan(self, body: TrackedBody) -> None:
+        plan = self._selection.planner.plan(body.method, body.instantiation)
+        if body.plan and plan.for_kernel != body.plan.for_kernel:
+            with self.sites.lock:
+                body.plan = plan._replace(faults=tuple(dict.fromkeys((*body.plan.faults, *plan.faults))))
+                self.sites.describe(body)
 
     def _confirm(self, body: TrackedBody, named: Body) -> None:
         body.confirmed, self._changed_at = True, time.monotonic()

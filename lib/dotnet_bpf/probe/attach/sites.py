@@ -55,8 +55,8 @@ class Sites:
                         body.in_file = None
 
     def describe(self, body: TrackedBody) -> None:
-        """Tells the kernel of a change in a body that has uprobes."""
-        for site in _own_sites(body):
+        """Tells the kernel of a change in a body."""
+        for site in _own_sites(body) if body.in_file else [s for s in self._in_registers.values() if s.body is body]:
             self._write(site)
 
     def assign(self, wanted: list[Site], tracked: Collection[TrackedBody]) -> list[Site]:
@@ -119,6 +119,7 @@ class Sites:
                 os.close(handler)
         else:
             self._program.link_tail_call(f"{trigger}_steps", f"walk_from_{trigger}")
+            self._program.link_tail_call(f"{trigger}_exits", f"exit_from_{trigger}")
         return self._program.function(f"on_{trigger}")
 
     def _attach_in_file(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
@@ -156,7 +157,7 @@ class Sites:
             if body.plan.for_kernel not in self._plans:
                 self._plan_map[len(self._plans) + 1] = body.plan.for_kernel
             plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)
-        value = SiteValue(site.roles, body.method.number, body.number, plan)
+        value = SiteValue(site.roles, body.method.number, body.number, plan, 1)
         if self._sites.get(site.address) != value:
             self._sites[site.address] = value
 

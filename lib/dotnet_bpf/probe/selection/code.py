@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.probe.attach.bodies import InFile, TrackedBody
 from dotnet_bpf.probe.selection.methods import ProbedMethod
-from dotnet_bpf.probe.values.arguments import Instantiation
+from dotnet_bpf.probe.values.paths.arguments import Instantiation
 from dotnet_bpf.runtime.coreclr.layout import Memory
 from dotnet_bpf.runtime.coreclr.type_system import open_type_system
 from dotnet_bpf.runtime.detect import Family

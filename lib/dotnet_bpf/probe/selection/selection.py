@@ -9,7 +9,7 @@ from dotnet_bpf.probe.evidence.verdict import Evidence
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
-from dotnet_bpf.probe.values.arguments import Arguments
+from dotnet_bpf.probe.values.paths.arguments import Arguments
 from dotnet_bpf.probe.values.plans import Planner
 from dotnet_bpf.targets.target import Target
 
@@ -26,12 +26,12 @@ class Selection:
         self.catalog = Catalog(target, request.patterns, can_wait=True)
         self.code = CodeReader(target)
         arguments = Arguments(target, reads_type_names=self.code.types is not None)
-        self.planner = Planner(arguments, request.arguments, request.where)
+        self.planner = Planner(arguments, request.paths, request.where)
         self.accuracy = AccuracyWarnings()
         self.notes: list[Diagnostic] = []  # warnings that spoil no count
-        self.hidden: dict[ProbedMethod, set[int]] = {}  # the arguments, by position in the request, that it lacks
-        if request.arguments or request.where:
-            self._check_arguments(len(request.arguments))
+        self.hidden: dict[ProbedMethod, set[int]] = {}  # the paths, by position in the request, that it lacks
+        if request.reads_values:
+            self._check_arguments(len(request.paths))
         self.evidence = Evidence(target, self.catalog, self.code)
         if request.latency and (asynchronous := [method for method in self.methods if method.state_machine]):
             message = (

@@ -1,24 +1,47 @@
-"""An argument's value, from the kernel's form to text."""
+"""A value, from the kernel's form to text."""
 
 from __future__ import annotations
 
-from dotnet_bpf.abi.probe import MAX_TEXT, Form
-from dotnet_bpf.probe.results import Value
+from collections.abc import Callable
+
+from dotnet_bpf.abi.probe import MAX_TEXT, ArgumentValue, Form
+from dotnet_bpf.probe.results import NULL, Value
+from dotnet_bpf.probe.values import notation
 from dotnet_bpf.probe.values.shapes import Kind, Shape
 
 UNREADABLE = Value("[unreadable]")
 UNLISTED = Value("[other]")
+NO_RESULT = Value("[no result]")
+
+_NOTATIONS: dict[Kind, Callable[[int, int], str]] = {
+    Kind.GUID: notation.guid_text,
+    Kind.DECIMAL: notation.decimal_text,
+    Kind.DATE_TIME_OFFSET: notation.date_time_offset_text,
+    Kind.DATE_TIME: lambda bits, _: notation.date_time_text(bits),
+    Kind.TIME_SPAN: lambda bits, _: notation.time_span_text(bits),
+    Kind.DATE: lambda bits, _: notation.date_text(bits),
+    Kind.TIME: lambda bits, _: notation.time_text(bits),
+}
 
 
-def describe(shape: Shape | None, form: int, number: int, text: bytes) -> Value:
-    """Any form but a type's."""
+def describe(shape: Shape | None, value: ArgumentValue, type_name: Callable[[int], str]) -> Value:
+    form, number = value.form, value.number
+    if form == Form.TYPE:
+        return Value(type_name(number))
     if form == Form.NULL:
-        return Value("null")
+        return NULL
     if form == Form.STRING:
-        kept = text[: 2 * number].decode("utf-16-le", "backslashreplace")
+        kept = value.text[: 2 * number].decode("utf-16-le", "backslashreplace")
         return Value(kept if number <= MAX_TEXT else f"{kept}... ({number} characters)", is_string=True)
     if form != Form.NUMBER or shape is None:
         return UNREADABLE
+    if shape.kind in _NOTATIONS:
+        try:
+            return Value(_NOTATIONS[shape.kind](number, value.high))
+        except (ValueError, OverflowError):
+            return Value(f"[invalid {shape.name}]")
+    if shape.kind is Kind.FLOAT:
+        return Value(notation.float_text(number, shape.size))
     if shape.kind is Kind.SIGNED and number >> 63:
         number -= 1 << 64
     if shape.members:

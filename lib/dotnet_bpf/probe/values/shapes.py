@@ -6,9 +6,20 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotnet_bpf.arch import machine
+from dotnet_bpf.errors import Error
+from dotnet_bpf.formats.ecma335.signature import Type
+from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition
 
 WORD = machine.WORD
+
+
+class Unreadable(Error):
+    """There is no such argument or member, or it is of a kind that cannot be read."""
+
+
+class Unsettled(Unreadable):
+    """It depends on a type that is not known, but may be later."""
 
 
 class Kind(Enum):
@@ -24,6 +35,15 @@ class Kind(Enum):
     STRUCT = "a struct"
     BY_REFERENCE = "passed by reference"
     UNKNOWN = "of a type that is not known"
+    # A struct has one of these kinds only at the end of a path.
+    GUID = "a Guid"
+    DECIMAL = "a decimal"
+    DATE_TIME = "a DateTime"
+    DATE_TIME_OFFSET = "a DateTimeOffset"
+    TIME_SPAN = "a TimeSpan"
+    DATE = "a DateOnly"
+    TIME = "a TimeOnly"
+    CHARACTERS = "a span of characters"
 
 
 INTEGERS = (Kind.SIGNED, Kind.UNSIGNED, Kind.BOOL, Kind.CHAR)
@@ -37,6 +57,32 @@ class ClosedType(NamedTuple):
     arguments: tuple[ClosedType, ...] = ()
 
 
+class Generics(NamedTuple):
+    """What the type parameters stand for in one body."""
+
+    of_type: tuple[Shape, ...] = ()
+    of_method: tuple[Shape, ...] = ()
+
+
+class Declared(NamedTuple):
+    """A type as a signature spells it. Looking it up is slow, and is left until a path leads into it."""
+
+    assembly: Assembly
+    type: Type
+    generics: Generics
+
+
+class Instance(NamedTuple):
+    """A type whose members can be looked up."""
+
+    definition: Definition
+    arguments: tuple[Shape, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.definition.assembly.definitions.type_name(self.definition.token)
+
+
 class Shape(NamedTuple):
     kind: Kind
     name: str
@@ -45,6 +91,7 @@ class Shape(NamedTuple):
     members: tuple[tuple[str, int], ...] = ()  # an enum's
     flags: bool = False  # an enum whose members combine
     closed: ClosedType | None = None  # of an enum or a struct whose type arguments are all known
+    origin: Declared | Instance | None = None  # of a class, a struct, or what is passed by reference
 
 
 def unknown(name: str) -> Shape:

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_field
+from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_field, parse_type
 from dotnet_bpf.probe.values.layouts import Layouts
-from dotnet_bpf.probe.values.shapes import INTEGERS, REFERENCES, ClosedType, Kind, Shape, unknown
+from dotnet_bpf.probe.values.shapes import (
+    INTEGERS,
+    REFERENCES,
+    ClosedType,
+    Declared,
+    Generics,
+    Instance,
+    Kind,
+    Shape,
+    Unsettled,
+    unknown,
+)
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute, constant
 from dotnet_bpf.symbols.managed.declarations import Definition, base_name, declared_fields, type_token
@@ -15,6 +27,7 @@ from dotnet_bpf.symbols.pattern.types import split_list
 
 CANON = "System.__Canon"
 MAX_NESTING = 16
+MAX_ANCESTORS = 64
 
 _SCALARS = {
     element: Shape(kind, f"System.{name}", size, (kind is Kind.FLOAT,))
@@ -42,18 +55,10 @@ _BY_NAME = {shape.name: shape for shape in _SCALARS.values()}
 _WORDS = {
     Element.POINTER: Shape(Kind.UNSIGNED, "a pointer"),
     Element.FUNCTION_POINTER: Shape(Kind.UNSIGNED, "a pointer"),
-    Element.BY_REFERENCE: Shape(Kind.BY_REFERENCE, "ref, in or out"),
     Element.VECTOR: Shape(Kind.ARRAY, "System.Array"),
     Element.ARRAY: Shape(Kind.ARRAY, "System.Array"),
 }
 _SIZED_BY_THE_CPU = "System.Numerics.Vector`1"
-
-
-class Generics(NamedTuple):
-    """What the type parameters stand for in one body."""
-
-    of_type: tuple[Shape, ...] = ()
-    of_method: tuple[Shape, ...] = ()
 
 
 class Field(NamedTuple):
@@ -80,15 +85,44 @@ class Types:
         if element in (Element.TYPE_PARAMETER, Element.METHOD_PARAMETER):
             given = generics.of_type if element is Element.TYPE_PARAMETER else generics.of_method
             return given[wanted.number] if wanted.number < len(given) else unknown("a type parameter")
+        if element is Element.BY_REFERENCE:
+            return Shape(Kind.BY_REFERENCE, "a reference", origin=Declared(assembly, wanted.arguments[0], generics))
         if element not in (Element.CLASS, Element.VALUE_TYPE):
             return unknown(element.name.lower())
         name = assembly.definitions.type_name(wanted.token)
         if element is Element.CLASS:
-            return Shape(Kind.OBJECT, name)
-        own = wanted.token >> 24 == Table.TYPE_DEF
-        definition = Definition(assembly, wanted.token) if own else self.find(name, _scope(assembly, wanted.token))
-        arguments = tuple(self.shape(assembly, argument, generics) for argument in wanted.arguments)
-        return self.value_type(definition, arguments) if definition else unknown(name)
+            return Shape(Kind.OBJECT, name, origin=Declared(assembly, wanted, generics))
+        instance = self._look_up(assembly, wanted, generics)
+        return self.value_type(*instance) if instance else unknown(name)
+
+    def referent(self, reference: Shape) -> Shape:
+        """What is passed by reference."""
+        origin = reference.origin
+        assert origin
+        return self.shape(*origin) if isinstance(origin, Declared) else self.value_type(*origin)
+
+    def instance(self, shape: Shape) -> Instance | None:
+        """None if no loaded assembly defines it."""
+        if isinstance(shape.origin, Declared):
+            return self._look_up(*shape.origin)
+        definition = None if shape.origin else self.find(shape.name)
+        return Instance(definition) if definition else shape.origin
+
+    def lineage(self, instance: Instance) -> Iterator[Instance]:
+        """A type and those that it derives from. Raises Unsettled at one whose assembly is not loaded."""
+        for _ in range(MAX_ANCESTORS):
+            yield instance
+            assembly, token = instance.definition
+            base = assembly.metadata.row(Table.TYPE_DEF, token & ROW_MASK)[3]
+            if not base & ROW_MASK or base_name(instance.definition) in ("System.Object", "System.ValueType"):
+                return
+            spelled = Type(Element.CLASS, base)
+            if base >> 24 == Table.TYPE_SPEC:
+                spelled = parse_type(assembly.metadata.blob(assembly.metadata.row(Table.TYPE_SPEC, base & ROW_MASK)[0]))
+            found = self._look_up(assembly, spelled, Generics(instance.arguments))
+            if found is None:
+                raise Unsettled(f"the assembly of {assembly.definitions.type_name(spelled.token)} is not loaded")
+            instance = found
 
     def named(self, name: str, depth: int = 0) -> Shape:
         """The shape of a type argument, which the runtime spells Ns.Type`1[System.Int32]."""
@@ -107,8 +141,9 @@ class Types:
             self._found[name, scope] = found
         return self._found.get((name, scope))
 
-    def fields(self, definition: Definition, arguments: tuple[Shape, ...]) -> dict[str, Field]:
+    def fields(self, instance: Instance, only: str | None = None) -> dict[str, Field]:
         """The type's own instance fields, in the order of their declaration."""
+        definition, arguments = instance
         assembly, declared = definition.assembly, list(declared_fields(definition, static=False))
         closed = self._close(definition, arguments)
         offsets = self._layouts and closed and self._layouts.field_offsets(closed, [row for row, _, _ in declared])
@@ -118,6 +153,7 @@ class Types:
                 offsets[index] if offsets else None,
             )
             for index, (_, name, signature) in enumerate(declared)
+            if only in (None, name)
         }
 
     def value_type(self, definition: Definition, arguments: tuple[Shape, ...]) -> Shape:
@@ -126,6 +162,12 @@ class Types:
         if shape.size:  # else the runtime may load it later
             self._values[definition, arguments] = shape
         return shape
+
+    def _look_up(self, assembly: Assembly, wanted: Type, generics: Generics) -> Instance | None:
+        name, own = assembly.definitions.type_name(wanted.token), wanted.token >> 24 == Table.TYPE_DEF
+        definition = Definition(assembly, wanted.token) if own else self.find(name, _scope(assembly, wanted.token))
+        arguments = tuple(self.shape(assembly, argument, generics) for argument in wanted.arguments)
+        return Instance(definition, arguments) if definition else None
 
     def _search(self, name: str, scope: str) -> Definition | None:
         """If loaded assemblies define several, which is meant cannot be told."""
@@ -141,14 +183,14 @@ class Types:
     def _build(self, definition: Definition, arguments: tuple[Shape, ...]) -> Shape:
         name, base = definition.assembly.definitions.type_name(definition.token), base_name(definition)
         if base not in ("System.Enum", "System.ValueType"):
-            return Shape(Kind.OBJECT, name)
+            return Shape(Kind.OBJECT, name, origin=Instance(definition, arguments))
         closed = self._close(definition, arguments)
         if base == "System.Enum":
             return _enum(definition, name)._replace(closed=closed)
         laid_out = ClosedType(definition) if arguments and _ignores_its_arguments(definition) else closed
         layout = self._layouts.of_struct(laid_out) if self._layouts and laid_out else None
         size, float_words = layout or (0, ())
-        return Shape(Kind.STRUCT, name, size, float_words, closed=closed)
+        return Shape(Kind.STRUCT, name, size, float_words, closed=closed, origin=Instance(definition, arguments))
 
     def _close(self, definition: Definition, arguments: tuple[Shape, ...]) -> ClosedType | None:
         if not self._layouts:

@@ -1,12 +1,17 @@
-"""The language of --where: comparisons of an argument with a literal, joined by && and ||."""
+"""The language of --where: comparisons of a path with a literal, joined by && and ||."""
 
 from __future__ import annotations
 
+import contextlib
 import re
+from decimal import Decimal
+from enum import Enum
 from typing import NamedTuple, NoReturn
 
 from dotnet_bpf.abi.probe import MAX_COMPARISONS, Outcome
 from dotnet_bpf.errors import UsageError
+
+RESULT = "return"  # as the start of a path
 
 
 class Word(NamedTuple):
@@ -19,15 +24,27 @@ class Character(NamedTuple):
     code: int
 
 
-Literal = int | str | Word | Character
+class Duration(NamedTuple):
+    """A number with a unit, such as 500ms."""
+
+    ticks: int
+
+
+class TextTest(Enum):
+    STARTS_WITH = "startswith"
+    CONTAINS = "contains"
+
+
+Literal = int | Decimal | str | Word | Character | Duration
 
 
 class Comparison(NamedTuple):
-    argument: str  # a name or a position
+    path: str
     accepts: Outcome
     literal: Literal
     text: str  # as it was written
     follows_or: bool
+    text_test: TextTest | None = None  # then EQUAL means that it holds
 
 
 Filter = tuple[Comparison, ...]  # && binds more tightly than ||
@@ -40,11 +57,18 @@ _OPERATORS = {
     ">": Outcome.GREATER,
     ">=": Outcome.GREATER | Outcome.EQUAL,
 }
-_COMPARISON = re.compile(
-    r"""\s*(?P<argument>\w+)\s*(?P<operator>[=!<>]=|<|>)\s*
-    (?P<literal>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[-+]?[\w.]+)\s*""",
-    re.VERBOSE | re.DOTALL,
-)
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_START, _TEST = r"\s*(?P<path>\w+(?:\.\w+)*)", r"(?P<test>(?i:startswith|contains))"
+_COMPARISONS = [
+    re.compile(pattern + r"\s*", re.DOTALL)
+    for pattern in (
+        rf"{_START}\s*(?P<operator>[=!<>]=|<|>)\s*(?P<literal>{_QUOTED}|[-+]?(?:[\d.]+[eE][-+])?[\w.]+)",
+        rf"\s*(?P<negated>!?){_START}\.{_TEST}\(\s*(?P<literal>{_QUOTED})\s*\)",
+        rf"{_START}\s+(?P<negated>!?){_TEST}\s*(?P<literal>{_QUOTED})",
+    )
+]
+_NUMBER = re.compile(r"([-+]?\d{1,60}(?:\.\d{1,60})?(?:[eE][-+]?\d{1,3})?)(|us|ms|s|min|h)", re.ASCII)
+_TICKS = {"us": 10, "ms": 10**4, "s": 10**7, "min": 60 * 10**7, "h": 3600 * 10**7}
 _JOINT = re.compile(r"(?P<both>&&|and\b)|\|\||or\b")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "e": "\x1b", "\\": "\\", '"': '"', "'": "'"}
@@ -54,11 +78,10 @@ def parse_filter(text: str) -> Filter:
     comparisons = []
     position, follows_or = 0, False
     for _ in range(MAX_COMPARISONS):
-        found = _COMPARISON.match(text, position)
+        found = next(filter(None, (pattern.match(text, position) for pattern in _COMPARISONS)), None)
         if found is None:
-            _refuse(text[position:], 'a comparison such as id == 42, n > 100 or path == "/cart"')
-        accepts, literal = _OPERATORS[found["operator"]], _literal(found["literal"])
-        comparisons.append(Comparison(found["argument"], accepts, literal, found[0].strip(), follows_or))
+            _refuse(text[position:], 'a comparison such as id == 42, order.Total > 9.5 or path.StartsWith("/cart")')
+        comparisons.append(_comparison(found, follows_or))
         if found.end() == len(text):
             return tuple(comparisons)
         joint = _JOINT.match(text, found.end())
@@ -68,16 +91,39 @@ def parse_filter(text: str) -> Filter:
     raise UsageError(f"--where takes at most {MAX_COMPARISONS} comparisons")
 
 
+def is_about_result(path: str) -> bool:
+    return path.partition(".")[0] == RESULT
+
+
+def holds(where: Filter, holding: int) -> bool:
+    """Whether the filter keeps a call. `holding` has a bit for each comparison that holds."""
+    so_far = True
+    for index, comparison in enumerate(where):
+        if comparison.follows_or and so_far:
+            return True
+        so_far = (so_far or comparison.follows_or) and bool(holding >> index & 1)
+    return so_far
+
+
+def _comparison(found: re.Match[str], follows_or: bool) -> Comparison:
+    parts = found.groupdict()
+    test = TextTest(parts["test"].lower()) if "test" in parts else None
+    accepts = _OPERATORS[parts.get("operator") or ("!=" if parts["negated"] else "==")]
+    return Comparison(parts["path"], accepts, _literal(parts["literal"]), found[0].strip(), follows_or, test)
+
+
 def _literal(text: str) -> Literal:
     if text[0] in "\"'":
         value = _ESCAPE.sub(_unescape, text[1:-1])
         return Character(ord(value)) if text[0] == "'" and len(value) == 1 and ord(value) <= 0xFFFF else value
     if text[0] not in "+-" and not text[0].isdigit():
         return Word(text)
-    try:
+    with contextlib.suppress(ValueError):
         return int(text, 16 if "x" in text.lower() else 10)
-    except ValueError:
-        _refuse(text, "a whole number")
+    number = _NUMBER.fullmatch(text)
+    if number is None:
+        _refuse(text, "a number, a time such as 500ms, or a text in quotes")
+    return Duration(round(Decimal(number[1]) * _TICKS[number[2]])) if number[2] else Decimal(number[1])
 
 
 def _unescape(found: re.Match[str]) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dotnet_bpf.model import Diagnostic
-from dotnet_bpf.probe.results import ListedMethod, MethodReport, ProbeReport, SlowCall, Value
+from dotnet_bpf.probe.results import NULL, Call, Group, ListedMethod, MethodReport, ProbeReport, Value
 
 
-def report_json(report: ProbeReport, slow_calls: Sequence[SlowCall] | None = None) -> str:
+def report_json(report: ProbeReport, slow_calls: Sequence[Call] | None = None) -> str:
     recording = report.recording
     content: dict[str, object] = {
         "methods": [_method(method) for method in report.methods],
@@ -21,8 +21,12 @@ def report_json(report: ProbeReport, slow_calls: Sequence[SlowCall] | None = Non
         "duration_ns": recording.duration_ns,
     }
     if slow_calls is not None:
-        content["slow_calls"] = [_slow_call(call) for call in slow_calls]
+        content["slow_calls"] = [_call(call) for call in slow_calls]
     return _line(content)
+
+
+def call_json(call: Call) -> str:
+    return _line({"method": call.stack[0].name, **_call(call)})
 
 
 def listing_json(methods: Sequence[ListedMethod], diagnostics: Sequence[Diagnostic]) -> str:
@@ -53,18 +57,40 @@ def _method(method: MethodReport) -> dict[str, object]:
         content["latency"] = method.latency._asdict()
     if method.arguments:
         content["args"] = {name: _values(values) for name, values in method.arguments.items()}
+    if method.grouped_by:
+        keys = _keys(method.groups)
+        content["by"] = {keys[value]: _group(group) for value, group in method.groups.items()}
+    if method.estimate:
+        content["estimate"] = method.estimate._asdict()
     return content
 
 
-def _values(values: Counter[Value]) -> dict[str, int]:
+def _keys(values: Collection[Value]) -> dict[Value, str]:
     """Where a string reads like another value, such as "null", the other one is put in brackets."""
     strings = {value.text for value in values if value.is_string}
-    counts: Counter[str] = Counter()
-    for value, count in values.items():
-        counts[f"[{value.text}]" if value.text in strings and not value.is_string else value.text] += count
-    return dict(counts.most_common())
+    keys = {value: value.text for value in values}
+    for value in values:
+        while keys[value] in strings and not value.is_string:
+            keys[value] = f"[{keys[value]}]"
+    return keys
 
 
-def _slow_call(call: SlowCall) -> dict[str, object]:
-    frames = [frame.name for frame in call.stack]
-    return {"duration_ns": call.duration_ns, "end_ns": call.time_ns, "thread": call.thread, "frames": frames}
+def _values(values: Counter[Value]) -> dict[str, int]:
+    keys = _keys(values)
+    return {keys[value]: count for value, count in values.most_common()}
+
+
+def _group(group: Group) -> dict[str, int]:
+    times = group.latency._asdict() if group.latency else {}
+    return {"calls": group.calls, **{name: figure for name, figure in times.items() if name != "buckets"}}
+
+
+def _call(call: Call) -> dict[str, object]:
+    return {
+        "duration_ns": call.duration_ns,
+        "start_ns": call.start_ns,
+        "end_ns": call.duration_ns and call.start_ns + call.duration_ns,
+        "thread": call.thread,
+        "frames": [frame.name for frame in call.stack],
+        "args": {name: None if value == NULL else value.text for name, value in call.values.items()},
+    }

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.model import Histogram, Profile, Recording, Stack, Unit
 from dotnet_bpf.model.units import percent, quantity
-from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeReport, SlowCall, Value
+from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeReport, Value
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.stacks import stack_rows
@@ -19,9 +18,11 @@ _STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _VALUE_BAR_WIDTH = 20
 
 
-def report_text(report: ProbeReport, style: Style) -> str:
-    called = [method for method in report.methods if method.calls]
-    sections = [section for method in called for section in _method(method, report.recording, style)]
+def report_text(report: ProbeReport, style: Style, *, with_stacks: bool = True) -> str:
+    sections: list[str] = []
+    for method in (method for method in report.methods if method.calls):
+        sections += _figures(method, report.recording, style)
+        sections += _stacks(method, style) if with_stacks else ()
     if idle := [_heading(method, report.recording) for method in report.methods if not method.calls]:
         sections.append("\n".join(idle))
     return "\n\n".join(sections) + "\n"
@@ -34,14 +35,6 @@ def closing_line(report: ProbeReport) -> str:
     else:
         trust = "exact" if all(method.exact for method in report.methods) else "calls may be missing"
     return f"{calls} in {report.recording.duration_ns / 1e9:,.1f} s ({trust})."
-
-
-def slow_call_text(call: SlowCall, style: Style) -> str:
-    seconds, nanoseconds = divmod(call.time_ns, 10**9)
-    when = f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds // 10**6:03}"
-    (labels,) = shown_stacks(Counter({call.stack: 1}), style)
-    heading = f"{when} {printable(call.stack[0].name)} took {duration(call.duration_ns)} on thread {call.thread}"
-    return "\n".join([heading, *(f"    {row}" for row in stack_rows(labels))]) + "\n"
 
 
 def listing_text(methods: Sequence[ListedMethod]) -> str:
@@ -77,12 +70,26 @@ def duration(nanoseconds: int) -> str:
     return f"{nanoseconds} ns"
 
 
-def _method(method: MethodReport, recording: Recording, style: Style) -> Iterator[str]:
+def value_text(value: Value) -> str:
+    return f'"{printable(value.text)}"' if value.is_string else printable(value.text)
+
+
+def times_text(latency: Latency) -> str:
+    figures = (("mean", latency.mean_ns), ("p50", latency.p50_ns), ("p99", latency.p99_ns))
+    return ", ".join(f"{name} {duration(value)}" for name, value in figures)
+
+
+def _figures(method: MethodReport, recording: Recording, style: Style) -> Iterator[str]:
     yield _heading(method, recording)
     if method.latency:
         yield _latency(method.latency, method.calls)
+    if method.groups:
+        yield _groups(method, style)
     for name, values in method.arguments.items():
         yield _values(name, values, style)
+
+
+def _stacks(method: MethodReport, style: Style) -> Iterator[str]:
     stacks = shown_stacks(method.stacks, style)
     top = stacks.most_common(style.top)
     for labels, count in top:
@@ -106,20 +113,36 @@ def _heading(method: MethodReport, recording: Recording) -> str:
 def _latency(latency: Latency, calls: int) -> str:
     if not latency.timed:
         return "No call was timed."
-    figures = (("mean", latency.mean_ns), ("p50", latency.p50_ns), ("p99", latency.p99_ns))
     untimed = f", {calls - latency.timed:,} not timed" if calls > latency.timed else ""
-    title = f"{latency.timed:,} timed{untimed}: " + ", ".join(f"{name} {duration(value)}" for name, value in figures)
+    title = f"{latency.timed:,} timed{untimed}: {times_text(latency)}"
     return log2_histogram(Histogram(title, "nsecs", latency.buckets))
+
+
+def _groups(method: MethodReport, style: Style) -> str:
+    groups, name = list(method.groups.items()), printable(method.grouped_by)
+    headers = ["CALLS", *(["TIMED", "MEAN", "P50", "P99"] if method.latency else ["SHARE"])]
+    lines = [f"By {name}{', the slowest first' * bool(method.latency)}:", _row(headers, "VALUE")]
+    for value, (calls, latency) in groups[: style.top]:
+        cells = [percent(calls, method.calls)]
+        if latency:
+            times = (latency.mean_ns, latency.p50_ns, latency.p99_ns)
+            cells = [f"{latency.timed:,}", *(duration(each) if latency.timed else "-" for each in times)]
+        lines.append(_row([f"{calls:,}", *cells], value_text(value)))
+    if rest := groups[style.top :]:
+        lines.append(f"{sum(group.calls for _, group in rest):>10,} more, with {len(rest):,} other values")
+    return "\n".join(lines)
+
+
+def _row(cells: Sequence[str], last: str) -> str:
+    return " ".join(f"{cell:>10}" for cell in cells) + f"  {last}"
 
 
 def _values(name: str, values: Counter[Value], style: Style) -> str:
     top, total = values.most_common(style.top), values.total()
-    lines = [f"Values of {printable(name)}:"]
+    lines = [f"Values of {printable(name)}, in all calls:"]
     for value, count in top:
-        text = printable(value.text)
         bar = "*" * (count * _VALUE_BAR_WIDTH // top[0][1])
-        quoted = f'"{text}"' if value.is_string else text
-        lines.append(f"{count:>10,} {percent(count, total):>7} |{bar:<{_VALUE_BAR_WIDTH}}| {quoted}")
+        lines.append(f"{count:>10,} {percent(count, total):>7} |{bar:<{_VALUE_BAR_WIDTH}}| {value_text(value)}")
     if len(values) > len(top):
         lines.append(
             f"{total - sum(count for _, count in top):>10,} more, with {len(values) - len(top):,} other values"

@@ -1,0 +1,157 @@
+"""Following the names of a path through types, to a value that the kernel can read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dotnet_bpf.abi.probe import Operand, Reading
+from dotnet_bpf.probe.values.paths import members
+from dotnet_bpf.probe.values.paths.route import Part, Route
+from dotnet_bpf.probe.values.shapes import INTEGERS, WORD, Instance, Kind, Shape, Unreadable, Unsettled
+from dotnet_bpf.probe.values.types import Types
+
+_MAX_MEMBERS = 32  # on one path, with those that its properties stand for
+_MAX_LISTED = 40
+_NULLABLE, _SPANS = "System.Nullable`1", ("System.ReadOnlySpan`1", "System.Span`1")
+_COUNT, _BOOL = Shape(Kind.SIGNED, "System.Int32", 4), Shape(Kind.BOOL, "System.Boolean", 1)
+_READINGS = {
+    Kind.SIGNED: Reading.SIGNED,
+    Kind.STRING: Reading.STRING,
+    Kind.ARRAY: Reading.LENGTH,
+    Kind.OBJECT: Reading.TYPE,
+    Kind.SHARED: Reading.STRING_OR_TYPE,
+}
+# Where a runtime tells the layout of structs, these have always had theirs.
+_WELL_KNOWN: dict[str, tuple[Kind, Reading, tuple[Part, ...]]] = {
+    "System.Guid": (Kind.GUID, Reading.UNSIGNED, ((0, 8), (8, 8))),
+    "System.Decimal": (Kind.DECIMAL, Reading.UNSIGNED, ((0, 8), (8, 8))),
+    "System.DateTime": (Kind.DATE_TIME, Reading.UNSIGNED, ((0, 8),)),
+    "System.TimeSpan": (Kind.TIME_SPAN, Reading.SIGNED, ((0, 8),)),
+    "System.DateOnly": (Kind.DATE, Reading.UNSIGNED, ((0, 4),)),
+    "System.TimeOnly": (Kind.TIME, Reading.UNSIGNED, ((0, 8),)),
+}
+
+
+class End(NamedTuple):
+    """The end of a path."""
+
+    shape: Shape
+    operand: Operand
+
+
+class Walker:
+    """It follows one path, and extends the route as it goes. Raises Unreadable or FormatError."""
+
+    def __init__(self, types: Types, route: Route, *, reads_layouts: bool) -> None:
+        self._types = types
+        self._route = route
+        self._reads_layouts = reads_layouts
+        self._members = 0
+
+    def walk(self, shape: Shape, names: Sequence[str]) -> End:
+        if shape.kind is Kind.UNKNOWN:
+            raise Unsettled(f"{self._route.subject} is {shape.kind.value} ({shape.name})")
+        if shape.kind is Kind.BY_REFERENCE:
+            self._route.follow()
+            return self.walk(self._types.referent(shape), names)
+        if shape.name == _NULLABLE and shape.kind is Kind.STRUCT:
+            return self._nullable(shape, names)
+        if not names:
+            return self._struct(shape) if shape.kind is Kind.STRUCT else self._scalar(shape)
+        if shape.kind in (Kind.STRING, Kind.ARRAY) and list(names) in ([members.LENGTH], ["Count"]):
+            self._route.may_be_null = True
+            read = Reading.LENGTH if shape.kind is Kind.ARRAY else Reading.STRING_LENGTH
+            return End(_COUNT, self._route.operand(read, (0, WORD)))
+        instance = self._instance(shape, names[0])
+        if shape.kind is Kind.OBJECT:
+            self._route.enter_object()
+        return self._member(instance, names[0], names[1:])
+
+    def _instance(self, shape: Shape, name: str) -> Instance:
+        if shape.kind not in (Kind.OBJECT, Kind.STRUCT):
+            has = {Kind.STRING: "only Length", Kind.ARRAY: "only Length"}.get(shape.kind, "no members to read")
+            what = "a type parameter, in code for every class," if shape.kind is Kind.SHARED else shape.name
+            raise self._refusal(f"{what} has no '{name}'. It has {has}")
+        if not self._reads_layouts:
+            raise self._refusal(f"only .NET 6 to 10 tell the layout of {shape.name}")
+        instance = self._types.instance(shape)
+        if instance is None:
+            raise Unsettled(f"{self._route.subject} cannot be read: the assembly of {shape.name} is not loaded")
+        if members.is_interface(instance.definition):
+            raise self._refusal(f"{shape.name} is an interface, so '{name}' is code, and no code is run in the target")
+        return instance
+
+    def _member(self, instance: Instance, name: str, rest: Sequence[str]) -> End:
+        self._members += 1
+        for owner in self._types.lineage(instance):
+            if field := members.find_field(owner.definition, name):
+                offset, shape = self._field(owner, field)
+                self._route.advance(offset)
+                return self.walk(shape, rest)
+            if found := members.find_property(owner.definition, name):
+                return self._property(owner, name, found, rest)
+        raise self._refusal(f"{instance.name} has no field or property '{name}'. {self._choices(instance)}")
+
+    def _property(self, owner: Instance, name: str, found: members.Property, rest: Sequence[str]) -> End:
+        if found.path and self._members < _MAX_MEMBERS and not (found.less and rest):
+            if found.may_be_overridden:
+                caveat = f"{owner.name}.{name} is virtual. Its field is read, whatever an override would give"
+                self._route.caveats.append(caveat)
+            if not found.less:
+                return self._member(owner, found.path[0], [*found.path[1:], *rest])
+            own = self._types.fields(owner)
+            if all(each in own and own[each].shape.name == _COUNT.name for each in (*found.path, found.less)):
+                parts = ((self._field(owner, each)[0], _COUNT.size) for each in (*found.path, found.less))
+                return End(_COUNT, self._route.operand(Reading.DIFFERENCE, *parts))
+        what = "an abstract property" if found.is_abstract else "a property with code"
+        raise self._refusal(f"{owner.name}.{name} is {what}, and no code is run in the target. {self._choices(owner)}")
+
+    def _field(self, owner: Instance, name: str) -> tuple[int, Shape]:
+        shape, offset = self._types.fields(owner, name)[name]
+        if offset is None:
+            self._route.block(f"{self._route.subject} could not be read until the runtime had loaded {owner.name}")
+        return offset or 0, shape
+
+    def _nullable(self, shape: Shape, names: Sequence[str]) -> End:
+        instance = self._instance(shape, "Value")
+        flag, (offset, held) = self._field(instance, "hasValue")[0], self._field(instance, "value")
+        if list(names) == ["HasValue"]:
+            return End(_BOOL, self._route.operand(Reading.UNSIGNED, (flag, 1)))
+        self._route.require_flag(flag)
+        self._route.advance(offset)
+        return self.walk(held, names[1:] if names and names[0] == "Value" else names)
+
+    def _scalar(self, shape: Shape) -> End:
+        self._route.may_be_null |= shape.kind not in (*INTEGERS, Kind.FLOAT)
+        return End(shape, self._route.operand(_READINGS.get(shape.kind, Reading.UNSIGNED), (0, shape.size)))
+
+    def _struct(self, shape: Shape) -> End:
+        instance, route = self._instance(shape, ""), self._route
+        if shape.name in _WELL_KNOWN:
+            kind, read, parts = _WELL_KNOWN[shape.name]
+            return End(shape._replace(kind=kind), route.operand(read, *parts))
+        if shape.name == "System.DateTimeOffset":
+            ticks, minutes = (self._field(instance, name)[0] for name in ("_dateTime", "_offsetMinutes"))
+            operand = route.operand(Reading.UNSIGNED, (ticks, 8), (minutes, 2))
+            return End(shape._replace(kind=Kind.DATE_TIME_OFFSET), operand)
+        if shape.name in _SPANS and instance.arguments[0].kind is Kind.CHAR:
+            return End(shape._replace(kind=Kind.CHARACTERS), route.operand(Reading.SPAN, (0, WORD), (WORD, 4)))
+        if shape.name in _SPANS:
+            return self._member(instance, members.LENGTH, ())
+        fields = self._types.fields(instance)
+        # A struct that only wraps a value, as a typed id does, stands for it. An inline array has room for more.
+        if len(fields) == 1 and not shape.name.startswith("System."):
+            ((name, (held, _)),) = fields.items()
+            if shape.size <= held.size + -held.size % WORD:
+                return self._member(instance, name, ())
+        raise Unreadable(f"{route.subject} is a struct ({shape.name}), so name a member. {self._choices(instance)}")
+
+    def _choices(self, instance: Instance) -> str:
+        owners = self._types.lineage(instance)
+        names = list(dict.fromkeys(name for owner in owners for name in members.readable_names(owner.definition)))
+        more = f" and {len(names) - _MAX_LISTED} more" if names[_MAX_LISTED:] else ""
+        return f"These can be read: {', '.join(names[:_MAX_LISTED])}{more}" if names else "It has no field"
+
+    def _refusal(self, why: str) -> Unreadable:
+        return Unreadable(f"{self._route.subject} cannot be read: {why}")
