@@ -8,6 +8,7 @@
 #define MAX_STEPS 6 // references and nullables on one path
 #define MAX_TEXT 128 // UTF-16 units of a string
 #define MAX_SEARCHED 512 // those in which a text is looked for
+#define MAX_SEARCHES 3 // they come first among the conditions, so that the verifier checks no more
 #define MAX_SOUGHT 64 // those of that text
 #define MAX_VALUES 16384 // of all arguments together, in one report
 #define MAX_RUNNING_CALLS 32768
@@ -49,6 +50,7 @@ enum counter_kind {
     COUNTER_UNLISTED,  // by argument: values that did not fit their map
     COUNTER_UNGROUPED, // by bucket: times that did not fit under their value
     COUNTER_UNDECIDED, // hits of which it could not be read whether they count
+    COUNTER_STACKLESS, // calls for which no walk was free
     COUNTER_UNSENT,    // calls that did not fit their ring
     // These two count what had a weight above 1. Their total is what the weights added.
     COUNTER_WEIGHTED_CALLS,
@@ -205,6 +207,21 @@ struct call_values {
     u32 holding, unknown; // a bit for each comparison
     struct sent_call header;
     struct argument_value values[MAX_SHOWN];
+};
+
+#define LONGEST_GAP_NS 200000 // in a longer one, the thread was elsewhere
+
+struct gap_settings {
+    u64 entry, second; // the addresses of a body's first two instructions
+    u64 since_ns;
+};
+
+struct thread_gaps {
+    u64 last_ns, last_address;
+    u64 was_in_loop; // when the measurement began
+    s64 breaks; // longer gaps between calls, less those within a call, which show how many are mere preemption
+    u64 traps, trap_ns, trap_squares; // from the first instruction to the second
+    u64 laps, lap_ns, lap_squares;    // and from there to the next call
 };
 
 // The C# compiler shares IL between methods that are alike, so its address alone identifies none.

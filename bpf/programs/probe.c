@@ -1,5 +1,6 @@
 // Counts and times the calls of managed methods. ReadyToRun code comes here by uprobe, JIT code by breakpoint.
 #include "programs/hit_cost.h"
+#include "programs/probe/gaps.h"
 #include "programs/probe/jit.h"
 #include "programs/probe/latency.h"
 
@@ -15,7 +16,8 @@ BPF_ARRAY(hit_weight, u64, 1);
 BPF_PERCPU_ARRAY(last_hits, struct last_hit, 1);
 BPF_PROG_ARRAY(uprobe_steps, 1);
 BPF_PROG_ARRAY(breakpoint_steps, 1);
-// An exit has functions of its own, since one stack frame cannot hold its variables and those of an entry.
+// These lead to functions of their own, since an entry's variables fill most of a stack frame.
+BPF_PROG_ARRAY(gap_steps, 1);
 BPF_PROG_ARRAY(uprobe_exits, 1);
 BPF_PROG_ARRAY(breakpoint_exits, 1);
 
@@ -102,19 +104,16 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
         abandon_call(&key);
     struct walk *walk = begin_walk(thread);
     u32 decision = inspect_entry(regs, site, &key, call.weight, walk);
-    if (decision == UNDECIDED)
-        add_to_counter(call.body, COUNTER_UNDECIDED, 0, call.weight, 0);
+    if (decision == UNDECIDED || (decision == KEEP && !walk))
+        add_to_counter(call.body, decision == KEEP ? COUNTER_STACKLESS : COUNTER_UNDECIDED, 0, call.weight, 0);
+    if (!walk)
+        return NULL;
     if (decision == DROP || decision == UNDECIDED) {
-        if (walk)
-            walk->owner = 0;
+        walk->owner = 0;
         return NULL;
     }
     call.pending = decision == ASK_AT_EXIT;
     call.is_also_exit = site->roles & ROLE_EXIT;
-    if (!walk) {
-        begin_call(thread, &call, LOST_STACK);
-        return NULL;
-    }
     if (hands_over()) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
@@ -151,8 +150,7 @@ int on_uprobe(struct pt_regs *ctx)
         uprobe_exits.call(ctx, 0);
     if (walk) {
         uprobe_steps.call(ctx, 0);
-        if (!hands_over())
-            finish_call(walk);
+        walk->owner = 0;
     }
     return 0;
 }
@@ -169,17 +167,30 @@ int walk_from_uprobe(struct pt_regs *ctx)
     return 0;
 }
 
+int measure_gap(struct bpf_perf_event_data *ctx)
+{
+    note_gap(traced_thread(), IP(&ctx->regs));
+    return 0;
+}
+
 int on_breakpoint(struct bpf_perf_event_data *ctx)
 {
+    u32 first = 0;
+    u64 *weight = hit_weight.lookup(&first);
     count_hits(HITS_BREAKPOINT, 1);
+    if (is_echo(ctx))
+        return 0;
+    if (weight && !*weight) {
+        gap_steps.call(ctx, 0);
+        return 0;
+    }
     bool is_exit = false;
-    struct walk *walk = is_echo(ctx) ? NULL : take_hit(&ctx->regs, &is_exit);
+    struct walk *walk = take_hit(&ctx->regs, &is_exit);
     if (is_exit)
         breakpoint_exits.call(ctx, 0);
     if (walk) {
         breakpoint_steps.call(ctx, 0);
-        if (!hands_over())
-            finish_call(walk);
+        walk->owner = 0;
     }
     return 0;
 }

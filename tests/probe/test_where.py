@@ -83,6 +83,8 @@ def test_and_binds_more_tightly_than_or():
 def test_the_number_of_comparisons_is_limited():
     with pytest.raises(UsageError, match="at most 8"):
         parse_filter(" || ".join(["n == 1"] * 9))
+    with pytest.raises(UsageError, match="at most 3"):
+        parse_filter(" || ".join(["n contains 'x'"] * 4))
 
 
 def test_random_text_raises_nothing_else():

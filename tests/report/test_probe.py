@@ -2,7 +2,7 @@ import json
 from collections import Counter
 
 from dotnet_bpf.model import Frame, FrameKind, Recording, Unit
-from dotnet_bpf.probe.results import Latency, MethodReport, ProbeReport, Value
+from dotnet_bpf.probe.results import Estimate, Latency, MethodReport, ProbeReport, Value
 from dotnet_bpf.report.probe.json import report_json
 from dotnet_bpf.report.probe.text import closing_line, report_text
 from dotnet_bpf.report.style import Style
@@ -52,6 +52,13 @@ def test_text_is_safe_and_accounts_for_what_it_leaves_out():
 
 
 def test_an_estimate_is_called_one():
-    assert "A::Add: about 1,009 calls (an estimate)" in report_text(report(estimated=True), Style())
-    assert closing_line(report(estimated=True)) == "About 1,009 calls in 1.0 s (an estimate)."
+    estimated = report(estimated=True)
+    estimated.methods[0].estimate, estimated.methods[1].estimate = Estimate(99), Estimate(0, 0.1)
+    text = report_text(estimated, Style())
+    assert "A::Add: about 1,009 calls (an estimate, from 99 seen while the probe was on)" in text
+    assert "A::Idle: no call seen in the 10.0% of the time that it was armed" in text
+    assert closing_line(estimated) == "About 1,009 calls in 1.0 s (an estimate)."
+    estimated.methods[0].estimate = Estimate(99, is_lower_bound=True)
+    assert "A::Add: at least 1,009 calls (a lower bound, from 99 seen" in report_text(estimated, Style())
+    assert closing_line(estimated) == "At least 1,009 calls in 1.0 s (a lower bound)."
     assert closing_line(report()) == "1,009 calls in 1.0 s (calls may be missing)."

@@ -92,7 +92,8 @@ static __always_inline u32 compare(struct reader *reader, struct comparer *compa
 {
     struct argument_value *value = &comparer->value;
     read_value(reader, &condition->operand, value);
-    struct literal *literal = literals.lookup(&index);
+    u32 key = index; // a copy, since the verifier forgets what a helper was given
+    struct literal *literal = literals.lookup(&key);
     if (value->form == VALUE_UNREADABLE || !literal)
         return UNDECIDABLE;
     if (value->form != condition->form)
@@ -100,8 +101,10 @@ static __always_inline u32 compare(struct reader *reader, struct comparer *compa
     if (value->form == VALUE_NULL)
         return OUTCOME_EQUAL;
     u32 collation = condition->collation;
-    if (collation == COLLATE_SEARCH)
-        return search_text(reader, comparer, condition, literal);
+    if (collation == COLLATE_SEARCH) {
+        asm volatile("" : "+r"(index));
+        return index < MAX_SEARCHES ? search_text(reader, comparer, condition, literal) : UNDECIDABLE;
+    }
     if (collation >= COLLATE_TEXT)
         return compare_text(value, condition, literal);
     if (collation == COLLATE_DECIMAL)

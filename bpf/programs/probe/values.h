@@ -33,7 +33,7 @@ static __always_inline u32 follow_path(struct reader *reader, struct operand *op
     if (operand->storage == STORAGE_NOWHERE)
         return VALUE_UNREADABLE;
     reader->base = operand->storage == STORAGE_STACK ? reader->sp : 0;
-#pragma unroll
+#pragma nounroll
     for (u32 i = 0; i < MAX_STEPS; i++) {
         volatile struct step *step = &operand->steps[i];
         if (step->action == ACTION_NONE)

@@ -13,6 +13,7 @@ MAX_COMPARISONS = 8
 MAX_STEPS = 6
 MAX_TEXT = 128
 MAX_SEARCHED = 512
+MAX_SEARCHES = 3
 MAX_SOUGHT = 64
 MAX_VALUES = 16384
 MAX_RUNNING_CALLS = 32768
@@ -21,6 +22,7 @@ ROW_BITS = 0xFFF
 AT_FIRST_INSTRUCTION = 0xFFFF
 NO_STATE = 0xFFFFFFFF
 UNKNOWN_STATE = 0xFFFFFFFE
+LONGEST_GAP_NS = 200000
 ANY_METHOD = 0xFFFFFFFF
 
 
@@ -66,9 +68,10 @@ class CounterKind(IntEnum):
     UNLISTED = 1
     UNGROUPED = 2
     UNDECIDED = 3
-    UNSENT = 4
-    WEIGHTED_CALLS = 5
-    WEIGHTED_ENTRIES = 6
+    STACKLESS = 4
+    UNSENT = 5
+    WEIGHTED_CALLS = 6
+    WEIGHTED_ENTRIES = 7
 
 
 class CounterKey(NamedTuple):
@@ -284,6 +287,31 @@ class CallValues(NamedTuple):
 
 
 CALL_VALUES = record_layout(CallValues, "II32s2592s")
+
+
+class GapSettings(NamedTuple):
+    entry: int = 0
+    second: int = 0
+    since_ns: int = 0
+
+
+GAP_SETTINGS = record_layout(GapSettings, "QQQ")
+
+
+class ThreadGaps(NamedTuple):
+    last_ns: int = 0
+    last_address: int = 0
+    was_in_loop: int = 0
+    breaks: int = 0
+    traps: int = 0
+    trap_ns: int = 0
+    trap_squares: int = 0
+    laps: int = 0
+    lap_ns: int = 0
+    lap_squares: int = 0
+
+
+THREAD_GAPS = record_layout(ThreadGaps, "QQQqQQQQQQ")
 
 
 class WantedKey(NamedTuple):

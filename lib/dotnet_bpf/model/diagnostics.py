@@ -54,6 +54,7 @@ class WarningCode(Enum):
     ARMED_LATE = "armed-late"
     JIT_NOT_WATCHED = "jit-not-watched"
     NO_DEBUG_REGISTER = "no-debug-register"
+    TAKING_TURNS = "taking-turns"
     TOO_MANY_BODIES = "too-many-bodies"
     SHARED_CODE = "shared-code"
     HITS_SKIPPED = "hits-skipped"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import threading
 import time
+from typing import NamedTuple
 
 from dotnet_bpf.model import Diagnostic, Ending, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.model.throttling import Throttleable
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.follower import Follower
 from dotnet_bpf.probe.counters import Counters
+from dotnet_bpf.probe.estimates.pacing import PacedSites
+from dotnet_bpf.probe.estimates.scaling import Sampling
 from dotnet_bpf.probe.program import load_program
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import Call, ProbeReport
@@ -28,6 +31,13 @@ _PROGRAM_REPLACED = Diagnostic(
 )
 
 
+class Cut(NamedTuple):
+    """The end of the time that a report is about."""
+
+    time: float
+    sampling: Sampling
+
+
 class Prober:
     """The probe of a request's methods. Raises Error if the request cannot be met.
 
@@ -43,13 +53,14 @@ class Prober:
         self._counts = StackCounts(unwinder, program)
         self._counters = Counters(program, request, self._selection.code.types)
         self._follower = Follower(self._selection, program, self._counts, request)
+        self._paced = PacedSites(self._follower.sites, program, target.process)
         self._reporting = threading.Lock()
         self._since = 0.0
         self._stopped: float | None = None
 
     @property
     def sites(self) -> Throttleable:
-        return self._follower.sites
+        return self._paced
 
     @property
     def method_names(self) -> list[str]:
@@ -82,30 +93,31 @@ class Prober:
         with self._reporting:
             self._follower.disarm()
 
-    def start_report(self) -> float:
-        """Ends the time that the next `drain` is about, and gives that moment."""
+    def start_report(self) -> Cut:
+        """Ends the time that the next `drain` is about."""
         until = self._stopped or time.monotonic()
+        sampling = Sampling(self._follower.turns.shares(clear=True), self._paced.take_unseen())
         self._unwinder.advance_epoch(running=self._stopped is None)
-        return until
+        return Cut(until, sampling)
 
-    def drain(self, until: float, estimate: Diagnostic | None) -> ProbeReport:
-        """`estimate` says why the counts are estimates, if they are."""
+    def drain(self, cut: Cut, throttling: Diagnostic | None, *, saturated: bool = False) -> ProbeReport:
+        """`throttling` says why all counts are estimates, if they are."""
+        until, sampling = cut.time, cut.sampling._replace(throttled=bool(throttling), saturated=saturated)
         counts = self._counts.take()
         self.target.sync()
         with self._reporting:
             running = self._stopped is None
             missed, partly_timed = self._follower.take_reasons(running=running, until=until)
             summary = self._summary()
-            summary.add_stacks(counts)
-            summary.add_counts(self._counters.take(self._unwinder.epoch))
+            summary.add(counts, self._counters.take(self._unwinder.epoch), sampling)
             verdict = self._selection.verdict(missed)
-            if estimate:
-                verdict = verdict.adding(estimate, set(self._selection.methods))
+            if throttling:
+                verdict = verdict.adding(throttling, set(self._selection.methods))
             methods = summary.methods(verdict, partly_timed)
         if running:
             self._unwinder.stacks.forget(self._counters.stacks_in_use())
 
-        recording = self._recording(until, estimated=bool(estimate))
+        recording = self._recording(until, estimated=bool(throttling or sampling.shares))
         recording.diagnostics += [*summary.diagnostics, *self._other_diagnostics()]
         recording.diagnostics += full_storage_warnings((each.stack for each in counts), self._request.storage_size)
         if self.target.ended and self.target.process.alive:
@@ -113,16 +125,18 @@ class Prober:
         self._since = until
         return ProbeReport(recording, methods)
 
-    def glimpse(self, *, estimated: bool) -> ProbeReport:
+    def glimpse(self, *, throttled: bool) -> ProbeReport:
         """The calls so far, with their direct callers only. They stay for the next report."""
         summary = self._summary()
-        summary.add_stacks(
+        stacks = [
             each._replace(stack=each.stack._replace(user=each.stack.user[:_GLIMPSE_FRAMES], ending=Ending.COMPLETE))
             if each.stack.user
             else each
             for each in self._counts.peek()
-        )
-        summary.add_counts(self._counters.peek())
+        ]
+        shares = self._follower.turns.shares(clear=False)
+        summary.add(stacks, self._counters.peek(), Sampling(shares, {}, throttled))
+        estimated = throttled or bool(shares)
         with self._follower.sites.lock:
             verdict = Verdict(self._selection.evidence.proven, self._selection.accuracy.current())
         return ProbeReport(self._recording(time.monotonic(), estimated=estimated), summary.methods(verdict))

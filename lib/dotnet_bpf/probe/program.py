@@ -11,7 +11,7 @@ from dotnet_bpf.kernel.bpf.program import Program, Size
 from dotnet_bpf.kernel.bpf.sources import Variant
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.values.conditions import literal_tables
-from dotnet_bpf.probe.values.where import holds
+from dotnet_bpf.probe.values.where import holds, in_testing_order
 from dotnet_bpf.runtime.detect import Family, Runtime
 from dotnet_bpf.unwind.unwinder import Unwinder
 
@@ -49,6 +49,6 @@ def load_program(unwinder: Unwinder, request: ProbeRequest, runtime: Runtime | N
         bytes(holds(request.where, holding) for holding in range(1 << MAX_COMPARISONS)),
     )
     literals = program.map("literals", U32, LITERAL)
-    for index, comparison in enumerate(request.where):
+    for index, comparison in enumerate(in_testing_order(request.where)):
         literals[index] = literal_tables(comparison.literal)
     return program

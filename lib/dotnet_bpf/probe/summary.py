@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
 from itertools import dropwhile
 
 from dotnet_bpf.abi.probe import CounterKind
-from dotnet_bpf.model import Diagnostic, Diagnostics, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.bodies import TrackedBody
 from dotnet_bpf.probe.counters import Counts
+from dotnet_bpf.probe.estimates.scaling import Sampling, Scaling
+from dotnet_bpf.probe.estimates.turns import TIMED_TURN_SECONDS
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import MethodReport
@@ -31,6 +34,25 @@ _RESULTS_UNSEEN = Diagnostic(
     "some calls of {} may be missing: the filter asks about the result, and an exit has no probe "
     "(a tail call, or no free debug register)",
 )
+_TURNS = Diagnostic(
+    WarningCode.TAKING_TURNS,
+    "{} took turns with the debug registers, so their counts are estimates, and rare calls or spurts may be missed",
+    "For exact counts, probe at most four JIT methods",
+)
+_TIMED_TURNS = replace(
+    _TURNS,
+    hint=f"A call is followed only if it ends within its turn of {TIMED_TURN_SECONDS:g} s, so slow ones are too few. "
+    "For right times, probe at most two JIT methods",
+)
+_OUTRUNS = Diagnostic(
+    WarningCode.THROTTLED,
+    "the probe itself set the pace while it was on, so the count of {} is a lower bound, and may be many times too low",
+    "Probe a caller, or use dotnet-profile",
+)
+_ONLY_SEEN_CALLS = Diagnostic(
+    WarningCode.SLOW_CALLS_DROPPED, "only the calls that were seen are printed, and an estimate stands for more"
+)
+_ROUNDING = 0.01  # counts that were scaled one by one may differ by this much
 
 
 class Summary:
@@ -53,25 +75,42 @@ class Summary:
         self._durations: dict[str, Durations] = defaultdict(Durations)
         self._undecided: set[ProbedMethod] = set()
         self._unsent = 0
+        self._scaling: Scaling | None = None
+        self._families: dict[str, set[Hashable]] = defaultdict(set)
+        self._taking_turns: set[ProbedMethod] = set()
         self.diagnostics = Diagnostics()
         self.values = ValueTables(request, selection.hidden, type_name, self.diagnostics)
 
-    def add_stacks(self, counts: Iterable[Counted]) -> None:
-        for counted in sorted(counts, key=lambda counted: counted.stack.time_ns):
+    def add(self, stacks: Sequence[Counted], counts: Counts, sampling: Sampling) -> None:
+        lost = RawStack(self._selection.target.pid, ending=Ending.LOST)
+        stackless = ((key.body, it.times) for key, it in counts.counters if key.kind == CounterKind.STACKLESS)
+        stacks = [*stacks, *(Counted(number, lost, times) for number, times in stackless)]
+        scaling = self._scaling = Scaling(sampling, self._bodies, stacks, counts)
+        for counted in sorted(stacks, key=lambda counted: counted.stack.time_ns):
             if body := self._called(counted.tag):
-                self._report(body).stacks[self.stack(body, counted.stack)] += counted.weight
+                self._report(body).stacks[self.stack(body, counted.stack)] += scaling.scale(body, counted.weight)
+                self._families[self.name(body)].add(body.family)
+        for body in self._bodies:
+            if body.is_called and body.family in sampling.shares:
+                self._taking_turns.add(body.method)
+                self._families[self._report(body).name].add(body.family)
+        self._add_counts(counts, scaling)
 
-    def add_counts(self, counts: Counts) -> None:
+    def _add_counts(self, counts: Counts, scaling: Scaling) -> None:
+        def scaled(body: TrackedBody, times: int, total_ns: int) -> tuple[int, int]:
+            count = scaling.scale(body, times)
+            return count, total_ns * count // (times or 1)
+
         for (_, number, kind, which), (times, total) in counts.counters:
             body = self._called(number)
             if body is None:
                 continue
             if kind == CounterKind.LATENCY:
-                self._durations[self._report(body).name].add(which, times, total)
+                self._durations[self._report(body).name].add(which, *scaled(body, times, total))
             elif kind == CounterKind.UNLISTED:
-                self.values.add(self._report(body), body, which, None, times)
+                self.values.add(self._report(body), body, which, None, scaling.scale(body, times))
             elif kind == CounterKind.UNGROUPED:
-                self.values.add_time(self._report(body), body, None, which, times, total)
+                self.values.add_time(self._report(body), body, None, which, *scaled(body, times, total))
             elif kind == CounterKind.UNDECIDED:
                 self._undecided.add(body.method)
                 self.values.warn_unreadable(body.plan.faults if body.plan else ())
@@ -81,16 +120,17 @@ class Summary:
         for value, (times, value_id) in counts.values:
             if body := self._called(value.body):
                 by_id[value_id] = body, value
-                self.values.add(self._report(body), body, value.argument, value, times)
+                self.values.add(self._report(body), body, value.argument, value, scaling.scale(body, times))
         for (value_id, _, bucket), (times, total) in counts.groups:
             if value_id in by_id:
                 body, value = by_id[value_id]
-                self.values.add_time(self._report(body), body, value, bucket, times, total)
+                self.values.add_time(self._report(body), body, value, bucket, *scaled(body, times, total))
 
     def methods(self, verdict: Verdict, partly_timed: Collection[ProbedMethod] = ()) -> list[MethodReport]:
         """The busiest first. A method that was not called is there too."""
         verdict = verdict.adding(_UNDECIDED, self._undecided)
         verdict = verdict.adding(_RESULTS_UNSEEN, set(partly_timed) if self._request.filters_by_result else set())
+        verdict = verdict.adding(_TIMED_TURNS if self._request.follows_exits else _TURNS, self._taking_turns)
         self.diagnostics.add(*as_diagnostics(verdict.reasons))
         exact = verdict.exact
         reported = set().union(*self._methods.values())
@@ -99,11 +139,18 @@ class Summary:
                 self._report_named(method.source.signature if self._request.signatures else method.name, method)
         for name, report in self._reports.items():
             report.exact = self._methods[name] <= exact
+            report.estimate = self._scaling.estimate(self._families[name]) if self._scaling else None
             if self._request.latency:
                 report.latency = self._durations[name].summary()
             unseen = self.values.complete(report, self._methods[name])
             unseen = report.calls - report.latency.timed if report.latency else unseen
             self._explain_unseen_ends(report, unseen, any(method in partly_timed for method in self._methods[name]))
+        if bounded := [
+            self._methods[name] for name, it in self._reports.items() if it.estimate and it.estimate.is_lower_bound
+        ]:
+            self.diagnostics.add(*as_diagnostics({_OUTRUNS: set().union(*bounded)}))
+        if self._request.sends_calls and any(report.estimate for report in self._reports.values()):
+            self.diagnostics.add(_ONLY_SEEN_CALLS)
         if self._unsent:
             message = f"{self._unsent:,} calls came too fast to be printed. They are in the totals"
             hint = "Raise --slower-than" if self._request.slower_than_ns else "Narrow them down with --where"
@@ -142,8 +189,9 @@ class Summary:
         return self._reports.setdefault(name, MethodReport(name))
 
     def _explain_unseen_ends(self, report: MethodReport, count: int, partly_timed: bool) -> None:
-        if count > 0:
+        if count > (report.calls * _ROUNDING if report.estimate else 0):
             exits = ", left by an exit with no probe (a tail call, or no free debug register)" * partly_timed
+            exits += ", outlasted the time that the probe was on" * bool(report.estimate)
             lack = "are not timed" if report.latency else "show no result"
             message = (
                 f"{count:,} of {report.calls:,} calls of {report.name} {lack}: "

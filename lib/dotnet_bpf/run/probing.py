@@ -66,8 +66,8 @@ class ProbeRun:
         self.prober.disarm()
 
     def drain(self) -> ProbeReport:
-        until = self.prober.start_report()
-        return self.prober.drain(until, self._throttle.take_diagnostic())
+        cut, saturated = self.prober.start_report(), self._throttle.saturated
+        return self.prober.drain(cut, self._throttle.take_diagnostic(with_saturation=False), saturated=saturated)
 
     def glimpse(self) -> ProbeReport:
-        return self.prober.glimpse(estimated=self._throttle.engaged)
+        return self.prober.glimpse(throttled=self._throttle.engaged)

@@ -70,7 +70,12 @@ class Throttle:
     def engaged(self) -> bool:
         return self._engaged
 
-    def take_diagnostic(self) -> Diagnostic | None:
+    @property
+    def saturated(self) -> bool:
+        """Whether the probe itself has set the pace of the hits, since the last `take_diagnostic`."""
+        return self._saturated
+
+    def take_diagnostic(self, *, with_saturation: bool = True) -> Diagnostic | None:
         """Why the counts since the last call are estimates; None if they are not."""
         was_engaged, saturated = self._was_engaged, self._saturated
         self._was_engaged, self._saturated = self._engaged, saturated and self._engaged
@@ -83,7 +88,7 @@ class Throttle:
             f"the count is an estimate: above {self._max_rate:,} hits a second, or fewer with deep stacks, "
             "the probe runs in short bursts (--max-rate 0 counts everything, and slows the target)"
         )
-        if saturated:
+        if saturated and with_saturation:
             message += ". The probe itself set the pace during the bursts, so the true count may be many times higher"
         return Diagnostic(WarningCode.THROTTLED, message)
 

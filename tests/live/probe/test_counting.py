@@ -63,15 +63,6 @@ def test_overloads_count_under_their_method_unless_signatures_split_them():
     assert merged["::Over"]["calls"] == 152
 
 
-def test_a_method_without_a_register_is_marked():
-    with probed(**UNTIERED) as target:
-        target.ask("many 1")
-        report = probe(target, "Probed::Many*", orders=["many 101"])
-    assert [(method["calls"], method["exact"]) for method in report.methods] == [(101, True)] * 4 + [(0, False)]
-    assert report.methods[-1]["name"] in report.warnings
-    assert "all 4 debug registers are in use" in report.warnings
-
-
 def test_intervals_lose_no_call():
     with probed(**UNTIERED) as target:
         target.ask("order 1")

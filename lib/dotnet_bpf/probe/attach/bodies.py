@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
@@ -57,6 +57,11 @@ class TrackedBody:
     plan: Plan | None = None
 
     @property
+    def family(self) -> Hashable:
+        """What it has in common with the other tiers of its instantiation."""
+        return self.method_desc or self
+
+    @property
     def is_called(self) -> bool:
         """False for an OSR version, and for code that turned out to be another method's. Their hits are no calls."""
         return not self.foreign and self.tier is not Tier.OSR
@@ -80,7 +85,7 @@ def standings(bodies: Iterable[TrackedBody], now: float) -> dict[TrackedBody, St
     """Which bodies are still called. An OSR version inherits the state of the tier 0 version that it replaced."""
     groups: dict[object, list[TrackedBody]] = defaultdict(list)
     for body in bodies:
-        groups[body.method_desc or body].append(body)
+        groups[body.family].append(body)
     found = {}
     for group in groups.values():
         callable_ones = [body for body in group if body.tier is not Tier.OSR]
@@ -98,11 +103,11 @@ def wanted_sites(
     standing: Mapping[TrackedBody, Standing], armed: Collection[int], return_sites: Iterable[Site] = ()
 ) -> list[Site]:
     """The sites that need a register, most important first: all entries come before any exit."""
-    holders = {body.method_desc or body for body in standing if body.address in armed}
+    holders = {body.family for body in standing if body.address in armed}
 
     def precedence(body: TrackedBody) -> tuple[bool, int, int]:
         # Taking a register away spoils a count that was exact. Of the others, a higher tier shows more calls.
-        return (body.method_desc or body) not in holders, -_RANKS.get(body.tier, 0), body.number
+        return body.family not in holders, -_RANKS.get(body.tier, 0), body.number
 
     def by_turns(wanted: Standing) -> list[TrackedBody]:
         by_method: dict[ProbedMethod, list[TrackedBody]] = defaultdict(list)
@@ -113,6 +118,15 @@ def wanted_sites(
     bodies = by_turns(Standing.CURRENT) + by_turns(Standing.FADING)
     entries = [Site(body.address, Role.ENTRY, body) for body in bodies if body.tier is not Tier.OSR]
     return merged([*entries, *return_sites, *_interleaved(map(exit_sites, bodies))])
+
+
+def sites_by_family(wanted: Iterable[Site], standing: Mapping[TrackedBody, Standing]) -> dict[Hashable, list[Site]]:
+    """The sites of the bodies that are current, for each instantiation that has an entry among them."""
+    families: dict[Hashable, list[Site]] = defaultdict(list)
+    for site in wanted:
+        if standing.get(site.body) is Standing.CURRENT and (site.roles & Role.ENTRY or site.body.family in families):
+            families[site.body.family].append(site)
+    return dict(families)
 
 
 def exit_sites(body: TrackedBody) -> list[Site]:

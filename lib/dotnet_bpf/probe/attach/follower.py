@@ -12,9 +12,17 @@ from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.model import Body, Diagnostic, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Reasons, list_names
-from dotnet_bpf.probe.attach.bodies import FADING_SECONDS, Standing, TrackedBody, standings, wanted_sites
+from dotnet_bpf.probe.attach.bodies import (
+    FADING_SECONDS,
+    Standing,
+    TrackedBody,
+    sites_by_family,
+    standings,
+    wanted_sites,
+)
 from dotnet_bpf.probe.attach.jit_watch import JitWatch
 from dotnet_bpf.probe.attach.sites import Sites
+from dotnet_bpf.probe.estimates.turns import TIMED_TURN_SECONDS, TURN_SECONDS, Turns
 from dotnet_bpf.probe.latency.return_sites import ReturnSites
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.methods import ProbedMethod
@@ -54,6 +62,7 @@ class Follower:
         self._target, self._code, self._accuracy = selection.target, selection.code, selection.accuracy
         self._counts = counts
         self._timed = request.follows_exits
+        self._may_take_turns = not request.handler  # somebody else's function knows nothing of weights
         self._catalog = selection.catalog
         self._updating = threading.Lock()  # held while assemblies are taken in; take it before `sites.lock`
         self._watch = JitWatch(program, self._target, self._on_new_code)
@@ -70,6 +79,7 @@ class Follower:
         self._partly_timed: set[ProbedMethod] = set()
         self._changed_at = 0.0
         self.sites = Sites(program, self._target.process, request.handler)
+        self.turns = Turns(self.sites.lock, self.sites.give_turn, TIMED_TURN_SECONDS if self._timed else TURN_SECONDS)
         self.bodies: list[TrackedBody] = []  # by number
 
     def arm(self) -> None:
@@ -92,10 +102,12 @@ class Follower:
         elif self._selection.code.is_coreclr and not self._watch.uprobes:
             message = _UNWATCHED.format(list_names(self._catalog.methods))
             self._selection.notes.append(Diagnostic(WarningCode.JIT_NOT_WATCHED, message))
+        self.turns.shares(clear=True)
         self.sites.set_weight(1)
 
     def poll(self) -> None:
         self._watch.check()
+        self.turns.check()
         if self._target.ended:
             return
         self._confirm_new_bodies()
@@ -116,6 +128,7 @@ class Follower:
 
     def disarm(self) -> None:
         self.sites.set_weight(0)
+        self.turns.stop()
         with self._updating:
             self._is_stopped = True
         self._watch.stop()
@@ -320,7 +333,13 @@ class Follower:
     def _assign(self, *, spare: bool) -> None:
         standing = standings(self._tracked.values(), time.monotonic())
         wanted = wanted_sites(standing, self.sites.registers.armed, self._return_sites.chosen)
-        left_out = self.sites.assign(wanted, standing)
+        families, registers = sites_by_family(wanted, standing), self.sites.registers.reserve(len(wanted))
+        if 0 < registers < len(families) and self._may_take_turns:
+            self.turns.set_methods(families, registers)
+            left_out = [site for sites in families.values() for site in sites[registers:]]
+        else:
+            self.turns.set_methods({}, 0)
+            left_out = self.sites.assign(wanted, standing)
         if spare:  # taking a register costs time for each thread, which a new body cannot wait for
             self.sites.registers.reserve(len(wanted) + 1)
 

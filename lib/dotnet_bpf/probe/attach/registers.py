@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, DebugRegister
 
@@ -59,6 +59,21 @@ class Registers:
             if not self._paused:
                 register.point_at(address)
 
+    def keep_only(self, addresses: Collection[int]) -> None:
+        for register, address in self._addresses.items():
+            if address not in addresses:
+                self._addresses[register] = 0
+                if not self._paused:
+                    register.point_at(0)
+
+    def lend(self, addresses: Sequence[int]) -> bool:
+        """During a pause, points registers at these until the next `set_paused`. False if there are too few."""
+        if len(addresses) > len(self._addresses):
+            return False
+        for register, address in zip(self._addresses, addresses, strict=False):
+            register.point_at(address)
+        return True
+
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
         for register, address in self._addresses.items():
@@ -66,6 +81,10 @@ class Registers:
 
     def hits(self) -> int:
         return sum(register.hits() for register in self._addresses)
+
+    def hits_by_address(self) -> dict[int, int]:
+        """Each register's hits, also those from before it came to that address."""
+        return {address: register.hits() for register, address in self._addresses.items()}
 
     def close(self) -> None:
         for register in self._addresses:

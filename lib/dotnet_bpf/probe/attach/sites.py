@@ -40,6 +40,8 @@ class Sites:
         self._covered: dict[tuple[int, int], set[int]] = defaultdict(set)  # the offsets with uprobes, by inode
         self._paused = False
         self._skipped = 0
+        self._turn_weight = 1
+        self._armed_since_ns: dict[int, int] = {}  # for the sites that have a turn
         self.registers = Registers(partial(DebugRegister, process, self._load("breakpoint", ProgramType.PERF_EVENT)))
 
     def attach_uprobes(self, bodies: Iterable[TrackedBody]) -> None:
@@ -59,6 +61,22 @@ class Sites:
         for site in _own_sites(body) if body.in_file else [s for s in self._in_registers.values() if s.body is body]:
             self._write(site)
 
+    @property
+    def take_turns(self) -> bool:
+        return bool(self._armed_since_ns)
+
+    def in_registers(self) -> list[Site]:
+        return list(self._in_registers.values())
+
+    def give_turn(self, sites: list[Site], weight: int) -> None:
+        """Arms these and no others. An exit is paired with no entry from an earlier turn."""
+        now = time.monotonic_ns()
+        self._turn_weight = weight if sites else 1
+        self._armed_since_ns = {site.address: self._armed_since_ns.get(site.address, now) for site in sites}
+        self.assign(sites, {site.body for site in sites})
+        self.registers.keep_only(self._armed_since_ns)
+        self._forget_unarmed({site.body for site in sites})
+
     def assign(self, wanted: list[Site], tracked: Collection[TrackedBody]) -> list[Site]:
         """Gives registers to as many as can have one, in order, and returns the others."""
         count = self.registers.reserve(len(wanted))
@@ -66,10 +84,7 @@ class Sites:
             self._write(site)
             self._in_registers[site.address] = site
         self.registers.assign([site.address for site in wanted[:count]])
-        for address, site in list(self._in_registers.items()):
-            if address not in self.registers.armed or site.body not in tracked:
-                self._sites.delete(address)
-                del self._in_registers[address]
+        self._forget_unarmed(tracked)
         return wanted[count:]
 
     def distrust_running_calls(self) -> None:
@@ -108,6 +123,12 @@ class Sites:
     @cached_property
     def _uprobe_function(self) -> int:
         return self._load("uprobe", ProgramType.KPROBE)
+
+    def _forget_unarmed(self, tracked: Collection[TrackedBody]) -> None:
+        for address, site in list(self._in_registers.items()):
+            if address not in self.registers.armed or site.body not in tracked:
+                self._sites.delete(address)
+                del self._in_registers[address]
 
     def _load(self, trigger: str, kind: ProgramType) -> int:
         """The function for a hit, with its tail call to the stack walk, or to the API user's handler."""
@@ -157,7 +178,10 @@ class Sites:
             if body.plan.for_kernel not in self._plans:
                 self._plan_map[len(self._plans) + 1] = body.plan.for_kernel
             plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)
-        value = SiteValue(site.roles, body.method.number, body.number, plan, 1)
+        since_ns = self._armed_since_ns.get(site.address, 0)
+        value = SiteValue(
+            site.roles, body.method.number, body.number, plan, self._turn_weight if since_ns else 1, since_ns
+        )
         if self._sites.get(site.address) != value:
             self._sites[site.address] = value
 

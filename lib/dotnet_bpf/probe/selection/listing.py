@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
 from dotnet_bpf.model import Tier
-from dotnet_bpf.probe.attach.bodies import Standing, TrackedBody, exit_sites, standings, wanted_sites
+from dotnet_bpf.probe.attach.bodies import Standing, TrackedBody, exit_sites, sites_by_family, standings, wanted_sites
 from dotnet_bpf.probe.results import ListedBody, ListedMethod
 from dotnet_bpf.probe.selection.selection import Selection
 
@@ -14,7 +14,10 @@ def list_methods(selection: Selection, *, timed: bool) -> list[ListedMethod]:
     bodies = [selection.code.track(number, *pair, exits=timed) for number, pair in enumerate(named.values())]
     selection.evidence.gather(bodies, None)
     standing = standings(bodies, 0)
-    armed = {site.address for site in wanted_sites(standing, ())[:DEBUG_REGISTERS]}
+    wanted = wanted_sites(standing, ())
+    armed = {site.address for site in wanted[:DEBUG_REGISTERS]}
+    if len(sites_by_family(wanted, standing)) > DEBUG_REGISTERS:
+        armed = set()
     listed = {
         method: ListedMethod(method.name, method.source.signature, method.source.assembly, [])
         for method in selection.methods
@@ -33,11 +36,11 @@ def _how(body: TrackedBody, standing: Standing, armed: set[int]) -> str:
         return "none: a newer tier has replaced it"
     if body.tier is Tier.OSR:
         return "none at its start, which is no call"
-    return "debug register" if body.address in armed else "none: no debug register is left"
+    return "debug register" if body.address in armed else "debug register, in turns with the others"
 
 
 def _timing(body: TrackedBody, standing: Standing, armed: set[int]) -> str:
-    if standing is Standing.REPLACED or body.exits is None:
+    if standing is Standing.REPLACED or body.exits is None or not (armed or body.in_file):
         return ""
     exits = exit_sites(body)
     probed = sum(bool(body.in_file) or site.address in armed for site in exits)

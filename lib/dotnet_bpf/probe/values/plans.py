@@ -21,7 +21,7 @@ from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.values.conditions import build_condition
 from dotnet_bpf.probe.values.paths.arguments import Argument, Arguments, Instantiation
 from dotnet_bpf.probe.values.shapes import Unreadable, Unsettled
-from dotnet_bpf.probe.values.where import Comparison, Filter, is_about_result
+from dotnet_bpf.probe.values.where import Comparison, Filter, in_testing_order, is_about_result
 
 
 class Plan(NamedTuple):
@@ -38,7 +38,7 @@ class Planner:
     def __init__(self, arguments: Arguments, shown: Sequence[str], where: Filter) -> None:
         self._arguments = arguments
         self._shown = shown
-        self._comparisons = where
+        self._comparisons = in_testing_order(where)
         self._plans: dict[tuple[ProbedMethod, Instantiation], Plan] = {}
 
     def is_needed(self, method: ProbedMethod) -> bool:

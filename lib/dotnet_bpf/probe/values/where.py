@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple, NoReturn
 
-from dotnet_bpf.abi.probe import MAX_COMPARISONS, Outcome
+from dotnet_bpf.abi.probe import MAX_COMPARISONS, MAX_SEARCHES, Outcome
 from dotnet_bpf.errors import UsageError
 
 RESULT = "return"  # as the start of a path
@@ -83,6 +83,8 @@ def parse_filter(text: str) -> Filter:
             _refuse(text[position:], 'a comparison such as id == 42, order.Total > 9.5 or path.StartsWith("/cart")')
         comparisons.append(_comparison(found, follows_or))
         if found.end() == len(text):
+            if sum(each.text_test is TextTest.CONTAINS for each in comparisons) > MAX_SEARCHES:
+                raise UsageError(f"--where takes at most {MAX_SEARCHES} tests of what a string contains")
             return tuple(comparisons)
         joint = _JOINT.match(text, found.end())
         if joint is None:
@@ -95,13 +97,18 @@ def is_about_result(path: str) -> bool:
     return path.partition(".")[0] == RESULT
 
 
+def in_testing_order(where: Filter) -> Filter:
+    """The kernel takes the searches first."""
+    return tuple(sorted(where, key=lambda comparison: comparison.text_test is not TextTest.CONTAINS))
+
+
 def holds(where: Filter, holding: int) -> bool:
-    """Whether the filter keeps a call. `holding` has a bit for each comparison that holds."""
-    so_far = True
-    for index, comparison in enumerate(where):
+    """Whether the filter keeps a call. `holding` has a bit for each comparison that holds, in the order of testing."""
+    tested, so_far = in_testing_order(where), True
+    for comparison in where:
         if comparison.follows_or and so_far:
             return True
-        so_far = (so_far or comparison.follows_or) and bool(holding >> index & 1)
+        so_far = (so_far or comparison.follows_or) and bool(holding >> tested.index(comparison) & 1)
     return so_far
 
 

@@ -10,7 +10,7 @@ from dotnet_bpf.model import Stack
 from dotnet_bpf.probe.results import Call
 from dotnet_bpf.report.probe.text import duration, shown_stacks, value_text
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.table import stack_rows
+from dotnet_bpf.report.terminal.stacks import stack_rows
 from dotnet_bpf.report.text import printable
 
 _MAX_STACKS = 10_000  # that are remembered

@@ -21,16 +21,18 @@ _VALUE_BAR_WIDTH = 20
 def report_text(report: ProbeReport, style: Style, *, with_stacks: bool = True) -> str:
     sections: list[str] = []
     for method in (method for method in report.methods if method.calls):
-        sections += _figures(method, report.recording, style)
+        sections += _figures(method, style)
         sections += _stacks(method, style) if with_stacks else ()
-    if idle := [_heading(method, report.recording) for method in report.methods if not method.calls]:
+    if idle := [_heading(method) for method in report.methods if not method.calls]:
         sections.append("\n".join(idle))
     return "\n\n".join(sections) + "\n"
 
 
 def closing_line(report: ProbeReport) -> str:
     calls = quantity(report.calls, Unit.CALLS)
-    if report.recording.estimated:
+    if any(method.estimate and method.estimate.is_lower_bound for method in report.methods):
+        calls, trust = f"At least {calls}", "a lower bound"
+    elif report.recording.estimated:
         calls, trust = f"About {calls}", "an estimate"
     else:
         trust = "exact" if all(method.exact for method in report.methods) else "calls may be missing"
@@ -79,8 +81,8 @@ def times_text(latency: Latency) -> str:
     return ", ".join(f"{name} {duration(value)}" for name, value in figures)
 
 
-def _figures(method: MethodReport, recording: Recording, style: Style) -> Iterator[str]:
-    yield _heading(method, recording)
+def _figures(method: MethodReport, style: Style) -> Iterator[str]:
+    yield _heading(method)
     if method.latency:
         yield _latency(method.latency, method.calls)
     if method.groups:
@@ -101,10 +103,13 @@ def _stacks(method: MethodReport, style: Style) -> Iterator[str]:
         yield f"{rest} more, in {len(stacks) - len(top):,} other stacks. --top shows more."
 
 
-def _heading(method: MethodReport, recording: Recording) -> str:
-    calls = quantity(method.calls, Unit.CALLS)
-    if recording.estimated:
-        calls = f"about {calls} (an estimate)"
+def _heading(method: MethodReport) -> str:
+    calls, estimate = quantity(method.calls, Unit.CALLS), method.estimate
+    if estimate:
+        seen, share, is_lower_bound = estimate
+        when = "while the probe was on" if share is None else f"in the {share:.1%} of the time that it was armed"
+        about, kind = ("at least", "a lower bound") if is_lower_bound else ("about", "an estimate")
+        calls = f"{about} {calls} ({kind}, from {seen:,} seen {when})" if method.calls else f"no call seen {when}"
     elif not method.exact:
         calls = f"{calls} seen (not exact)"
     return f"{printable(method.name)}: {calls}"
