@@ -36,7 +36,8 @@ _POLL_SECONDS = 0.1
 
 def open_process(process: int | str, *, signatures: bool = False, map_dir: str | None = None) -> DotnetProcess:
     """A running .NET process, by its id, its name or the name of its entry assembly."""
-    return DotnetProcess(find_process(str(process)), NameOptions(signatures=signatures, map_dir=map_dir))
+    found = find_process(str(process), allow_paused=True)
+    return DotnetProcess(found, NameOptions(signatures=signatures, map_dir=map_dir))
 
 
 def compile_bpf(text: str) -> Any:

@@ -19,6 +19,7 @@ class WarningCode(Enum):
     PROCESS_EVENTS_LOST = "process-events-lost"
     PROCESS_DIED = "process-died"
     PROCESS_SLOW = "process-slow"
+    PAUSED_AT_STARTUP = "paused-at-startup"
     WORK_ELSEWHERE = "work-elsewhere"
     # Symbols
     ADDRESS_REUSED = "address-reused"

@@ -189,6 +189,12 @@ class Process:
         finally:
             os.close(handle)
 
+    def bound_sockets(self) -> list[str]:
+        """The paths that its Unix sockets were bound to, whether or not the files are still there."""
+        own = {self._link(f"fd/{number}") for number in self._list("fd")}
+        rows = (row.split(maxsplit=7) for row in os.fsdecode(self._read("net/unix")).split("\n"))
+        return [row[7] for row in rows if len(row) == 8 and f"socket:[{row[6]}]" in own]
+
     def open_written(self, name: str) -> int | None:
         """The regular file of this base name that the process holds open for writing. The caller closes it."""
         named = (

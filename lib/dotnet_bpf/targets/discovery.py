@@ -11,38 +11,32 @@ from collections.abc import Collection, Iterable, Iterator
 from dotnet_bpf.errors import Error
 from dotnet_bpf.process.live import NoSuchProcess, Process
 from dotnet_bpf.runtime.detect import detect
+from dotnet_bpf.runtime.eventpipe.startup import startup_pause
 
 _START_UP_SECONDS = 2.0  # a process this young may not have loaded its runtime yet
 _MAX_LISTED = 10
 _HOSTS = ("dotnet", "mono", "mono-sgen", "mono-boehm", "corerun", "cli")
 
 
-def find_process(text: str) -> Process:
-    """The .NET process with this PID, process name or entry assembly."""
-    if text.isascii() and text.isdigit():
-        return _by_pid(int(text))
-    candidates = dotnet_processes()
-    matches = [process for process in candidates if text in _names(process)]
-    matches = matches or [process for process in candidates if text.lower() in map(str.lower, _names(process))]
-    try:
-        if len(matches) > 1:
-            raise Error(f"{text!r} is ambiguous: it matches {_listing(matches)}. Give one PID.")
-        if not matches:
-            running = f"These are running: {_listing(candidates)}." if candidates else "None is running."
-            raise Error(f"no such process: no .NET process is named {text!r}. {running}")
-        candidates.remove(matches[0])
-        return matches[0]
-    finally:
-        for process in candidates:
-            process.close()
+def find_process(text: str, *, allow_paused: bool = False) -> Process:
+    """The .NET process with this PID, process name or entry assembly. It may be paused at start-up only if allowed."""
+    process = _by_pid(int(text)) if text.isascii() and text.isdigit() else _by_name(text)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(process)
+        while not allow_paused and (pause := startup_pause(process, detect(process, process.maps()))):
+            if process.age > _START_UP_SECONDS:
+                raise Error(pause.text)
+            time.sleep(0.02)  # its tool may be about to resume it
+        on_failure.pop_all()
+    return process
 
 
 def find_processes(texts: Iterable[str]) -> list[Process]:
-    """Each once, however often it is named. The caller closes them."""
+    """Each once, however often it is named, and even if it is paused at start-up. The caller closes them."""
     found: dict[int, Process] = {}
     with contextlib.ExitStack() as on_failure:
         for text in texts:
-            process = on_failure.enter_context(find_process(text))
+            process = on_failure.enter_context(find_process(text, allow_paused=True))
             if found.setdefault(process.pid, process) is not process:
                 process.close()
         on_failure.pop_all()
@@ -87,6 +81,23 @@ def application_name(process: Process) -> str:
             if suffix.lower() in (".dll", ".exe") and not argument.startswith("-"):
                 return stem
     return program or process.name
+
+
+def _by_name(text: str) -> Process:
+    candidates = dotnet_processes()
+    matches = [process for process in candidates if text in _names(process)]
+    matches = matches or [process for process in candidates if text.lower() in map(str.lower, _names(process))]
+    try:
+        if len(matches) > 1:
+            raise Error(f"{text!r} is ambiguous: it matches {_listing(matches)}. Give one PID.")
+        if not matches:
+            running = f"These are running: {_listing(candidates)}." if candidates else "None is running."
+            raise Error(f"no such process: no .NET process is named {text!r}. {running}")
+        candidates.remove(matches[0])
+        return matches[0]
+    finally:
+        for process in candidates:
+            process.close()
 
 
 def _by_pid(pid: int) -> Process:

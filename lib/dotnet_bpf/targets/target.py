@@ -18,6 +18,7 @@ from dotnet_bpf.runtime.coreclr.loader import open_loader
 from dotnet_bpf.runtime.coreclr.threads import open_threads
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import SharedSession
+from dotnet_bpf.runtime.eventpipe.startup import startup_pause
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
 from dotnet_bpf.symbols.activity.names import Activities
 from dotnet_bpf.symbols.inlined.calls import InlinedCalls
@@ -67,6 +68,7 @@ class Target:
         self.inlined: InlinedCalls | None = None
         self._prefetcher: Prefetcher | None = None
         self._options = options
+        self._may_be_paused = True
         self._on_runtime = on_runtime
         self._detecting = threading.Lock()
         self._recent: set[int] = set()
@@ -89,6 +91,7 @@ class Target:
     @property
     def diagnostics(self) -> list[Diagnostic]:
         found = [*self._death.diagnostics(), *self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
+        found += filter(None, [self._startup_pause()])
         return [replace(diagnostic, pid=self.pid) for diagnostic in found]
 
     @property
@@ -151,6 +154,14 @@ class Target:
         if self.jit:
             self.jit.close()
         self.space.close()
+
+    def _startup_pause(self) -> Diagnostic | None:
+        """A runtime pauses only once, so one that has got past that is not looked at again."""
+        if self._may_be_paused and self.runtime and not self.ended:
+            pause = startup_pause(self.process, self.runtime)
+            self._may_be_paused = pause is not None
+            return pause
+        return None
 
     def _look_for_runtime(self) -> None:
         with self._detecting:

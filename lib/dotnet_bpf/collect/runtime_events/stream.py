@@ -18,6 +18,7 @@ from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.threads import outer_id, thread_name
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.runtime.eventpipe.shared import Subscription
+from dotnet_bpf.runtime.eventpipe.startup import startup_pause
 from dotnet_bpf.targets.target import Target
 
 BUFFER_MB = 32
@@ -140,7 +141,8 @@ class Stream:
         if late_ns > 0 and not self._told_of_start:
             warn(WarningCode.FIRST_EVENTS_MISSED, f"the events of its first {late_ns / 1e6:,.0f} ms are not seen.")
         self._told_of_start = True
-        if not session.running and not session.complete:
+        # A runtime that is paused at start-up never answers the request to end a session.
+        if not (session.running or session.complete or startup_pause(target.process, target.runtime)):
             cause = session.error or "it was killed or stopped"
             warn(WarningCode.RUNTIME_EVENTS_LOST, f"its events broke off ({cause}), so some are missing.")
 

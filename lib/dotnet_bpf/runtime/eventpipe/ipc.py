@@ -67,6 +67,12 @@ def connect(process: Process) -> Connection:
         raise Unreachable(f"the diagnostics socket of process {process.pid} is open only to root, or with {missing}.")
     if switch := disabling_switch(process):
         raise Unreachable(f"process {process.pid} runs with {switch}=0. Start it without that setting.")
+    if path := _deleted_socket(process):
+        raise Unreachable(
+            f"the diagnostics socket of process {process.pid} was deleted from {os.path.dirname(path)!r}. "
+            "Only a restart makes a new one. Keep cleaners of old files away from dotnet-diagnostic-*, "
+            "or give the process a TMPDIR of its own."
+        )
     raise Unreachable(
         f"process {process.pid} has no diagnostics socket. "
         "It needs .NET Core 3.1 or later, diagnostics left on, and a TMPDIR (or /tmp) that it can write."
@@ -128,6 +134,16 @@ def _provider(provider: Provider) -> bytes:
 def _string(text: str) -> bytes:
     units = f"{text}\0".encode("utf-16-le") if text else b""
     return struct.pack("<I", len(units) // 2) + units
+
+
+def _deleted_socket(process: Process) -> str | None:
+    """The kernel remembers the path of a socket that the process still listens on."""
+    for path in process.bound_sockets():
+        if os.path.basename(path).startswith(f"dotnet-diagnostic-{process.ns_pid}-"):
+            if (file := process.locate(path)) is None:
+                return path
+            os.close(file)
+    return None
 
 
 def _socket_files(process: Process) -> Iterator[int]:
