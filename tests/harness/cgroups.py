@@ -1,4 +1,4 @@
-"""A real memory cgroup for processes that a test starts."""
+"""Real cgroups for processes that a test starts."""
 
 import contextlib
 import os
@@ -10,25 +10,13 @@ from harness.leftovers import eventually
 _ROOT = Path("/sys/fs/cgroup")
 
 
-class MemoryCgroup:
-    """A new cgroup with no swap. `prefix` goes before a command that is to run in it."""
+class _Cgroup:
+    """A new cgroup. `prefix` goes before a command that is to run in it."""
 
-    def __init__(self):
-        parent, self._version_1 = _parent()
+    def __init__(self, controller):
+        parent, self._version_1 = _parent(controller)
         self._folder = Path(tempfile.mkdtemp(prefix="dotnet-bpf-test-", dir=parent))
         self.prefix = ["sh", "-c", 'echo 0 > "$0" && exec "$@"', str(self._folder / "cgroup.procs")]
-        with contextlib.suppress(OSError):  # the kernel may have no swap at all
-            (self._folder / ("memory.swappiness" if self._version_1 else "memory.swap.max")).write_text("0")
-
-    def leave(self, mib):
-        """Sets the limit so that this much is left."""
-        names = (
-            ("memory.usage_in_bytes", "memory.limit_in_bytes") if self._version_1 else ("memory.current", "memory.max")
-        )
-        usage, limit = (self._folder / name for name in names)
-        # On a cold machine the target has read its files into the page cache, which the kernel can take back.
-        stat = dict(row.split() for row in (self._folder / "memory.stat").read_text().splitlines())
-        limit.write_text(str(int(usage.read_text()) - int(stat["inactive_file"]) + (mib << 20)))
 
     def __enter__(self):
         return self
@@ -42,15 +30,42 @@ class MemoryCgroup:
         return not self._folder.exists()
 
 
-def _parent():
+class CpuCgroup(_Cgroup):
+    def __init__(self):
+        super().__init__("cpu")
+
+    def allow(self, cores):
+        (self._folder / ("cpu.cfs_quota_us" if self._version_1 else "cpu.max")).write_text(str(int(cores * 100_000)))
+
+
+class MemoryCgroup(_Cgroup):
+    """It has no swap."""
+
+    def __init__(self):
+        super().__init__("memory")
+        with contextlib.suppress(OSError):  # the kernel may have no swap at all
+            (self._folder / ("memory.swappiness" if self._version_1 else "memory.swap.max")).write_text("0")
+
+    def leave(self, mib):
+        """Sets the limit so that this much is left."""
+        names = (
+            ("memory.usage_in_bytes", "memory.limit_in_bytes") if self._version_1 else ("memory.current", "memory.max")
+        )
+        usage, limit = (self._folder / name for name in names)
+        # On a cold machine the target has read its files into the page cache, which the kernel can take back.
+        stat = dict(row.split() for row in (self._folder / "memory.stat").read_text().splitlines())
+        limit.write_text(str(int(usage.read_text()) - int(stat["inactive_file"]) + (mib << 20)))
+
+
+def _parent(controller):
     """Our own cgroup. In version 2, only one without processes can hand the controller down, so it is an ancestor."""
     rows = (row.split(":", 2) for row in Path("/proc/self/cgroup").read_text().splitlines())
     paths = {name: path.lstrip("/") for _, names, path in rows for name in names.split(",")}
-    if "memory" in paths:
-        own = _ROOT / "memory" / paths["memory"]
-        return own if own.exists() else _ROOT / "memory", True  # a container sees its own as the root
+    if controller in paths:
+        own = _ROOT / controller / paths[controller]
+        return own if own.exists() else _ROOT / controller, True  # a container sees its own as the root
     own = _ROOT / paths[""]
     for folder in (own, *own.parents):
-        if folder.is_relative_to(_ROOT) and "memory" in (folder / "cgroup.subtree_control").read_text().split():
+        if folder.is_relative_to(_ROOT) and controller in (folder / "cgroup.subtree_control").read_text().split():
             return folder, False
-    raise AssertionError("no cgroup above this process hands down the memory controller")
+    raise AssertionError(f"no cgroup above this process hands down the {controller} controller")

@@ -14,6 +14,7 @@ from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
 from harness import dotnet
+from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, probe, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
@@ -178,6 +179,12 @@ def test_a_path_and_times_by_its_value():
     assert method["args"] == {"request.Customer.Name": {"Ada": 11, "Bob": 11, "null": 11}}
     assert [(group["calls"], group["timed"]) for group in method["by"].values()] == [(3, 3)] * 11
     assert method["by"]["t-13"]["p50_ns"] >= 30e6
+
+
+def test_triage_finds_a_deadlock_and_a_hot_loop():
+    with troubled(**UNTIERED) as target:
+        report = triage(target, "deadlock", "hot")
+    assert found(report)[0] == FINDINGS["deadlock"] and FINDINGS["hot"] in found(report)
 
 
 @contextlib.contextmanager

@@ -54,13 +54,40 @@ def add_pid_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-p", "--pid", action=_StoreOnce, metavar="PID", help=text)
 
 
+def add_process_and_duration(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
+    add("seconds", nargs="?", type=positive_number, metavar="DURATION", help="stop after this many seconds")
+    add_pid_option(parser)
+
+
+def read_process_and_duration(options: argparse.Namespace) -> tuple[str, float | None]:
+    """With -p, the first word is the duration."""
+    process, durations = options.process, [options.seconds, options.duration]
+    if options.pid is not None:
+        try:
+            process, durations = options.pid, [*durations, process and positive_number(process)]
+        except argparse.ArgumentTypeError as error:
+            raise UsageError(f"DURATION: {error}") from None
+    if process is None:
+        raise UsageError("give a PID")
+    given = list(filter(None, durations))
+    if given[1:]:
+        raise UsageError("the duration is given twice")
+    return process, next(iter(given), None)
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """The flags of the commands that trace for a while."""
+    """The flags of the commands that trace with a BPF program of their own."""
+    add_schedule_options(parser)
+    parser.add_argument("--ebpf", action="store_true", help="print the BPF program and exit")
+
+
+def add_schedule_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-D", "--duration", type=positive_number, metavar="SECONDS", help="stop after this long")
     add("-i", "--interval", type=positive_number, metavar="SECONDS", help="report and clear this often")
     add("-T", "--timestamp", action="store_true", help="print the time with each report")
-    add("--ebpf", action="store_true", help="print the BPF program and exit")
 
 
 def add_stack_options(parser: argparse.ArgumentParser) -> None:

@@ -120,6 +120,8 @@ class MallocEvent(Event):
 @dataclass(frozen=True)
 class RuntimeEvent(Event):
     uses_bpf: ClassVar[bool] = False
+    # If it is not 0, the event is given up after so many in one second, and a run can do without it.
+    storm_rate: int = 0
 
     def programs(self) -> list[Variant]:
         return []

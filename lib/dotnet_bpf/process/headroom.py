@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from dotnet_bpf.process.cgroups import cgroup_folders, read_numbers
 from dotnet_bpf.process.live import Process
 
 
@@ -16,6 +17,7 @@ class Headroom(NamedTuple):
     size: int
     limit: str  # what sets it, for a message
     shared: bool = False  # it is a cgroup's limit, and our own memory counts against it too
+    total: int = 0  # the limit itself
 
 
 class _Controller(NamedTuple):
@@ -36,7 +38,7 @@ def private_bytes(process: Process) -> int:
 
 
 def status_bytes(pid: int, *fields: str) -> int:
-    status = _numbers(Path(f"/proc/{pid}/status"))
+    status = read_numbers(Path(f"/proc/{pid}/status"))
     return sum(status.get(field, 0) for field in fields) << 10
 
 
@@ -46,7 +48,8 @@ def headroom(process: Process) -> Headroom:
 
 
 def all_limits(process: Process) -> list[Headroom]:
-    machine = Headroom(_numbers(Path("/proc/meminfo"))["MemAvailable"] << 10, "the machine's memory")
+    memory = read_numbers(Path("/proc/meminfo"))
+    machine = Headroom(memory["MemAvailable"] << 10, "the machine's memory", total=memory["MemTotal"] << 10)
     return [machine, *cgroup_limits(process.pid)]
 
 
@@ -55,9 +58,9 @@ def cgroup_limits(pid: int) -> Iterator[Headroom]:
         with contextlib.suppress(OSError, ValueError):  # it has no memory controller, or the limit is "max"
             limit, usage = (int((folder / name).read_text()) for name in (controller.limit, controller.usage))
             if limit < _NO_LIMIT:
-                usage -= _numbers(folder / "memory.stat").get(controller.reclaimable, 0)
+                usage -= read_numbers(folder / "memory.stat").get(controller.reclaimable, 0)
                 shared = (folder, controller) in _cgroups(os.getpid())
-                yield Headroom(max(0, limit - usage), f"its memory limit of {limit >> 20:,} MiB", shared)
+                yield Headroom(max(0, limit - usage), f"its memory limit of {limit >> 20:,} MiB", shared, limit)
 
 
 class OomKills:
@@ -65,33 +68,14 @@ class OomKills:
 
     def __init__(self, pid: int) -> None:
         files = (folder / controller.events for folder, controller in _cgroups(pid))
-        self._before = {file: _numbers(file).get("oom_kill", 0) for file in islice(filter(os.path.exists, files), 2)}
+        self._before = {
+            file: read_numbers(file).get("oom_kill", 0) for file in islice(filter(os.path.exists, files), 2)
+        }
 
     def rose(self) -> bool:
-        counts = ((_numbers(file).get("oom_kill"), before) for file, before in self._before.items())
+        counts = ((read_numbers(file).get("oom_kill"), before) for file, before in self._before.items())
         return next((now > before for now, before in counts if now is not None), False)
 
 
 def _cgroups(pid: int) -> Iterator[tuple[Path, _Controller]]:
-    """The folders of its cgroup and of those above that, as far as they are mounted here."""
-    mounts = [row.split() for row in _lines(Path("/proc/self/mountinfo")) if " cgroup" in row]
-    for row in _lines(Path(f"/proc/{pid}/cgroup")):
-        _, controllers, path = row.split(":", 2)
-        for _, _, _, root, mount_point, *_, kind, _, options in mounts:
-            version_1 = kind == "cgroup" and all("memory" in names.split(",") for names in (controllers, options))
-            if version_1 or (kind == "cgroup2" and not controllers):
-                for group in (Path(path), *Path(path).parents):
-                    if group.is_relative_to(root) and ".." not in group.parts:
-                        yield mount_point / group.relative_to(root), _VERSION_1 if version_1 else _VERSION_2
-
-
-def _numbers(path: Path) -> dict[str, int]:
-    rows = (row.split() for row in _lines(path))
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="surrogateescape").split("\n")[:-1]
-    except OSError:
-        return []
+    return ((folder, _VERSION_1 if version == 1 else _VERSION_2) for folder, version in cgroup_folders(pid, "memory"))

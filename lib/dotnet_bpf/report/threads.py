@@ -60,7 +60,7 @@ def threads_json(dump: ThreadDump, detail: Detail) -> str:
     threads = [
         {"tid": tid, "name": name, "state": state, "idle": idle, **_frames(stack)}
         | {"waits_for": following.get(tid, next(iter(wait.holders), None)) if wait else None, "lock": _lock(wait)}
-        for tid, name, state, stack, idle, _, wait in _shown_threads(dump, detail)
+        for tid, name, state, stack, idle, _, wait, _ in _shown_threads(dump, detail)
     ]
     document = {
         "process": dump.process,

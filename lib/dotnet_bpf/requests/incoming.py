@@ -143,14 +143,18 @@ class IncomingRequests:
         return sorted((each for each in reports if each.requests), key=lambda it: -it.requests * it.latency.mean_ns)
 
 
+def has_kestrel(target: Target) -> bool:
+    loader = target.assemblies.loader
+    return loader is not None and LoadedClasses(target.assemblies, loader).module(KESTREL) is not None
+
+
 def _classes_of_service(target: Target) -> LoadedClasses:
     loader, subject = target.assemblies.loader, f"{target.name} (pid {target.pid})"
     if loader is None:
         raise Error(f"{subject} runs {target.runtime or 'no .NET runtime yet'}, and requests need .NET 6 to 10.")
-    classes = LoadedClasses(target.assemblies, loader)
-    if classes.module(KESTREL) is None:
+    if not has_kestrel(target):
         raise Error(
             f"{subject} has not loaded Kestrel, the server of ASP.NET Core, so it has no requests to show. "
             "To time any other entry point, use dotnet-trace-probe --latency."
         )
-    return classes
+    return LoadedClasses(target.assemblies, loader)

@@ -24,7 +24,7 @@ from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
-from dotnet_bpf.unwind.unwinder import StackOptions
+from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder
 
 _START_PATIENCE = 1.0  # seconds for all of many processes to list their methods; their symbols can come later
 _REPORT_PATIENCE = 0.5  # seconds that a running process may hold up an interval's report
@@ -97,6 +97,10 @@ class Profiler:
     @property
     def finished(self) -> bool:
         return self.tracker.finished
+
+    @property
+    def unwinder(self) -> Unwinder | None:
+        return self._context.unwinder
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

@@ -44,21 +44,15 @@ def open_requests(process: Process, options: RequestOptions) -> Iterator[Request
             yield run
 
 
-class RequestsRun:
-    """The run loop's source of reports on requests."""
+class RequestWatch:
+    """One target's requests and outgoing calls, with their throttle. Its owner polls the tracker and the unwinder."""
 
-    def __init__(self, target: Target, tracker: Tracker, unwinder: Unwinder, options: RequestOptions) -> None:
+    def __init__(self, target: Target, unwinder: Unwinder, options: RequestOptions) -> None:
         self.target = target
         self.incoming = IncomingRequests(target, unwinder, options.slower_than_ns)
         self._outgoing = OutgoingCalls(target) if options.outgoing else None
-        self._tracker = tracker
-        self._unwinder = unwinder
         self._throttle = Throttle(self.incoming, options.max_rate)
         self._since_ns = self._stopped_ns = 0
-
-    @property
-    def finished(self) -> bool:
-        return self.target.ended
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -69,31 +63,21 @@ class RequestsRun:
         return list(self._outgoing.diagnostics) if self._outgoing else []
 
     def arm(self) -> None:
-        self._tracker.poll()
-        self._unwinder.wait_ready()
         self.incoming.arm()
         if self._outgoing:
             self._outgoing.start()
-        self._unwinder.poll()
         self._throttle.start()
         self._since_ns = time.monotonic_ns()
 
-    def descriptors(self) -> list[int]:
-        return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
-
     def poll(self) -> None:
-        self._tracker.poll()
-        self._unwinder.poll()
         if not self._stopped_ns:
             self.incoming.poll()
 
-    def chore(self) -> None:
-        return None
-
     def disarm(self) -> None:
-        self._stopped_ns = time.monotonic_ns()
-        self._throttle.stop()
-        self.incoming.disarm()
+        if not self._stopped_ns:
+            self._stopped_ns = time.monotonic_ns()
+            self._throttle.stop()
+            self.incoming.disarm()
 
     def drain(self) -> RequestsReport:
         prober, outgoing = self.incoming.prober, self._outgoing
@@ -117,3 +101,32 @@ class RequestsRun:
         self.incoming.close()
         if self._outgoing:
             self._outgoing.close()
+
+
+class RequestsRun(RequestWatch):
+    """The run loop's source of reports on requests."""
+
+    def __init__(self, target: Target, tracker: Tracker, unwinder: Unwinder, options: RequestOptions) -> None:
+        super().__init__(target, unwinder, options)
+        self._tracker = tracker
+        self._unwinder = unwinder
+
+    @property
+    def finished(self) -> bool:
+        return self.target.ended
+
+    def arm(self) -> None:
+        self._tracker.poll()
+        self._unwinder.wait_ready()
+        super().arm()
+
+    def descriptors(self) -> list[int]:
+        return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
+
+    def poll(self) -> None:
+        self._tracker.poll()
+        self._unwinder.poll()
+        super().poll()
+
+    def chore(self) -> None:
+        return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+from collections import Counter
 
 from dotnet_bpf.collect.collector import Context
 from dotnet_bpf.errors import Error
@@ -23,13 +24,15 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 _log = logging.getLogger(__name__)
 
 
-def dump_threads(process: Process, names: NameOptions, *, with_awaits: bool = True) -> ThreadDump:
+def dump_threads(
+    process: Process, names: NameOptions, *, with_awaits: bool = True, by_route: bool = False
+) -> ThreadDump:
     """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read."""
     with process, tracking(names._replace(lines=True, native_lines=False, follow_jit=False)) as tracker:
         process.require_access()
         require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
-        with contextlib.closing(Context(tracker, StackOptions(by_thread=True))) as context:
+        with contextlib.closing(Context(tracker, StackOptions(by_thread=True, by_route=by_route))) as context:
             threads, diagnostics = read_stacks(context, target)
         _log.info("read the stacks of %d threads", len(threads))
         dump = ThreadDump(target.name, target.pid, str(target.runtime), threads, [], {}, diagnostics)
@@ -56,7 +59,8 @@ def dump_threads(process: Process, names: NameOptions, *, with_awaits: bool = Tr
 def _with_awaits(dump: ThreadDump, target: Target, objects: Objects) -> ThreadDump:
     from dotnet_bpf.threads.awaits import PendingCalls  # NumPy takes long to import
 
-    awaits, diagnostics = PendingCalls(target, objects).find()
+    by_route, diagnostics = PendingCalls(target, objects).find()
+    awaits = sum(by_route.values(), Counter())
     _log.info("found %d pending calls", sum(awaits.values()))
     dump.diagnostics.extend(diagnostics)
-    return dump._replace(awaits=awaits)
+    return dump._replace(awaits=awaits, awaits_by_route=by_route)

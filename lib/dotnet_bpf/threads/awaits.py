@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from dotnet_bpf.abi.continuations import MAX_ROUTE_LENGTH, Route
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
@@ -20,6 +21,8 @@ from dotnet_bpf.symbols.managed.lines import ManagedLines
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.threads.objects import LoadedType, Objects
 from dotnet_bpf.threads.task_scan import TaskScan
+from dotnet_bpf.unwind.continuations.layout import KESTREL_LOOP
+from dotnet_bpf.unwind.continuations.routes import decode_route
 
 MAX_CHAIN = 600
 
@@ -28,6 +31,7 @@ _COUNTING_SECONDS = 0.01  # the GC counts a compaction just after it has ended
 _MAX_HOPS = 16  # from a box to its awaiter's
 _BATCH = 4096  # candidates whose pages are held at once
 _STATE, _BUILDER = "<>1__state", "<>t__builder"
+_THIS, _STRING_TEXT = "<>4__this", 12
 # The field that leads on from a task, a delegate, the framework's wrappers, and a list of several continuations.
 _LINKS = ("m_continuationObject", "_target", "_continuation", "m_action", "m_task", "_items")
 _SOURCE, _AWAITER_IN_SOURCE = "_valueTaskSource", 8  # of a pooled box
@@ -37,6 +41,7 @@ _FRAMEWORK = ("System.Threading.", "System.Runtime.CompilerServices.", "System.A
 class _Call(NamedTuple):
     frame: Frame
     awaiter: int  # its box, or 0
+    route: str  # if it is the loop of a connection that has a request
 
 
 class PendingCalls:
@@ -48,8 +53,8 @@ class PendingCalls:
         self._lines = ManagedLines(target.space, target.assemblies)
         self._frame = functools.cache(self._make_frame)
 
-    def find(self) -> tuple[dict[Stack, int], list[Diagnostic]]:
-        """A compaction may move a box to where the search has been already, so then it is repeated."""
+    def find(self) -> tuple[dict[str, Counter[Stack]], list[Diagnostic]]:
+        """The chains by route. A compaction may move a box to where the search has been, so then it is repeated."""
         classes = self._objects.classes
         task = classes.find(CORE_LIBRARY, "System.Threading.Tasks.Task")
         if task is None and classes.module(CORE_LIBRARY):
@@ -105,7 +110,18 @@ class PendingCalls:
         state = objects.memory.number(address + offsets[_STATE], 4)
         if state >> 31:
             raise FormatError("a call is not suspended")
-        return _Call(self._frame(table, state), self._awaiter(box))
+        route = self._route(objects.word(address + offsets[_THIS])) if KESTREL_LOOP.fullmatch(declared.name) else ""
+        return _Call(self._frame(table, state), self._awaiter(box), route)
+
+    def _route(self, connection: int) -> str:
+        objects = self._objects
+        with contextlib.suppress(FormatError):
+            pattern = objects.field(objects.field(connection, "_endpoint"), "<RoutePattern>k__BackingField")
+            template = objects.field(pattern, "<RawText>k__BackingField")
+            length = objects.field(template, "_stringLength", 4)
+            text = objects.memory.read(template + _STRING_TEXT, 2 * min(length, MAX_ROUTE_LENGTH))
+            return str(decode_route(Route(objects.field(connection, "<Method>k__BackingField", 1), length, text)))
+        return ""
 
     def _awaiter(self, box: int) -> int:
         """Of several, the first."""
@@ -147,15 +163,16 @@ class PendingCalls:
         return None
 
 
-def _chains(calls: dict[int, _Call]) -> dict[Stack, int]:
+def _chains(calls: dict[int, _Call]) -> dict[str, Counter[Stack]]:
     """One from each call that awaits no other call."""
-    chains: Counter[Stack] = Counter()
+    chains: defaultdict[str, Counter[Stack]] = defaultdict(Counter)
     for box in calls.keys() - {call.awaiter for call in calls.values()}:
         frames: list[Frame] = []
+        route = ""
         while box in calls and len(frames) < MAX_CHAIN:
-            frame, box = calls[box]
-            frames.append(frame)
-        chains[(*frames, TRUNCATED_FRAME) if box in calls else tuple(frames)] += 1
+            frames.append(calls[box].frame)
+            route, box = route or calls[box].route, calls[box].awaiter
+        chains[route][(*frames, TRUNCATED_FRAME) if box in calls else tuple(frames)] += 1
     return chains
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from dotnet_bpf.model import Diagnostic, Stack
@@ -25,6 +26,7 @@ class ThreadState(NamedTuple):
     idle: bool = False  # it is the runtime's or the framework's, and waits for work
     steady: bool = False  # it was seen in no other stack
     wait: LockWait | None = None
+    route: str = ""  # of the request that it serves, if that was asked for
 
 
 class ThreadDump(NamedTuple):
@@ -35,3 +37,4 @@ class ThreadDump(NamedTuple):
     deadlocks: list[list[int]]  # in each, a thread waits for the next, and the last for the first
     awaits: dict[Stack, int]  # the pending calls that await no other, each with its awaiters
     diagnostics: list[Diagnostic]
+    awaits_by_route: Mapping[str, Mapping[Stack, int]] = {}  # those of them that serve a request

@@ -35,7 +35,7 @@ def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], li
             state, raw = weights[label].most_common(1)[0][0]
             is_idle = idle.blocks(raw) if state == "blocked" else idle.awaits_work(raw)
             stack = symbolizer.symbolize(raw._replace(leaf=""))
-            threads.append(ThreadState(tid, name, state, stack, is_idle, steady=len(weights[label]) == 1))
+            threads.append(ThreadState(tid, name, state, stack, is_idle, len(weights[label]) == 1, route=raw.route))
         else:
             threads.append(ThreadState(tid, name, "unknown", ()))
     return threads, diagnostics

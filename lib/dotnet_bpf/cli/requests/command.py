@@ -23,9 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     description = "Count and time the requests of a running ASP.NET Core service, by route, and its own HTTP calls."
     parser = common.new_parser("dotnet-requests", description, _EXAMPLES, _USAGE)
     add = parser.add_argument
-    add("process", nargs="?", metavar="PID", help="a process id, or the name of a process or of its entry assembly")
-    add("seconds", nargs="?", type=common.positive_number, metavar="DURATION", help="stop after this many seconds")
-    common.add_pid_option(parser)
+    common.add_process_and_duration(parser)
     add("--slower-than", type=common.positive_number, metavar="MS", help="print each slower request")
     add("--no-outgoing", action="store_true", help="leave out outgoing calls, and so leave the metrics to other tools")
     add("--top", type=common.whole_number(1), default=_DEFAULT_TOP, metavar="N", help="rows (default: %(default)s)")
@@ -51,25 +49,9 @@ def _run(options: argparse.Namespace) -> None:
 
         sys.stdout.write(VARIANT.text())
         return
-    process, duration = _read_scope(options)
+    process, duration = common.read_process_and_duration(options)
     if (options.slower_than or 0) > _MAX_MILLISECONDS:
         raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
     from dotnet_bpf.cli.requests.tracing import trace
 
     trace(process, duration, options)
-
-
-def _read_scope(options: argparse.Namespace) -> tuple[str, float | None]:
-    """With -p, the first word is the duration."""
-    process, durations = options.process, [options.seconds, options.duration]
-    if options.pid is not None:
-        try:
-            process, durations = options.pid, [*durations, process and common.positive_number(process)]
-        except argparse.ArgumentTypeError as error:
-            raise UsageError(f"DURATION: {error}") from None
-    if process is None:
-        raise UsageError("give a PID")
-    given = list(filter(None, durations))
-    if given[1:]:
-        raise UsageError("the duration is given twice")
-    return process, next(iter(given), None)

@@ -26,6 +26,7 @@ class RuntimeEventCollector(Collector):
     """Create it before any target is added, so that it is among those for whom a target's session is opened."""
 
     def __init__(self, event: RuntimeEvent, context: Context) -> None:
+        self._event = event
         self._name = event.name
         self._context = context
         self._aggregator = AGGREGATORS[event.name]
@@ -40,7 +41,7 @@ class RuntimeEventCollector(Collector):
     def arm(self) -> None:
         for stream in self._all_streams() if self._context.tracker.follow is Follow.NONE else ():
             with waiting_for("the runtime to start sending its events"):
-                if failure := stream.wait_for_failure():
+                if (failure := stream.wait_for_failure()) and not self._event.storm_rate:
                     raise Error(failure)
         with self._lock:
             self._armed = True
@@ -80,7 +81,7 @@ class RuntimeEventCollector(Collector):
     def _open_stream(self, target: Target) -> None:
         with self._lock:
             if not self._disarmed:
-                stream = self._streams[target] = Stream(target, self._name, self._aggregator, self._context)
+                stream = self._streams[target] = Stream(target, self._event, self._aggregator, self._context)
                 if self._armed:
                     stream.begin(0)
 

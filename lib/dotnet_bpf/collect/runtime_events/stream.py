@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.collect.collector import Context
+from dotnet_bpf.collect.events import RuntimeEvent
 from dotnet_bpf.collect.runtime_events.aggregator import Aggregator
+from dotnet_bpf.collect.runtime_events.storm import Storm
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
 from dotnet_bpf.formats.nettrace.reader import TraceEvent
@@ -36,10 +38,11 @@ class _Key(NamedTuple):
 class Stream:
     """A subscription to a target's session, whose events come on that session's thread."""
 
-    def __init__(self, target: Target, event: str, aggregator: type[Aggregator], context: Context) -> None:
+    def __init__(self, target: Target, event: RuntimeEvent, aggregator: type[Aggregator], context: Context) -> None:
         assert target.runtime
         self.target = target
-        self._event = event
+        self._event = event.name
+        self._storm = Storm(event.storm_rate) if event.storm_rate else None
         self._context = context
         self._options = context.options
         self._aggregator = aggregator(self._add, target)
@@ -60,9 +63,10 @@ class Stream:
             aggregator.max_level,
             BUFFER_MB,
             stacks=True,
+            alone=bool(self._storm),
         )
         if target.runtime.family is Family.MONO:
-            self._subscription.failure = f"-e {event} needs CoreCLR's events, and process {target.pid} runs Mono."
+            self._subscription.failure = f"-e {event.name} needs CoreCLR's events, and process {target.pid} runs Mono."
             self._subscription.answered.set()
         else:
             target.events.subscribe(self._subscription)
@@ -81,7 +85,7 @@ class Stream:
 
     def end(self, time_ns: int) -> None:
         """Ending the session makes the runtime send what it holds, and frees it of the events' cost."""
-        self._end_ns = time_ns
+        self._end_ns = min(self._end_ns, time_ns)
         if session := self._subscription.session:
             session.request_stop()
 
@@ -137,6 +141,10 @@ class Stream:
         if (session := subscription.session) is None:
             warn(WarningCode.NO_RUNTIME_EVENTS, subscription.failure or "its runtime has yet to start sending events.")
             return
+        if self._storm and self._storm.has_begun:
+            message = f"its {self._event} events came too fast to be left on, so their stacks are of the first few."
+            warn(WarningCode.EVENT_STORM, message)
+            return
         late_ns = subscription.started_ns - max(target.started_ns, self._begin_ns)
         if late_ns > 0 and not self._told_of_start:
             warn(WarningCode.FIRST_EVENTS_MISSED, f"the events of its first {late_ns / 1e6:,.0f} ms are not seen.")
@@ -157,6 +165,8 @@ class Stream:
                     self._aggregator.take(event)
                 except FormatError:
                     self._damaged += 1
+            if self._storm and self._storm.begins_with(event.time_ns):
+                self.end(event.time_ns)
 
     def _add(self, cause: TraceEvent, weight: float, leaf: str) -> None:
         labels = self._labels(cause.thread) if self._options.by_thread else Labels()

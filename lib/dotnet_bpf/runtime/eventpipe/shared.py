@@ -37,6 +37,7 @@ class Subscription:
     buffer_mb: int = 16  # the runtime takes it from the target's memory, but only as it fills
     stacks: bool = False
     rundown: int = 0  # the keywords of a rundown at the session's end
+    alone: bool = False  # it needs a session of its own, which it may end early
 
     session: Session | None = None
     started_ns: int = 0
@@ -63,11 +64,14 @@ class SharedSession:
         with self._lock:
             waiting, self._waiting = self._waiting, []
         try:
-            groups = compatible_groups(waiting)
+            for each in (each for each in waiting if each.alone):
+                self._open([each], by_id=False)
+            sharing = [each for each in waiting if not each.alone]
+            groups = compatible_groups(sharing)
             if len(groups) > 1:
                 # A session has one level. Only a runtime that filters by id can raise it at no cost.
                 with contextlib.suppress(UnknownRequest):
-                    self._open(waiting, by_id=True)
+                    self._open(sharing, by_id=True)
                     return
             for group in groups:
                 self._open(group, by_id=False)

@@ -1,0 +1,1 @@
+"""From what dotnet-triage has seen to its figures and findings."""

@@ -1,0 +1,106 @@
+"""dotnet-triage: what is wrong with it?"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dotnet_bpf.cli import common
+from dotnet_bpf.cli.messages import SlowStartNotice, StandingWarnings, say
+from dotnet_bpf.model import WarningCode
+
+if TYPE_CHECKING:
+    from dotnet_bpf.run.triage import Observation
+
+DEFAULT_SECONDS = 10
+
+_EXAMPLES = """\
+  dotnet-triage 181             # watch for 10 s, and say what is wrong
+  dotnet-triage -i 5 Shop       # a dashboard, until Ctrl-C
+  dotnet-triage --json 181 30   # watch for 30 s, and print a line of JSON"""
+_MAX_WIDTH = 120
+# These only repeat what the figures say, or are about options that this command sets itself.
+_UNSAID = (WarningCode.ASYNC_NOT_FOLLOWED, WarningCode.THROTTLED, WarningCode.NO_RUNTIME_EVENTS)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Watch a .NET process for a moment, and say what is wrong with it and what to run next."
+    parser = common.new_parser("dotnet-triage", description, _EXAMPLES, "%(prog)s [options] PID [DURATION]")
+    common.add_process_and_duration(parser)
+    parser.add_argument("--json", action="store_true", help="print each report as one line of JSON")
+    common.add_schedule_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return common.run_command(build_parser(), _run, argv, intermixed=True)
+
+
+def _run(options: argparse.Namespace) -> None:
+    process, duration = common.read_process_and_duration(options)
+    duration = duration or (None if options.interval else DEFAULT_SECONDS)
+    from dotnet_bpf.analysis.triage.findings import slow_routes
+    from dotnet_bpf.process.capabilities import require_tracing
+    from dotnet_bpf.run import loop
+    from dotnet_bpf.run.triage import open_triage
+    from dotnet_bpf.targets.discovery import find_process
+
+    require_tracing()
+    with (
+        contextlib.closing(SlowStartNotice()) as notice,
+        open_triage(find_process(process), lambda requests: bool(slow_routes(requests))) as run,
+        contextlib.closing(_Output(options)) as output,
+    ):
+
+        def on_armed() -> None:
+            notice.close()
+            target, until = run.target, f"for {duration:g} s" if duration else "until Ctrl-C"
+            say(f"Sampling {target.name} (pid {target.pid}, {target.runtime}) {until}.")
+
+        loop.run(run, loop.Schedule(duration, options.interval), on_armed=on_armed, on_report=output.report)
+
+
+class _Output:
+    def __init__(self, options: argparse.Namespace) -> None:
+        from dotnet_bpf.report.terminal.live import Screen
+
+        self._options = options
+        self._screen = Screen() if options.interval and sys.stdout.isatty() and not options.json else None
+        self._shown: list[str] = []
+        self._warnings = StandingWarnings()
+
+    def report(self, seen: Observation) -> None:
+        from dotnet_bpf.analysis.triage.findings import findings_of
+        from dotnet_bpf.analysis.triage.metrics import metrics_of
+        from dotnet_bpf.report.text import printable
+        from dotnet_bpf.report.triage import triage_json, triage_lines
+
+        metrics = metrics_of(seen)
+        if self._shown and metrics.seconds < self._options.interval / 2:
+            return  # the rest of an interval that was cut short says less than the last whole one
+        findings, warnings = findings_of(seen, metrics), [each for each in seen.diagnostics if each.code not in _UNSAID]
+        lines = triage_lines(
+            seen, metrics, findings, min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
+        )
+        if self._screen:
+            self._shown = [*lines, "", *(printable(f"warning: {each.text}") for each in warnings)]
+            self._screen.show(
+                lambda _width, height: [*self._shown[: height - 1], time.strftime("%H:%M:%S. Ctrl-C ends it.")]
+            )
+            return
+        if self._options.timestamp:
+            (say if self._options.json else print)(time.strftime("[%H:%M:%S]"))
+        text = triage_json(seen, metrics, findings, warnings) if self._options.json else "\n".join([*lines, "", ""])
+        print(text, end="", flush=True)
+        self._warnings.update(warnings)
+
+    def close(self) -> None:
+        """The dashboard's last state stays on the screen."""
+        if self._screen:
+            self._screen.close()
+            print("\n".join(self._shown))

@@ -1,0 +1,170 @@
+"""A run of dotnet-triage: a light profile of several events, the runtime's counters, the requests and the threads."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from dotnet_bpf.collect.events import CPU_CLOCK, RuntimeEvent, SampledEvent
+from dotnet_bpf.errors import Error
+from dotnet_bpf.model import Diagnostic, Diagnostics, Profile, WarningCode
+from dotnet_bpf.process.cpu_use import CpuMeter, CpuUse
+from dotnet_bpf.process.headroom import Headroom, all_limits, status_bytes
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.requests.incoming import has_kestrel
+from dotnet_bpf.requests.results import RequestsReport
+from dotnet_bpf.run.profiler import Profiler, ProfileRequest, Subject, open_profiler
+from dotnet_bpf.run.requests import RequestOptions, RequestWatch
+from dotnet_bpf.run.thread_dump import dump_threads
+from dotnet_bpf.runtime.eventpipe.counters import RuntimeCounters
+from dotnet_bpf.runtime.eventpipe.session import Unreachable
+from dotnet_bpf.symbols.symbolizer import NameOptions
+from dotnet_bpf.targets.tracker import Follow
+from dotnet_bpf.threads.dump import ThreadDump
+from dotnet_bpf.unwind.unwinder import StackOptions
+
+# At these rates each source takes well under 1% of a CPU.
+_EVENTS = (
+    SampledEvent(CPU_CLOCK),
+    RuntimeEvent("exception", storm_rate=1000),
+    RuntimeEvent("lock", storm_rate=2000),
+    RuntimeEvent("gc", storm_rate=4000),
+)
+_REQUESTS = RequestOptions(outgoing=False, max_rate=1000)
+_STACKS = StackOptions(storage_size=16384, kernel_frames=False, by_route=True)
+
+
+class Observation(NamedTuple):
+    """What was seen of a process in one stretch of time. What could not be had is None, or is left out."""
+
+    process: str
+    pid: int
+    runtime: str
+    cpu: CpuUse
+    resident_bytes: int
+    memory: Headroom  # of the limit that is fullest
+    counters: dict[str, float]
+    profiles: dict[str, Profile]  # by event
+    requests: RequestsReport | None
+    threads: ThreadDump | None  # at its end
+    diagnostics: list[Diagnostic]
+
+
+@contextlib.contextmanager
+def open_triage(process: Process, wants_awaits: Callable[[RequestsReport], bool]) -> Iterator[TriageRun]:
+    """It takes the process over. The heap is searched for pending calls only where `wants_awaits` says so."""
+    with (
+        open_profiler(ProfileRequest(_EVENTS, NameOptions(), _STACKS), Subject(Follow.NONE, process)) as profiler,
+        contextlib.closing(TriageRun(profiler, wants_awaits)) as run,
+    ):
+        yield run
+
+
+class TriageRun:
+    """The run loop's source of observations."""
+
+    def __init__(self, profiler: Profiler, wants_awaits: Callable[[RequestsReport], bool]) -> None:
+        self.target = profiler.tracker.all[0]
+        self._profiler = profiler
+        self._wants_awaits = wants_awaits
+        self._missing = Diagnostics()
+        self._counters: RuntimeCounters | None = None
+        self._requests: RequestWatch | None = None
+        self._meter = CpuMeter(self.target.process)
+        self._last_use: CpuUse | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.target.ended
+
+    def arm(self) -> None:
+        assert self._profiler.unwinder
+        self.target.wait_ready()
+        try:
+            counters = RuntimeCounters(self.target.process)
+            counters.session.start()
+            self._counters = counters
+        except Unreachable as error:
+            self._do_without("exceptions, contention, the GC, the thread pool and requests", error)
+        if self._counters and has_kestrel(self.target):
+            self._profiler.unwinder.wait_ready()
+            try:
+                self._requests = RequestWatch(self.target, self._profiler.unwinder, _REQUESTS)
+                self._requests.arm()
+            except Error as error:
+                self._close_requests()
+                self._do_without("requests", error)
+        self._profiler.arm()
+        self._meter.take()
+
+    def descriptors(self) -> list[int]:
+        return self._profiler.descriptors()
+
+    def poll(self) -> None:
+        self._profiler.poll()
+        if self._requests:
+            self._requests.poll()
+
+    def chore(self) -> None:
+        return None
+
+    def disarm(self) -> None:
+        self._last_use = self._meter.take()
+        if self._counters:
+            self._counters.session.request_stop()
+        with contextlib.ExitStack() as each_even_if_another_fails:
+            each_even_if_another_fails.callback(self._profiler.disarm)
+            if self._requests:
+                self._requests.disarm()
+
+    def drain(self) -> Observation:
+        target, cpu = self.target, self._last_use or self._meter.take()
+        resident, limits = status_bytes(target.pid, "VmRSS"), all_limits(target.process)
+        requests = self._requests.drain() if self._requests else None
+        profiles = {report.profile.recording.event: report.profile for report in self._profiler.drain()}
+        diagnostics = Diagnostics(self._missing)
+        counters = self._take_counters(diagnostics)
+        threads = self._dump_threads(diagnostics, with_awaits=bool(requests and self._wants_awaits(requests)))
+        recordings = [each.recording for each in (*profiles.values(), requests) if each]
+        diagnostics.add(*(each for recording in recordings for each in recording.diagnostics))
+        fullest = min(limits, key=lambda limit: limit.size / limit.total)
+        subject = target.name, target.pid, str(target.runtime)
+        return Observation(*subject, cpu, resident, fullest, counters, profiles, requests, threads, list(diagnostics))
+
+    def close(self) -> None:
+        self._close_requests()
+        if self._counters:
+            self._counters.session.stop(patience=1.0)
+
+    def _take_counters(self, diagnostics: Diagnostics) -> dict[str, float]:
+        counters = self._counters.take() if self._counters else {}
+        if self._counters and not counters:
+            shared = "another tool reads them at a longer interval, which we leave as it is"
+            reason = shared if self._counters.is_shared else "the runtime gave none in this time"
+            diagnostics.add(_missing("the counters of allocation and of the thread pool", reason))
+        return counters
+
+    def _dump_threads(self, diagnostics: Diagnostics, *, with_awaits: bool) -> ThreadDump | None:
+        try:
+            if not self.target.process.alive:
+                raise Error("the process has exited")
+            dump = dump_threads(Process(self.target.pid), NameOptions(), with_awaits=with_awaits, by_route=with_awaits)
+        except Error as error:
+            diagnostics.add(_missing("deadlocks and blocked threads", error))
+            return None
+        diagnostics.add(*dump.diagnostics)
+        return dump
+
+    def _close_requests(self) -> None:
+        if requests := self._requests:
+            self._requests = None
+            requests.disarm()
+            requests.close()
+
+    def _do_without(self, what: str, error: Error) -> None:
+        self._missing.add(_missing(what, error))
+
+
+def _missing(what: str, reason: object) -> Diagnostic:
+    return Diagnostic(WarningCode.FIGURES_MISSING, f"{what} are left out: {reason}")

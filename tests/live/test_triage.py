@@ -1,0 +1,88 @@
+"""dotnet-triage on a service with known incidents. tests/soak has each of them on each runtime, for the full time."""
+
+import itertools
+import shlex
+
+import pytest
+from pytest import approx
+
+from harness import dotnet
+from harness.cgroups import CpuCgroup, MemoryCgroup
+from harness.incidents import FINDINGS, found, triage, troubled
+from harness.programs import Tool, run, start_target
+
+
+@pytest.mark.parametrize(("incident", "version"), list(zip(FINDINGS, itertools.cycle(dotnet.CURRENT))))
+def test_an_incident_comes_first_with_its_method_and_a_command_that_works(incident, version):
+    with troubled(version) as target:
+        report = triage(target, "light", incident)
+        assert found(report)[0] == FINDINGS[incident], report
+        command = shlex.split(report["findings"][0]["next"])
+        if command[0] == "dotnet-threads":
+            run(*command)
+        else:
+            Tool(*command).stop()
+
+
+def test_two_incidents_are_both_found_and_a_storm_becomes_a_count():
+    with troubled() as target:
+        report = triage(target, "throw", "deadlock")
+    assert found(report)[:2] == [FINDINGS["deadlock"], FINDINGS["throw"]]
+    assert "event-storm" in report["warning_codes"]
+    assert report["metrics"]["exceptions_per_second"] > 1000
+
+
+def test_a_cpu_quota():
+    with CpuCgroup() as cgroup, troubled(prefix=cgroup.prefix) as target:
+        target.ask("hot")
+        cgroup.allow(0.1)
+        report = triage(target, seconds=4)
+    assert found(report)[0] == ("throttled", FINDINGS["hot"][1])
+    assert report["metrics"]["cpu_quota_cores"] == report["metrics"]["cpu_available_cores"] == 0.1
+    assert report["metrics"]["cpu_cores"] == approx(0.1, abs=0.04)
+
+
+def test_memory_that_is_nearly_full():
+    with MemoryCgroup() as cgroup, troubled(prefix=cgroup.prefix) as target:
+        target.ask("hoard")
+        cgroup.leave(35)
+        report = triage(target)
+    assert found(report) == [("memory", None)]
+    assert report["metrics"]["heap_bytes"] > 400 << 20
+
+
+def test_a_healthy_service_has_no_finding_and_says_so():
+    with troubled(DOTNET_TieredCompilation="0") as target:
+        report = triage(target, "light")
+        shown = run("dotnet-triage", target.pid, 1.5).stdout
+    assert (report["findings"], report["warnings"]) == ([], [])
+    assert [name for name, value in report["metrics"].items() if value is None and "period" not in name] in (
+        [],
+        ["cpu_quota_cores"],
+    )
+    assert 5 < report["metrics"]["requests_per_second"] <= 100
+    assert "No findings: it looks healthy." in shown and "of GET /items/{id}" in shown
+
+
+def test_with_diagnostics_off_it_finds_what_memory_tells_and_says_what_is_left_out():
+    with troubled(DOTNET_EnableDiagnostics="0") as target:
+        report = triage(target, "hot", "deadlock", "starve")
+    assert found(report) == [FINDINGS["deadlock"], FINDINGS["starve"], FINDINGS["hot"]]
+    assert report["metrics"]["exceptions_per_second"] is None
+    assert any("requests are left out" in warning for warning in report["warnings"])
+
+
+def test_another_monitors_counters_keep_their_interval():
+    with troubled() as target:
+        target.ask("monitor")
+        report = triage(target)
+        assert target.ask("monitor") == "0"
+    assert any("another tool reads them" in warning for warning in report["warnings"])
+
+
+def test_intervals_on_a_runtime_whose_memory_cannot_be_read():
+    with start_target("Busy.cs", "3.1") as target:
+        target.send("burn 60000")
+        reports = run("dotnet-triage", "--json", "-i", 1.5, target.pid, 3).reports
+    assert reports[0]["findings"][0]["kind"] == "cpu"
+    assert "locks-unknown" in reports[0]["warning_codes"]
