@@ -11,7 +11,7 @@ from dotnet_bpf.model import Frame, FrameKind
 _FRAMEWORK = r"""(?x) ( System | Microsoft | Internal | Interop | Mono | FSharp | mscorlib | netstandard
     | Amazon | AWSSDK | Autofac | AutoMapper | Azure | BouncyCastle | Castle | Confluent | Dapper | FluentValidation
     | Google | Grpc | log4net | MassTransit | MediatR | MessagePack | MongoDB | MySql | MySqlConnector | Newtonsoft
-    | NLog | Npgsql | OpenTelemetry | Polly | RabbitMQ | Serilog | StackExchange | Swashbuckle ) \b"""
+    | NLog | Npgsql | NuGet | OpenTelemetry | Polly | RabbitMQ | Serilog | StackExchange | Swashbuckle ) \b"""
 _RUNTIME_FILE = r"(libcoreclr|libclr|libhost|libSystem\.|System\.[\w.]*Native|libmono|mono(-sgen)?\b|dotnet\b)"
 
 

@@ -23,6 +23,7 @@ TOP_STACKS = 3
 
 _LEAST_STACK_ROWS = 8
 _FIRST_CAVEATS = 4  # any others come last, so that the first table is on the first screen
+_NOTABLE_SHARE, _OWN_SHARE = 0.01, 0.05
 _IDLE_SHARE = 0.02  # of one CPU
 # The title and the column of the events whose leaf is no method.
 _LEAVES = {
@@ -49,7 +50,9 @@ def write(profile: Profile, style: Style) -> bytes:
 def method_sections(spots: HotSpots, style: Style) -> Iterator[Section]:
     """The tables that the live view has too."""
     if spots.own[0].name or spots.is_of_waits:
-        yield Section(partial(own_table, spots, style=style), min(style.top, len(spots.own)), 3, share=1.3)
+        notable = sum(not style.height or each.weight >= _NOTABLE_SHARE * spots.total for each in spots.own)
+        count = min(style.top, len(spots.own), max(3, notable))
+        yield Section(partial(own_table, spots, style=style), count, 3, share=1.3)
     if spots.groups:
         yield Section(partial(group_table, spots, style=style), min(style.top, len(spots.groups)), 3)
     if leaves := spots.leaves:
@@ -97,7 +100,9 @@ def _methods(title: str, column: str, names: list[str], spots: HotSpots, style: 
 
 def _callers(spots: HotSpots, style: Style) -> Iterator[Section]:
     own, total = spots.weights
-    callers, order = notable_callers(spots.stacks, own_only=bool(style.height))
+    # A program that is part of the framework, such as a compiler, has next to no application code.
+    has_own_code = sum(each.weight for each in spots.own if each.name) >= _OWN_SHARE * spots.total
+    callers, order = notable_callers(spots.stacks, own_only=bool(style.height) and has_own_code)
     names = sorted(callers, key=lambda name: (-total[name], -own[name], name))[: style.top]
     repeats_first_table = callers <= {method.name for method in spots.own}
     if names and not (style.height and (spots.is_of_waits or repeats_first_table)):
