@@ -7,6 +7,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.model import Diagnostic, Ending, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.model.throttling import Throttleable
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
@@ -44,11 +45,13 @@ class Prober:
     One thread calls `poll`, and another may call `drain` meanwhile.
     """
 
-    def __init__(self, request: ProbeRequest, target: Target, unwinder: Unwinder) -> None:
+    def __init__(
+        self, request: ProbeRequest, target: Target, unwinder: Unwinder, program: Program | None = None
+    ) -> None:
         self.target = target
         self._request = request
         self._unwinder = unwinder
-        program = load_program(unwinder, request, target.runtime)
+        program = program or load_program(unwinder, request, target.runtime)
         self._selection = Selection(target, request)
         self._counts = StackCounts(unwinder, program)
         self._counters = Counters(program, request, self._selection.code.types)
@@ -60,7 +63,7 @@ class Prober:
 
     @property
     def sites(self) -> Throttleable:
-        return self._paced
+        return self._follower.sites if self._request.handler else self._paced
 
     @property
     def method_names(self) -> list[str]:

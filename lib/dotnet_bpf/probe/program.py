@@ -7,6 +7,7 @@ import os
 
 from dotnet_bpf.abi.layout import U32
 from dotnet_bpf.abi.probe import LITERAL, MAX_BODIES, MAX_COMPARISONS, PROBE_SETTINGS, ProbeSettings
+from dotnet_bpf.arch import instructions
 from dotnet_bpf.kernel.bpf.program import Program, Size
 from dotnet_bpf.kernel.bpf.sources import Variant
 from dotnet_bpf.probe.request import ProbeRequest
@@ -26,6 +27,15 @@ _LRU_RESERVE = 128  # the entries that an LRU map sets aside for each CPU
 
 def variant_for(request: ProbeRequest) -> Variant:
     return Variant.of("probe", WITH_LATENCY=request.follows_exits, WITH_ARGUMENTS=request.reads_values)
+
+
+def preload_program(unwinder: Unwinder, request: ProbeRequest) -> Program:
+    """For a CoreCLR that is yet to start. All the slow work is done now, so that it need not wait."""
+    program = load_program(unwinder, request, None)
+    for name in program.function_names:
+        program.function(name)
+    instructions.decoder()
+    return program
 
 
 def load_program(unwinder: Unwinder, request: ProbeRequest, runtime: Runtime | None) -> Program:

@@ -5,11 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.hold import Hold
 from dotnet_bpf.probe.prober import Prober
+from dotnet_bpf.probe.program import preload_program
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import ProbeReport
+from dotnet_bpf.process.launch import Launch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
+from dotnet_bpf.run.start import start_held
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.run.tracking import tracking
 from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -24,15 +29,38 @@ def open_probe(request: ProbeRequest, process: Process, names: NameOptions) -> I
         process.require_access()
         require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
-        stacks = StackOptions(request.storage_size, async_stacks=request.async_stacks)
-        with contextlib.closing(Unwinder(tracker, stacks)) as unwinder:
+        with contextlib.closing(Unwinder(tracker, _stack_options(request))) as unwinder:
             yield ProbeRun(Prober(request, target, unwinder), tracker, unwinder, request.max_rate)
+
+
+@contextlib.contextmanager
+def open_probe_at_start(request: ProbeRequest, launch: Launch, names: NameOptions) -> Iterator[ProbeRun]:
+    """Lets the program start, and holds it back from the loading of its entry assembly until all is armed."""
+    with launch.process as process, tracking(names) as tracker, contextlib.ExitStack() as cleanup:
+        tracker.expect(process)
+        unwinder = cleanup.enter_context(contextlib.closing(Unwinder(tracker, _stack_options(request))))
+        program = preload_program(unwinder, request)
+        hold = cleanup.enter_context(contextlib.closing(Hold(process.pid)))
+        try:
+            prober = Prober(request, start_held(launch, hold, tracker), unwinder, program)
+        except Error as error:
+            if launch.poll() is None:
+                raise Error(f"{error}\nThe program goes on without a probe, as pid {launch.pid}.") from None
+            raise
+        yield ProbeRun(prober, tracker, unwinder, request.max_rate, hold)
+
+
+def _stack_options(request: ProbeRequest) -> StackOptions:
+    return StackOptions(request.storage_size, async_stacks=request.async_stacks)
 
 
 class ProbeRun:
     """The run loop's source of a probe's reports."""
 
-    def __init__(self, prober: Prober, tracker: Tracker, unwinder: Unwinder, max_rate: int) -> None:
+    def __init__(
+        self, prober: Prober, tracker: Tracker, unwinder: Unwinder, max_rate: int, hold: Hold | None = None
+    ) -> None:
+        self._hold = hold
         self.prober = prober
         self._tracker = tracker
         self._unwinder = unwinder
@@ -49,6 +77,9 @@ class ProbeRun:
         self.prober.arm()
         self._unwinder.poll()
         self._throttle.start()
+        if self._hold:
+            self._hold.release()
+            self._hold.close()
 
     def descriptors(self) -> list[int]:
         return [*self._tracker.descriptors(), *self._unwinder.descriptors()]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.cli import common
@@ -15,7 +17,7 @@ from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE
 if TYPE_CHECKING:
     from dotnet_bpf.probe.request import ProbeRequest
 
-_USAGE = "%(prog)s [options] PID METHOD..."
+_USAGE = "%(prog)s [options] PID METHOD...\n       %(prog)s [options] METHOD... -- COMMAND..."
 _EXAMPLES = """\
   dotnet-trace-probe 181 Cart::Add                # who calls it, until Ctrl-C
   dotnet-trace-probe --latency 181 Cart::Add      # how long it takes
@@ -25,6 +27,7 @@ _EXAMPLES = """\
   dotnet-trace-probe --each --arg sku --arg return 181 Cart::Add   # a line for each call
   dotnet-trace-probe --where 'count > 100' 181 Cart::Add
   dotnet-trace-probe -i 5 --json Shop 'Cart::*'   # a line of JSON every 5 seconds
+  dotnet-trace-probe Cart::Add -- dotnet app.dll  # a program from its start
   dotnet-trace-probe --list 181 'Cart::*'         # the matching methods and their code"""
 _MAX_MILLISECONDS = 10**9
 
@@ -59,6 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="above this many hits a second, estimate from bursts (default: %(default)s; 0: never)",
     )
     add("--json", action="store_true", help="print each report as one line of JSON")
+    add("--exit-status", action="store_true", help="with -- COMMAND, end with the command's status")
     common.add_run_options(parser)
     common.add_stack_options(parser)
     common.add_map_dir_option(parser)
@@ -73,32 +77,44 @@ def _path(text: str) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return common.run_command(build_parser(), _run, argv, intermixed=True)
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words else len(words)
+    command = words[cut + 1 :] if "--" in words else None
+    return common.run_command(build_parser(), partial(_run, command=command), words[:cut], intermixed=True)
 
 
-def _run(options: argparse.Namespace) -> None:
-    scope = _read_scope(options)
+def _run(options: argparse.Namespace, command: list[str] | None) -> int:
+    scope = _read_scope(options, command)
     request = _read_request(options, scope.methods)
     from dotnet_bpf.cli.trace_probe import tracing
 
     if options.ebpf:
         tracing.print_program(request)
     elif options.list:
+        assert isinstance(scope.process, str)
         tracing.print_listing(request, scope.process, options)
     else:
-        tracing.trace(request, scope.process, scope.duration, options)
+        return tracing.trace(request, scope.process, scope.duration, options)
+    return 0
 
 
 class _Scope(NamedTuple):
-    process: str
+    process: str | list[str]  # or the command that starts it
     methods: list[str]
     duration: float | None
 
 
-def _read_scope(options: argparse.Namespace) -> _Scope:
+def _read_scope(options: argparse.Namespace, command: list[str] | None) -> _Scope:
     """The process and the duration may each be a flag, or one of the words."""
     words = [word for word in (options.process, *options.methods) if word is not None]
-    process, duration = words.pop(0) if options.pid is None and words else options.pid, options.duration
+    if command is not None and (options.pid or (words[:1] and words[0].isdecimal()) or not words):
+        words, command = words + command, None  # as in `PID -- METHOD`, it only ends the options
+    if command is not None and (options.list or not command):
+        raise UsageError("--list needs a PID" if command else "give the program to start after --")
+    if options.exit_status and command is None:
+        raise UsageError("--exit-status goes with -- COMMAND")
+    process = command or (words.pop(0) if options.pid is None and words else options.pid)
+    duration = options.duration
     if words[1:] and not options.regexp and words[-1].replace(".", "", 1).isdecimal():
         if duration:
             raise UsageError("the duration is given twice")

@@ -30,7 +30,8 @@ _NAMED = 3
 class ProbeOutput:
     """A probe's destination. It is made before the run, so that a bad option or path costs nothing."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, *, shares_terminal: bool) -> None:
+        """With `shares_terminal`, a program that we start may print there, so there is no live view."""
         self._options = options
         self._style = Style(options.annotations, options.plumbing, options.top)
         path = None if options.output == "-" else options.output
@@ -51,7 +52,7 @@ class ProbeOutput:
         interactive = sys.stdout.isatty() and not (
             options.json or options.interval or options.slower_than or options.each
         )
-        self._view = LiveView(self._style) if interactive else None
+        self._view = LiveView(self._style) if interactive and not shares_terminal else None
         self._view_pace = Pace(_VIEW_SECONDS)
         self._slow_calls: list[Call] = []
         self._slow_count = 0

@@ -7,6 +7,7 @@ import contextlib
 import sys
 from functools import partial
 
+from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.messages import SlowStartNotice, warn
 from dotnet_bpf.cli.trace_probe.output import ProbeOutput
 from dotnet_bpf.probe.accuracy import as_diagnostics
@@ -18,18 +19,27 @@ from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.report.probe.json import listing_json
 from dotnet_bpf.report.probe.text import listing_text
 from dotnet_bpf.run import loop
-from dotnet_bpf.run.probing import open_probe
+from dotnet_bpf.run.probing import open_probe, open_probe_at_start
 from dotnet_bpf.symbols.symbolizer import NameOptions
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
 
 
-def trace(request: ProbeRequest, process: str, duration: float | None, options: argparse.Namespace) -> None:
+def trace(request: ProbeRequest, process: str | list[str], duration: float | None, options: argparse.Namespace) -> int:
+    """`process` names one, or is the command that starts it. Returns the exit status."""
+    launch = None
     with contextlib.ExitStack() as stack:
-        output = stack.enter_context(contextlib.closing(ProbeOutput(options)))
+        output = stack.enter_context(
+            contextlib.closing(ProbeOutput(options, shares_terminal=not isinstance(process, str)))
+        )
         require_tracing()
+        if isinstance(process, str):
+            opening = open_probe(request, find_process(process), _name_options(options))
+        else:
+            launch = stack.enter_context(launched(process, results_to_stdout=options.output in (None, "-")))
+            opening = open_probe_at_start(request, launch, _name_options(options))
         notice = stack.enter_context(contextlib.closing(SlowStartNotice()))
-        run = stack.enter_context(open_probe(request, find_process(process), _name_options(options)))
+        run = stack.enter_context(opening)
 
         def on_armed() -> None:
             notice.close()
@@ -42,6 +52,7 @@ def trace(request: ProbeRequest, process: str, duration: float | None, options: 
             on_tick=partial(output.tick, run),
             on_report=partial(output.report, run.prober),
         )
+    return exit_status(launch) if launch and options.exit_status else 0
 
 
 def print_listing(request: ProbeRequest, process: str, options: argparse.Namespace) -> None:

@@ -32,6 +32,9 @@ from dotnet_bpf.targets.pace import Pace
 from dotnet_bpf.unwind.counts import StackCounts
 
 _GAP = Diagnostic(WarningCode.ARMED_LATE, "new code of {} ran in the gap before it was armed, so calls may be missing")
+_EARLY = Diagnostic(
+    WarningCode.ARMED_LATE, "{} may have run while the runtime started, before it was armed, so calls may be missing"
+)
 _ENDED = Diagnostic(WarningCode.ARMED_LATE, "the process ended, and new code of {} may have run unseen")
 _TOO_MANY = Diagnostic(
     WarningCode.TOO_MANY_BODIES,
@@ -104,6 +107,8 @@ class Follower:
             self._selection.notes.append(Diagnostic(WarningCode.JIT_NOT_WATCHED, message))
         self.turns.shares(clear=True)
         self.sites.set_weight(1)
+        if self._target.started_ns:
+            self._note_early_calls()
 
     def poll(self) -> None:
         self._watch.check()
@@ -366,6 +371,12 @@ class Follower:
             why = " ".join(each.text for each in self._target.diagnostics)
             why = why or "The runtime does not tell what it has compiled."
             raise Error(f"cannot find any code of {names}. {why[0].upper()}{why[1:]}")
+
+    def _note_early_calls(self) -> None:
+        """For a program that we started, the count is to be that of its whole life."""
+        with self.sites.lock:
+            early = (body.method for body in self.bodies if not body.in_file or self._may_have_run(body.method, ()))
+            self._accuracy.add(_EARLY, early)
 
     def _note_gap(self, method: ProbedMethod) -> None:
         self._accuracy.add(_GAP, [method])
