@@ -25,7 +25,7 @@ def snapshots(tmp_path, monkeypatch):
 def test_json_has_the_fields_of_the_contract(capsys):
     assert main(["--json", "after"]) == 0
     first = {"name": "App.Order", "count": 11, "bytes": 440, "retained": 440, "root_path": ["static Cache", "List"]}
-    assert json.loads(capsys.readouterr().out)["types"][0] == first
+    assert json.loads(capsys.readouterr().out)["types"][0] == first | {"root_fields": []}
 
 
 def test_type_shows_each_holder(capsys):

@@ -1,10 +1,12 @@
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
 
 from dotnet_bpf.heap import dominators, paths
 from dotnet_bpf.heap.analysis import Analysis
+from dotnet_bpf.heap.difference import changes
 from dotnet_bpf.heap.dominators import dominator_tree
 from dotnet_bpf.heap.graph import Graph
 from dotnet_bpf.heap.rows import Holder
@@ -117,3 +119,36 @@ def test_paths_past_a_limit_lose_their_middle(monkeypatch, limit, value):
     rows = rows_by_name([(f"T{n}", 24, [n + 1][: 9 - n]) for n in range(10)], [("stack", 0)])
     assert rows["T2"].root_path == ("stack", "T0", "T1")
     assert rows["T9"].root_path == ("stack", "[...]")
+
+
+@pytest.mark.parametrize("wide_level", [2, 1024])
+def test_fields_split_paths_but_change_none(monkeypatch, wide_level):
+    monkeypatch.setattr(paths, "_WIDE_LEVEL", wide_level)
+    for seed in range(20):
+        rng = random.Random(seed)
+        named = [(rng.choice("ABC"), rng.randrange(1 << 30), {f: rng.randrange(200) for f in "xy"}) for _ in range(200)]
+        plain = [(name, size, list(held.values())) for name, size, held in named]
+        sizes, main_paths = [Counter(), Counter()], []
+        for objects, by_path in zip((named, plain), sizes, strict=True):
+            analysis = Analysis(snapshot_of(objects, [("stack", 0), ("handle", 1)]))
+            main_paths.append([row.root_path for row in analysis.types()])
+            for name, group in analysis.groups():
+                by_path[name, group.root_path] += group.bytes
+        assert sizes[0] == sizes[1] and main_paths[0] == main_paths[1], seed
+
+
+def test_a_folded_list_shows_the_field_that_its_last_step_takes():
+    objects = [("A", 24, {"first": 1}), ("B", 24, {"back": 2}), ("A", 24, {"second": 3}), ("B", 24, {"end": 4})]
+    end = rows_by_name([*objects, ("End", 24, [])], [("stack", 0)])["End"]
+    assert (end.root_path, end.root_fields) == (("stack", "A", "B"), ("", "second", "end"))
+
+
+def test_a_difference_names_the_field_that_grew_and_not_the_largest():
+    def heap(small, named=True):
+        fields = {"Large": 1, "Small": 2}
+        arrays = [("Item[]", 24, range(3, 13)), ("Item[]", 24, range(13, 13 + small))]
+        objects = [("Feed", 24, fields if named else [1, 2]), *arrays, *[("Item", 24, [])] * (10 + small)]
+        return Analysis(snapshot_of(objects, [("stack", 0)]))
+
+    assert [row.root_fields for row in changes(heap(1), heap(3))] == [("", "Small", "")]
+    assert [row.root_fields for row in changes(heap(1, named=False), heap(3))] == [()]

@@ -7,7 +7,7 @@ from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.nettrace.reader import TraceEvent
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.heap.analysis import Analysis
-from dotnet_bpf.heap.capture.coreclr_dump import HeapDump
+from dotnet_bpf.heap.capture.coreclr.dump import HeapDump
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Origin
 from harness.damage import damaged_copies
 from harness.nettraces import text

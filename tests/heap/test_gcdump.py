@@ -44,7 +44,13 @@ def test_the_report_has_the_files_totals_and_names_the_static(capsys):
     assert (report["process"], report["pid"], report["objects"], report["bytes"]) == ("Shop", 7, 308, 32_156)
     rows = {row.pop("name"): row for row in report["types"]}
     assert rows["App.Order"]["root_path"] == ["static App.Shop.Cache", "List<App.Order>"]
-    assert rows["System.Byte[]"] == {"count": 2, "bytes": 20_100, "retained": 20_100, "root_path": ["stack", WIDE]}
+    assert rows["System.Byte[]"] == {
+        "count": 2,
+        "bytes": 20_100,
+        "retained": 20_100,
+        "root_path": ["stack", WIDE],
+        "root_fields": [],
+    }
 
 
 def test_what_the_file_does_not_tell_is_left_out(capsys):

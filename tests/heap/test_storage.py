@@ -11,7 +11,7 @@ from dotnet_bpf.heap.analysis import Analysis
 from harness.damage import damaged_copies
 from harness.heaps import snapshot_of
 
-SNAPSHOT = snapshot_of([("Größe", 5 << 30, [1, 2]), ("B", 24, [0]), ("B", 24, [])], [("static Cache", 0)])
+SNAPSHOT = snapshot_of([("Größe", 5 << 30, [1, 2]), ("B", 24, {"Owner": 0}), ("B", 24, [])], [("static Cache", 0)])
 
 
 def saved():
@@ -69,6 +69,8 @@ def test_a_later_version_is_refused_by_number():
         ("types", [0, 0, 2]),
         ("sizes", [24, 24]),
         ("root_objects", [3]),
+        ("reference_fields", [0, 0]),
+        ("reference_fields", [0, 0, 99]),
         ("root_labels", [0, 0]),
     ],
 )

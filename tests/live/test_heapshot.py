@@ -29,7 +29,9 @@ def test_objects_are_counted_exactly_and_traced_to_their_roots(version):
         assert target.ask("orders 0") == "100003"
     types = types_of(result)
     order = {"count": 100_003, "bytes": 100_003 * 32, "retained": 100_003 * (32 + 64) + 24, "root_path": ORDER_PATH}
-    assert types["Demo.Order"] == {"name": "Demo.Order", **order}
+    fields = [] if version == "3.1" else ["", "_items", ""]
+    assert types["Demo.Order"] == {"name": "Demo.Order", **order, "root_fields": fields}
+    assert version == "3.1" or types["Demo.Attachment"]["root_fields"] == [*fields, "[key in a weak table]"]
     assert (types["Demo.Link"]["retained"], types["Demo.Link"]["root_path"]) == (1009 * 24, ["static Chain"])
     assert types["Demo.Attachment"]["root_path"] == [*ORDER_PATH, "Demo.Order"]
     assert [types[name]["root_path"] for name in ("Demo.Handled", "Demo.Local")] == [["handle"], ["stack"]]

@@ -1,10 +1,17 @@
-"""The names of types in the runtime's events, as C# would spell them."""
+"""The names of types and fields in the runtime's events, as C# would spell them."""
 
 from __future__ import annotations
 
 import re
 
 _TOKENS = re.compile(r"`\d+|\[[,*]*\]|[][]")
+# The compiler's fields for a property, a primary constructor's parameter, a local that outlives an await, and `this`.
+_MADE_UP_FIELD = re.compile(r"<([^<>]+)>(?:k__BackingField|i__Field|P|5__\d+)|<>[34]__(?=[^\W\d])")
+
+
+def readable_field(name: str) -> str:
+    """<Total>k__BackingField becomes Total."""
+    return _MADE_UP_FIELD.sub(r"\1", name)
 
 
 def readable_type(name: str) -> str:

@@ -12,7 +12,7 @@ from dotnet_bpf.heap.dominators import dominator_tree
 from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, breadth_first, paired, positions, subtree_ends
 from dotnet_bpf.heap.paths import TypePaths
 from dotnet_bpf.heap.rows import Holder, TypeRow
-from dotnet_bpf.heap.snapshot import Snapshot
+from dotnet_bpf.heap.snapshot import FIELD, Fields, Snapshot
 
 NO_ROOT = "[no root]"  # the runtime keeps some objects, such as string literals, without reporting a root
 SEVERAL_ROOTS = "[several roots]"
@@ -34,10 +34,11 @@ class Analysis:
         sizes = _sums(self._types, self._sizes, len(self._names)).tolist()
         retained = self._retained()
         paths, _, path_sizes = self._shortest_paths
-        by_size = np.argsort(path_sizes, kind="stable")
+        plain = paths.without_fields() if self.snapshot.fields else np.arange(len(paths))
+        by_size = np.lexsort((path_sizes, plain, _sums(plain, path_sizes, len(paths))[plain]))
         heaviest = dict(zip(paths.last_names()[by_size].tolist(), by_size.tolist(), strict=True))
         rows = [
-            TypeRow(name, counts[number], sizes[number], retained[number], paths.spell(heaviest[number])[:-1])
+            TypeRow(name, counts[number], sizes[number], retained[number], *_leading_to(paths, heaviest[number]))
             for number, name in enumerate(self.snapshot.type_names)
             if counts[number]
         ]
@@ -56,7 +57,13 @@ class Analysis:
         paths, counts, sizes = self._shortest_paths
         for path in np.flatnonzero(counts).tolist():
             names = paths.spell(path)
-            yield names[-1], Holder(names[:-1], int(counts[path]), int(sizes[path]))
+            yield names[-1], Holder(names[:-1], int(counts[path]), int(sizes[path]), paths.fields(path))
+
+    def path_to(self, numbers: Integers) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        """The names and the fields of these objects' shortest paths, which end in their own types."""
+        paths, size = self._shortest_paths[0], len(self._types)
+        chosen = paths.of_node[-size:][positions(self._shortest.nodes, size)[numbers + 1]]
+        return [(paths.spell(path), paths.fields(path)) for path in chosen.tolist()]
 
     def retention(self) -> Iterable[tuple[tuple[str, ...], int]]:
         """Every byte once, under the types of the objects that keep it alive, from the root down."""
@@ -72,7 +79,20 @@ class Analysis:
 
     @cached_property
     def _shortest_paths(self) -> tuple[TypePaths, Integers, Integers]:
-        return self._group(self._shortest)
+        return self._group(self._shortest, self._holding_fields())
+
+    def _holding_fields(self) -> Fields | None:
+        """For each object, in the order of the shortest paths, the field of its parent there that holds it."""
+        (nodes, parents), (starts, targets) = self._shortest, self.snapshot.references
+        if not (fields := self.snapshot.fields):
+            return None
+        parent = np.empty(len(nodes) - 1, INDEX)
+        parent[nodes[1:] - 1] = nodes[parents[1:]]
+        sources = np.repeat(np.arange(1, len(nodes), dtype=INDEX), np.diff(starts))
+        in_tree = (parent[targets] == sources) & (fields.of_reference > 0)
+        holding = np.zeros(len(parent), FIELD)
+        holding[targets[in_tree]] = fields.of_reference[in_tree]
+        return Fields(fields.names, holding[nodes[1:] - 1])
 
     def _graph(self, roots: Integers) -> Graph:
         starts, targets = self.snapshot.references
@@ -114,7 +134,7 @@ class Analysis:
         totals: list[int] = _sums(types, before[ends[places]] - before[places], len(self._names)).tolist()
         return totals
 
-    def _group(self, tree: Tree) -> tuple[TypePaths, Integers, Integers]:
+    def _group(self, tree: Tree, fields: Fields | None = None) -> tuple[TypePaths, Integers, Integers]:
         """The tree's paths, each led by a root's name, with their numbers of objects and bytes."""
         first_name = len(self.snapshot.type_names)
         names = np.arange(first_name, len(self._names), dtype=INDEX)
@@ -123,7 +143,9 @@ class Analysis:
         on_top = np.flatnonzero(tree.parents[1:] == 0)
         parents[on_top] = 1 + self._root_labels()[tree.nodes[1:][on_top] - 1]
         steps = np.concatenate([names[:1], names, self._types[tree.nodes[1:]]])
-        paths = TypePaths(self._names, steps, np.concatenate([np.zeros(1 + len(names), INDEX), parents]))
+        if fields:
+            fields = Fields(fields.names, np.concatenate([np.zeros(1 + len(names), FIELD), fields.of_reference]))
+        paths = TypePaths(self._names, steps, np.concatenate([np.zeros(1 + len(names), INDEX), parents]), fields)
         of_object = paths.of_node[1 + len(names) :]
         counts = np.bincount(of_object, minlength=len(paths))
         return paths, counts, _sums(of_object, self._sizes[tree.nodes[1:]], len(paths))
@@ -136,6 +158,10 @@ class Analysis:
         objects, first = np.unique(snapshot.root_objects, return_index=True)
         labels[objects] = snapshot.root_labels[first]
         return labels
+
+
+def _leading_to(paths: TypePaths, path: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return paths.spell(path)[:-1], paths.fields(path)
 
 
 def _sums(groups: Integers, values: Integers, size: int) -> Integers:

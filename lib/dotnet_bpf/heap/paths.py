@@ -1,4 +1,4 @@
-"""Groups the paths of a tree of objects by the types along them, so that millions of paths become a readable few."""
+"""Groups the paths of a tree of objects by their types and fields, so that millions become a readable few."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dotnet_bpf.heap.graph import INDEX, Integers
+from dotnet_bpf.heap.snapshot import Fields
 
 MAX_LENGTH = 64
-MAX_STEPS = 200_000  # distinct steps from a path to a type
+MAX_STEPS = 200_000  # distinct steps from a path through a field to a type
 _WIDE_LEVEL = 1024  # nodes; a narrower level is not worth an array operation
 ELISION = "[...]"  # stands for the middle of a path that is too long, or that came after too many others
 
@@ -20,17 +21,26 @@ class _Path(NamedTuple):
     name: int
     length: int
     root: int  # the path's first step
+    field: int = 0  # in which the step before holds this one
 
 
 class TypePaths:
     """A step that repeats an earlier one is folded back on it, so that a list or a tree of any depth is one path."""
 
-    def __init__(self, names: list[str], steps: Integers, parents: Integers) -> None:
-        """`steps` gives each node's name. Parents come before their children, and node 0 is in no path."""
+    def __init__(self, names: list[str], steps: Integers, parents: Integers, fields: Fields | None = None) -> None:
+        """`steps` gives each node's name, and `fields` the field of its parent that holds it.
+
+        Parents come before their children, and node 0 is in no path.
+        """
         self._names = [*names, ELISION]
+        self._field_names = fields.names if fields else []
+        self._width = len(self._names) * max(len(self._field_names), 1)
+        if fields:  # a step is then a field and a name in one number
+            numbers: Integers = fields.of_reference.astype(INDEX if self._width < 1 << 31 else np.int64)
+            steps = steps + numbers * len(self._names)
         self._elision = len(names)
         self._paths = [_Path(0, -1, 0, 0)]
-        self._keys = [0]  # by path; adding a name gives the key of the step to that name
+        self._keys = [0]  # by path; adding a step gives the key of that step from it
         self._next: dict[int, int] = {}
         self.of_node = self._assign(steps, parents)
 
@@ -44,6 +54,22 @@ class TypePaths:
             path, name, *_ = self._paths[path]
             names.append(self._names[name])
         return tuple(reversed(names))
+
+    def fields(self, path: int) -> tuple[str, ...]:
+        """For each of its names but the last, the field that holds the next. It is empty if none is known at all."""
+        names = []
+        while self._field_names and self._paths[path].above:
+            names.append(self._field_names[self._paths[path].field])
+            path = self._paths[path].above
+        return tuple(reversed(names))
+
+    def without_fields(self) -> Integers:
+        """By path, a number that it shares with those that differ from it only in their fields."""
+        numbers: dict[tuple[int, int], int] = {}
+        found = [0]
+        for path in self._paths[1:]:
+            found.append(numbers.setdefault((found[path.above], path.name), len(numbers) + 1))
+        return np.array(found)
 
     def last_names(self) -> Integers:
         return np.array([path.name for path in self._paths])
@@ -62,7 +88,7 @@ class TypePaths:
         return paths
 
     def _assign_level(self, steps: Integers, before: Integers) -> Integers:
-        width = len(self._names)
+        width = self._width
         keys, places = np.unique(np.array(self._keys)[before] + steps, return_inverse=True)
         return np.array([self._next.get(key) or self._step(*divmod(key, width)) for key in keys.tolist()])[places]
 
@@ -71,17 +97,19 @@ class TypePaths:
         for node, name, parent in zip(itertools.count(start), steps.tolist(), parents.tolist()):
             paths[node] = known(keys[paths[parent]] + name) or self._step(paths[parent], name)
 
-    def _step(self, path: int, name: int) -> int:
-        above, last, length, root = self._paths[path]
+    def _step(self, path: int, step: int) -> int:
+        field, name = divmod(step, len(self._names))
+        above, last, length, root, _ = self._paths[path]
         if self._elision in (last, self._paths[above].name):
-            return self._extend(path if last == self._elision else above, name)
-        if last == name:
+            found = self._extend(path if last == self._elision else above, name)
+        elif last == name:
             found = path
         elif length >= MAX_LENGTH or (length > 1 and len(self._next) >= MAX_STEPS):
             return self._extend(self._extend(root, self._elision), name)
         else:
-            found = self._ending_in(path, last, name) or self._extend(path, name)
-        self._next[self._keys[path] + name] = found
+            repeated = self._ending_in(path, last, name)
+            found = self._extend(self._paths[repeated].above if repeated else path, name, field)
+        self._next[self._keys[path] + step] = found
         return found
 
     def _ending_in(self, path: int, last_but_one: int, last: int) -> int:
@@ -91,11 +119,11 @@ class TypePaths:
             path = paths[path].above
         return path
 
-    def _extend(self, path: int, name: int) -> int:
-        longer = self._next.setdefault(self._keys[path] + name, len(self._paths))
+    def _extend(self, path: int, name: int, field: int = 0) -> int:
+        longer = self._next.setdefault(self._keys[path] + field * len(self._names) + name, len(self._paths))
         if longer == len(self._paths):
-            _, last, length, root = self._paths[path]
-            self._paths.append(_Path(path, name, length + 1, root or longer))
+            _, last, length, root, _ = self._paths[path]
+            self._paths.append(_Path(path, name, length + 1, root or longer, field))
             # After an elision only the last step shows, so all such paths go on as the elision itself does.
-            self._keys.append(self._keys[path] if last == self._elision else longer * len(self._names))
+            self._keys.append(self._keys[path] if last == self._elision else longer * self._width)
         return longer

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,13 @@ from dotnet_bpf.heap.graph import INDEX, Graph, Integers, last_at_or_before
 
 MAX_ITEMS = 1_000_000_000  # objects, references and roots together; twice this still fits a 32-bit index
 MAX_HEAP_BYTES = 1 << 50
+FIELD = np.uint16
+MAX_FIELD_NAMES = 1 << 16
+
+# These stand in place of a field's name where the runtime itself holds an object.
+KEEPS_ASSEMBLY = "[keeps its assembly loaded]"
+KEEPS_CONTEXT = "[keeps its load context]"
+KEEPS_VALUE = "[key in a weak table]"
 
 
 class IncompleteSnapshot(Error):
@@ -24,6 +31,26 @@ class Origin(NamedTuple):
     process: str = ""
     pid: int = 0
     time_ns: int = 0  # since the Unix epoch
+
+
+class Fields(NamedTuple):
+    names: list[str]  # the first is empty, for an array's element and for a field that is not known
+    of_reference: Integers  # into names
+
+
+class FieldNames:
+    """Numbers the names of fields. Those that come after too many others are not known."""
+
+    def __init__(self) -> None:
+        self._numbers = {name: n for n, name in enumerate(("", KEEPS_ASSEMBLY, KEEPS_CONTEXT, KEEPS_VALUE))}
+
+    def number(self, name: str) -> int:
+        if len(self._numbers) < MAX_FIELD_NAMES:
+            return self._numbers.setdefault(name, len(self._numbers))
+        return self._numbers.get(name, 0)
+
+    def all(self) -> list[str]:
+        return list(self._numbers)
 
 
 @dataclass
@@ -38,6 +65,7 @@ class Snapshot:
     root_names: list[str]  # each begins with its kind: "static Cache", "stack"
     root_labels: Integers  # by root, into root_names
     root_objects: Integers  # by root; of an object's several roots, the first is the one shown
+    fields: Fields | None = None  # only a live CoreCLR 6 or later tells them
 
 
 class Taken(NamedTuple):
@@ -101,17 +129,23 @@ def number_roots(roots: Iterable[Root], addresses: Addresses) -> tuple[list[str]
     return list(numbers), labels[objects >= 0], objects[objects >= 0]
 
 
-def link(degrees: Integers, targets: Integers, added: Sequence[Integers] = ()) -> Graph:
-    """The graph in which each object takes its degree's worth of targets, plus the `added` (sources, targets)."""
+def link(degrees: Integers, targets: Integers) -> Graph:
+    """The graph in which each object takes its degree's worth of targets."""
     if len(degrees) + len(targets) > MAX_ITEMS:
         raise Error(f"the heap has more than {MAX_ITEMS:,} objects and references, which is too many to analyse.")
     if degrees.max() > len(targets) or degrees.min() < 0 or degrees.sum() != len(targets):
         raise IncompleteSnapshot(f"its objects have {int(degrees.sum()):,} references, but {len(targets):,} arrived")
     if unknown := np.count_nonzero(targets < 0):
         raise IncompleteSnapshot(f"{unknown:,} references lead to objects that it does not hold")
-    graph = Graph.from_degrees(degrees, targets)
-    if not added:
-        return graph
-    sources, more = (column[np.argsort(added[0])] for column in added)
-    degrees = np.diff(graph.starts) + np.bincount(sources, minlength=graph.size)
-    return Graph.from_degrees(degrees, np.insert(graph.targets, graph.starts[sources], more))
+    return Graph.from_degrees(degrees, targets)
+
+
+def add_references(snapshot: Snapshot, sources: Integers, targets: Integers, field: int) -> None:
+    """For what the runtime keeps alive though no field points at it."""
+    if len(sources):
+        graph, order = snapshot.references, np.argsort(sources)
+        places = graph.starts[sources[order]]
+        degrees = np.diff(graph.starts) + np.bincount(sources, minlength=graph.size)
+        snapshot.references = Graph.from_degrees(degrees, np.insert(graph.targets, places, targets[order]))
+        if fields := snapshot.fields:
+            snapshot.fields = Fields(fields.names, np.insert(fields.of_reference, places, field))

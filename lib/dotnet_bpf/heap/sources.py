@@ -12,11 +12,13 @@ from dotnet_bpf.formats import foreign
 from dotnet_bpf.formats.gcdump import is_gcdump
 from dotnet_bpf.formats.mlpd import container as mlpd
 from dotnet_bpf.heap import gcdump, storage
-from dotnet_bpf.heap.capture import coreclr, mono
+from dotnet_bpf.heap.capture import mono
+from dotnet_bpf.heap.capture.coreclr import recording as coreclr
 from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import Snapshot, Taken
 from dotnet_bpf.process.headroom import all_limits, private_bytes
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.memory import may_read_memory
 from dotnet_bpf.process.own_memory import MARGIN_BYTES, OUTSIDE_HINT, within_own_limits
 from dotnet_bpf.runtime.detect import Family, detect
 from dotnet_bpf.runtime.eventpipe import ipc
@@ -50,6 +52,8 @@ def take_snapshot(process: Process, say: Callable[[str], None], buffer_mb: int |
     if not force:
         _check_room(process, buffer_mb, "try a --buffer that fits, ")
     ipc.connect(process).close()
+    if not may_read_memory(process.pid):
+        say("warning: paths will lack their fields, since reading the process's memory needs root or CAP_SYS_PTRACE.")
     say(notice)
     finish = coreclr.record(process, runtime, name, buffer_mb, patience)
     with contextlib.nullcontext() if force else within_own_limits():

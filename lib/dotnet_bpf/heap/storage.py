@@ -11,7 +11,16 @@ from numpy.lib import format as npy
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.heap.graph import INDEX, Graph, Integers
-from dotnet_bpf.heap.snapshot import MAX_HEAP_BYTES, MAX_ITEMS, Origin, Snapshot, checked_sizes
+from dotnet_bpf.heap.snapshot import (
+    FIELD,
+    MAX_FIELD_NAMES,
+    MAX_HEAP_BYTES,
+    MAX_ITEMS,
+    Fields,
+    Origin,
+    Snapshot,
+    checked_sizes,
+)
 
 MAGIC = b"PK"
 FORMAT, VERSION = "dotnet-heapshot", 1
@@ -21,6 +30,7 @@ MAX_HEADER_BYTES = 256 << 20
 def save(snapshot: Snapshot, file: BinaryIO) -> None:
     header = {"format": FORMAT, "version": VERSION, **snapshot.origin._asdict()}
     header |= {"type_names": snapshot.type_names, "root_names": snapshot.root_names}
+    header |= {"field_names": snapshot.fields.names} if snapshot.fields else {}
     arrays = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "types": snapshot.types,
@@ -30,6 +40,7 @@ def save(snapshot: Snapshot, file: BinaryIO) -> None:
         "root_labels": snapshot.root_labels,
         "root_objects": snapshot.root_objects,
     }
+    arrays |= {"reference_fields": snapshot.fields.of_reference} if snapshot.fields else {}
     # This is numpy.savez_compressed at the lowest level, which is several times faster and little larger.
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, values in arrays.items():
@@ -62,7 +73,16 @@ def _read_snapshot(archive: zipfile.ZipFile) -> Snapshot:
     origin = Origin(str(header["process"]), int(header["pid"]), int(header["time_ns"]))
     _require(0 <= origin.time_ns < 1 << 63, "its time is out of range")
     types, labels, roots = (values.astype(INDEX, copy=False) for values in (types, labels, roots))
-    return Snapshot(origin, type_names, types, sizes, Graph.from_degrees(degrees, targets), root_names, labels, roots)
+    fields = _read_fields(archive, _names(header["field_names"]), len(targets)) if "field_names" in header else None
+    graph = Graph.from_degrees(degrees, targets)
+    return Snapshot(origin, type_names, types, sizes, graph, root_names, labels, roots, fields)
+
+
+def _read_fields(archive: zipfile.ZipFile, names: list[str], references: int) -> Fields:
+    numbers = _read_array(archive, "reference_fields", len(names))
+    _require(len(numbers) == references, "its arrays differ in length")
+    _require(names[:1] == [""] and len(names) <= MAX_FIELD_NAMES, "its fields are out of order")
+    return Fields(names, numbers.astype(FIELD, copy=False))
 
 
 def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:

@@ -13,8 +13,12 @@ from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.heap.difference import changes
 from dotnet_bpf.heap.snapshot import Snapshot
 from dotnet_bpf.heap.type_search import find_types
+from dotnet_bpf.heap.unloading import unloading_contexts
 from dotnet_bpf.model import Profile
-from dotnet_bpf.report import heap as report
+from dotnet_bpf.report.heap.json import changes_json, types_json
+from dotnet_bpf.report.heap.names import shown_type
+from dotnet_bpf.report.heap.profile import retention_profile
+from dotnet_bpf.report.heap.text import changes_text, totals_line, types_text
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.writers import WRITERS, format_for
 
@@ -35,17 +39,18 @@ class HeapOutput:
         analysis, names = Analysis(snapshot), self._chosen(snapshot)
         rows = [row for row in analysis.types() if names is None or row.name in names]
         holders = analysis.holders(names) if names else None
+        unloading = [each for each in unloading_contexts(analysis) if names is None or each.name in names]
 
         def render(kind: str, style: Style) -> bytes:
             if kind == _JSON:
-                return report.types_json(snapshot, rows, holders)
+                return types_json(snapshot, rows, holders, unloading)
             if kind == _TABLE:
-                return report.types_text(snapshot, rows, holders, style)
+                return types_text(snapshot, rows, holders, unloading, style)
             write = WRITERS[kind].write
             assert write, "the formats were checked"
             return b"".join(write([_profile(analysis, names)], style))
 
-        say(report.totals_line(snapshot))
+        say(totals_line(snapshot))
         self._emit(render)
 
     def write_difference(self, before: Snapshot, after: Snapshot) -> None:
@@ -54,9 +59,9 @@ class HeapOutput:
 
         def render(kind: str, style: Style) -> bytes:
             if kind == _JSON:
-                return report.changes_json(before, after, rows)
+                return changes_json(before, after, rows)
             if kind == _TABLE:
-                return report.changes_text(before, after, rows, style)
+                return changes_text(before, after, rows, style)
             write = WRITERS[kind].write_difference
             assert write, "the formats were checked"
             return write(_profile(old, names), _profile(new, names), style)
@@ -65,7 +70,7 @@ class HeapOutput:
 
     def _chosen(self, *snapshots: Snapshot) -> set[str] | None:
         names = {name for snapshot in snapshots for name in snapshot.type_names}
-        return None if self._type is None else find_types(self._type, names)
+        return None if self._type is None else find_types(self._type, names, shown_type)
 
     def _save(self, snapshot: Snapshot) -> None:
         for kind, output in self._files:
@@ -95,4 +100,4 @@ def _format_of(path: str, comparing: bool) -> str:
 
 def _profile(analysis: Analysis, names: set[str] | None) -> Profile:
     paths = [(path, size) for path, size in analysis.retention() if names is None or not names.isdisjoint(path)]
-    return report.retention_profile(analysis.snapshot, paths)
+    return retention_profile(analysis.snapshot, paths)

@@ -9,13 +9,14 @@ from functools import cached_property
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Metadata, Table
-from dotnet_bpf.formats.ecma335.signature import MAX_DEPTH, Element, MethodSignature, Type, parse_method
+from dotnet_bpf.formats.ecma335.signature import MAX_DEPTH, Element, MethodSignature, Type, parse_field, parse_method
 from dotnet_bpf.formats.method_name import FUNCTION_POINTER, PRIMITIVES
 from dotnet_bpf.model import Method
 
 MAX_NAME_LENGTH = 1 << 15
 
 _PRIMITIVES = dict(zip((*range(0x01, 0x0F), 0x16, 0x18, 0x19, 0x1C), PRIMITIVES, strict=True))
+_STATIC_FIELD = 0x10
 _SUFFIXES = {Element.POINTER: "*", Element.BY_REFERENCE: "&", Element.VECTOR: "[]"}
 
 
@@ -62,6 +63,15 @@ class Definitions:
                 end = firsts[type_row] if type_row < len(firsts) else ROW_MASK
                 owner = self.type_name(Table.TYPE_DEF << 24 | type_row) + "::"
             yield row, owner + string(columns[3])
+
+    def instance_fields(self, token: int) -> list[tuple[int, str]]:
+        """The row and the name of each that a TypeDef declares."""
+        metadata = self._metadata
+        rows = ((row, metadata.row(Table.FIELD, row)) for row in metadata.members(Table.TYPE_DEF, token & ROW_MASK, 4))
+        return [(row, metadata.string(name)) for row, (flags, name, _) in rows if not flags & _STATIC_FIELD]
+
+    def field_type(self, row: int) -> Type:
+        return parse_field(self._metadata.blob(self._metadata.row(Table.FIELD, row)[2]))
 
     def type_name(self, token: int, depth: int = 0) -> str:
         """Ns.Outer+Nested`1, for a TypeDef or TypeRef token."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.nettrace.activity_events import unpack
 from dotnet_bpf.formats.nettrace.reader import read_string
+from dotnet_bpf.formats.type_name import readable_field
 
 # GC, Type, GCHeapDump, GCHeapAndTypeNames, and GCHeapCollect, which forces the collection that walks the heap.
 KEYWORDS = 0x1 | 0x80000 | 0x100000 | 0x1000000 | 0x800000
@@ -36,7 +37,12 @@ ROWS: dict[int, np.dtype[Any]] = {
 
 _BATCH_HEAD = struct.Struct("<II2x")
 _TYPE_NAME_OFFSET = 25
-_PROPERTY = ">k__BackingField"
+
+
+class Static(NamedTuple):
+    slot: int  # the field's own address
+    object: int
+    name: str  # of the field or its property. Its class is not told.
 
 
 def read_batch(event: int, payload: bytes) -> tuple[int, NDArray[Any]]:
@@ -57,10 +63,9 @@ def read_types(payload: bytes) -> Iterator[tuple[int, str]]:
         yield identity, name
 
 
-def read_statics(payload: bytes) -> Iterator[tuple[int, str]]:
-    """The object that each static field holds, and the field's or its property's name. Its class is not told."""
+def read_statics(payload: bytes) -> Iterator[Static]:
     (count,), at = unpack("<I", payload, 0), 14
     for _ in range(count):
-        (address,) = unpack("<8xQ", payload, at)
+        slot, address = unpack("<QQ", payload, at)
         name, at = read_string(payload, at + 28)
-        yield address, name[1:].removesuffix(_PROPERTY) if name.endswith(_PROPERTY) else name
+        yield Static(slot, address, readable_field(name))

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from dotnet_bpf.errors import Error
 from dotnet_bpf.formats.nettrace.clr_events import RUNTIME
 from dotnet_bpf.formats.nettrace.heap_events import KEYWORDS
-from dotnet_bpf.heap.capture.coreclr_dump import EVENTS, HeapDump
+from dotnet_bpf.heap.capture.coreclr.dump import EVENTS, HeapDump
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Origin, Taken
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.memory import may_read_memory
+from dotnet_bpf.runtime.coreclr.object_fields import open_object_fields
 from dotnet_bpf.runtime.detect import Runtime
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session
 from dotnet_bpf.symbols.managed.type_names import TypeNames
@@ -36,6 +38,9 @@ def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patien
     try:
         session.start(patience=patience)
         _wait_for_walk(session, dump)
+        # It comes first, since before .NET 10 the end of the session collects again, which may move the objects.
+        if may_read_memory(process.pid) and (layouts := open_object_fields(process, runtime)):
+            dump.find_fields(layouts)
         stopping_ns = time.monotonic_ns()
         session.stop(patience)
         second_pause_ns = time.monotonic_ns() - stopping_ns if runtime.major < _FIRST_TO_COLLECT_ONCE else 0

@@ -1,0 +1,1 @@
+"""Heap snapshots of a live CoreCLR process."""

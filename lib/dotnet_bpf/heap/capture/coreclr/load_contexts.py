@@ -1,0 +1,61 @@
+"""Finds the load contexts that were told to unload, and what really keeps each.
+
+From `Unload` on, the runtime holds a context by a handle until nothing uses its LoaderAllocator. So that handle is no
+root, and neither is a static of the context's own code: both last only as long as the LoaderAllocator does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.runtime.coreclr.object_fields import ObjectFields
+
+LOADER_ALLOCATOR = "System.Reflection.LoaderAllocator"
+
+_BINDER_WORDS, _ALLOCATOR_WORDS = 128, 512  # how far each of the runtime's structures is searched
+
+
+class Handle(NamedTuple):
+    """A GC handle. It leads to its object even if that has moved since the walk."""
+
+    address: int
+    object: int  # its number in the snapshot
+    method_table: int
+
+
+class Unloading(NamedTuple):
+    handle: Handle  # the runtime's own, on the AssemblyLoadContext
+    allocator: int  # the object
+
+
+def unloading_contexts(
+    layouts: ObjectFields, strong_handles: Sequence[Handle], allocators: Sequence[Handle]
+) -> Iterator[Unloading]:
+    """A context's binder must point at its handle and at the native LoaderAllocator, and that back at the binder."""
+    by_native = {}
+    for handle in allocators:
+        with contextlib.suppress(FormatError):
+            by_native[_follow(layouts, handle, "m_scout", "m_nativeLoaderAllocator")] = handle.object
+    for handle in strong_handles:
+        with contextlib.suppress(FormatError):
+            binder = _follow(layouts, handle, "_nativeAssemblyLoadContext")
+            words = _words(layouts, binder, _BINDER_WORDS)
+            natives = (word for word in words if word in by_native and handle.address in words)
+            if native := next((each for each in natives if binder in _words(layouts, each, _ALLOCATOR_WORDS)), 0):
+                yield Unloading(handle, by_native[native])
+
+
+def _follow(layouts: ObjectFields, handle: Handle, *fields: str) -> int:
+    layouts.offset(handle.method_table, fields[0])  # so that the objects of other types are not read
+    address = layouts.memory.pointer(handle.address)
+    for field in fields:
+        address = layouts.memory.pointer(address + layouts.offset(layouts.memory.pointer(address), field))
+    return address
+
+
+def _words(layouts: ObjectFields, address: int, count: int) -> list[int]:
+    data = layouts.memory.process.read(address, 8 * count)
+    return memoryview(data[: len(data) // 8 * 8]).cast("Q").tolist()
