@@ -118,3 +118,11 @@ def test_the_table_has_a_part_for_each_event_and_folded_text_names_the_others(re
 )
 def test_a_format_that_would_lose_something_says_so_before_the_run(options, cause, tmp_path):
     assert cause in run("dotnet-profile", *options.split(), 1, status=2, cwd=tmp_path).stderr
+
+
+def test_nothing_is_counted_while_another_event_is_being_armed(tmp_path):
+    with start_target("Busy.cs") as target:
+        target.send("burn 60000")
+        run("dotnet-profile", "-e", "cpu-clock/999,offcpu", "--timeline", "-o", tmp_path / "x.pb.gz", target.pid, 0.3)
+    samples = read_profiles(Input(str(tmp_path / "x.pb.gz")))[0]
+    assert 0 < max(by_slice(samples, "Demo.Busy::Burn").values()) <= 110

@@ -58,6 +58,9 @@ class Collector(ABC):
     unit: Unit  # of its samples' weights
     throttled: tuple[Throttleable, int] | None = None  # what the throttle works on, and the highest rate
 
+    def prepare(self) -> None:  # noqa: B027
+        """The slow part of arming, which counts nothing. All of a run's collectors do it before any is armed."""
+
     @abstractmethod
     def arm(self) -> None: ...
 

@@ -20,6 +20,9 @@ class WallCollector(Collector):
         self._off_cpu = OffCpuCollector(event.off_cpu, context, with_preemption=True)
         self._on_cpu = SampledCollector(event.on_cpu, context)
 
+    def prepare(self) -> None:
+        self._off_cpu.prepare()
+
     def arm(self) -> None:
         self._off_cpu.arm()
         self._on_cpu.arm()

@@ -115,6 +115,9 @@ class Profiler:
         if self._context.unwinder:
             self._context.unwinder.wait_ready()
         for run in self._runs:
+            run.collector.prepare()
+        # A probe takes a moment to attach, and must not be left without its throttle meanwhile.
+        for run in sorted(self._runs, key=lambda run: not run.collector.throttled):
             run.arm()
         self._since_ns = self._last_cut_ns = time.monotonic_ns()
         self._context.start_timeline(self._since_ns)

@@ -48,6 +48,7 @@ def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[st
     context.tracker.poll()
     unwinder.wait_ready()
     try:
+        collector.prepare()
         collector.arm()
         unseen = set(_labels(target).values())
         for _ in range(_MOMENTS):

@@ -57,10 +57,12 @@ class OffCpuCollector(Collector):
         self._dropped_before = self._idle_ns = 0
         self._running = False
 
-    def arm(self) -> None:
+    def prepare(self) -> None:
         self._window_map[0] = self._window
         self._attached.callback(os.close, self._program.attach_raw_tracepoint("sched_switch", "on_switch"))
         self._adopt_sleepers(patient=True)
+
+    def arm(self) -> None:
         self._window = self._window._replace(start_ns=time.monotonic_ns(), end_ns=_NEVER)
         self._window_map[0] = self._window
         self._running = True

@@ -38,11 +38,13 @@ class RuntimeEventCollector(Collector):
         self._armed = self._disarmed = self._heard_any = False
         context.tracker.on_runtime.append(self._open_stream)
 
-    def arm(self) -> None:
+    def prepare(self) -> None:
         for stream in self._all_streams() if self._context.tracker.follow is Follow.NONE else ():
             with waiting_for("the runtime to start sending its events"):
                 if (failure := stream.wait_for_failure()) and not self._event.storm_rate:
                     raise Error(failure)
+
+    def arm(self) -> None:
         with self._lock:
             self._armed = True
             for stream in self._streams.values():
