@@ -30,7 +30,7 @@ def first_screen(result):
 def test_a_regex_that_is_built_in_each_request(service):
     with Tool("dotnet-profile", "-F", 499, "--lines", "--format", "table", service.pid) as tool:
         service.ask("validate 1500")
-    assert re.search(r"AccountController::Validate +Regex::\.ctor at Incidents\.cs:60", first_screen(tool.result))
+    assert re.search(r"AccountController::Validate +Regex::\.ctor at Incidents\.cs:59", first_screen(tool.result))
 
 
 @pytest.mark.parametrize("event", ["offcpu", "wall"])

@@ -4,7 +4,6 @@ using System;
 using System.Diagnostics;
 using System.Linq;
 using System.Net.Http;
-using System.Runtime.CompilerServices;
 using System.Text.RegularExpressions;
 using System.Threading;
 using System.Threading.Tasks;
@@ -52,9 +51,9 @@ namespace Bank
 
         [HttpGet("deposit")] public string Deposit() { Ledger.Deposit(); return "done"; }
         [HttpGet("withdraw")] public string Withdraw() { Ledger.Withdraw(); return "done"; }
-        [HttpGet("rate"), MethodImpl(MethodImplOptions.NoInlining)] public string Rate() { return FetchRate().Result.ToString(); }
+        [HttpGet("rate")] public string Rate() { return FetchRate().Result.ToString(); }
 
-        [HttpGet("validate"), MethodImpl(MethodImplOptions.NoInlining)]
+        [HttpGet("validate")]
         public string Validate()
         {
             var iban = new Regex(@"^(?<country>[A-Z]{2})(?<check>\d{2})(?:\s?(?<group>[A-Z0-9]{4})){3,7}\s?[A-Z0-9]{0,3}$");
