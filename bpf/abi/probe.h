@@ -94,9 +94,17 @@ enum reading {
     READ_STRING,
     READ_STRING_LENGTH,
     READ_LENGTH, // of an array
+    READ_COUNT,  // of an array, or of a collection whose type is among those that user space has listed
     READ_TYPE,
     READ_STRING_OR_TYPE,
 };
+
+// Where a collection has its count. `less` is the offset of a number to subtract, or 0.
+struct count_place {
+    u32 offset, less;
+};
+
+#define MAX_COUNTED_TYPES 1024
 
 // What was read.
 enum form {

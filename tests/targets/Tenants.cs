@@ -43,7 +43,18 @@ namespace Demo
         public Stack<int> Stack = new(new int[7]);
         public ImmutableArray<int> Frozen = ImmutableArray.Create(new int[8]);
         public LinkedList<int> Linked = new(new int[1]);
-        public Basket() { Map.Remove("b"); Set.Remove(1); }
+        public IReadOnlyCollection<string> Any;
+        public IDictionary<string, int> Index => Hidden;
+        IDictionary<string, int> Hidden;
+        public System.Collections.ObjectModel.ReadOnlyCollection<long> View = new List<long> { 1, 2 }.AsReadOnly();
+
+        public Basket(int n)
+        {
+            Map.Remove("b");
+            Set.Remove(1);
+            Hidden = Map;
+            Any = new IReadOnlyCollection<string>[] { List, new string[9], new HashSet<string> { "a" }, null, Map.Keys }[n % 5];
+        }
     }
 
     class Service
@@ -102,7 +113,7 @@ namespace Demo
                 case "quick": service.Look(fixedRequest); break;
                 case "coupon": LookWithCoupon(); break;
                 case "place": service.Place(NewOrder(n % 10), n % 10); break;
-                case "fill": service.Fill(new Basket()); break;
+                case "fill": service.Fill(new Basket(n)); break;
                 case "find": try { service.Find(n); } catch (KeyNotFoundException) { } break;
             }
         }

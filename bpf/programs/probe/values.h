@@ -7,6 +7,12 @@
 // A MethodTable starts with flags, which hold the size of an element, and then the size of an empty instance.
 #define IS_STRING_TABLE(word) (((word) & 0xffffffff8000ffffULL) == (22ULL << 32 | 0x80000002))
 
+#define HAS_ELEMENTS(word) ((word) & 0x80000000)
+// From .NET 6 on. If a low bit is set there, it leads to the MethodTable that all instantiations over classes share.
+#define CANONICAL_TABLE_AT 40
+
+BPF_HASH(counted_types, u64, struct count_place, MAX_COUNTED_TYPES);
+
 // It lies in a map, whose contents the verifier does not track. So it checks each step of a path only once.
 struct reader {
     u64 registers[ARGUMENT_REGISTERS], sp;
@@ -58,28 +64,45 @@ static __always_inline u32 read_characters(struct reader *reader, struct argumen
     return bytes && read_user_memory(&value->text, bytes, (void *)reader->characters) ? VALUE_UNREADABLE : VALUE_STRING;
 }
 
+// `number` has its MethodTable.
+static __always_inline u32 read_count(struct reader *reader, void *object, struct argument_value *value)
+{
+    read_user_memory(&reader->word, sizeof(u64), (void *)value->number + CANONICAL_TABLE_AT);
+    reader->word = reader->word & 3 ? reader->word & ~3ULL : value->number;
+    struct count_place *place = counted_types.lookup(&reader->word);
+    value->number = reader->word = 0;
+    if (!place || read_user_memory(&value->number, sizeof(u32), object + place->offset))
+        return VALUE_UNREADABLE;
+    if (place->less && read_user_memory(&reader->word, sizeof(u32), object + place->less))
+        return VALUE_UNREADABLE;
+    value->number -= reader->word;
+    return VALUE_NUMBER;
+}
+
 static __always_inline u32 read_object(struct reader *reader, u32 read, struct argument_value *value)
 {
     struct probe_settings *settings = get_probe_settings();
     void *object = (void *)value->number;
     if (!object || !settings)
         return VALUE_NULL;
-    if (read == READ_TYPE || read == READ_STRING_OR_TYPE) {
+    if (read >= READ_COUNT) {
         if (read_user_memory(&value->number, sizeof(u64), object))
             return VALUE_UNREADABLE;
         value->number &= ~7ULL; // the GC marks objects there
         if (read == READ_TYPE)
             return VALUE_TYPE;
         read_user_memory(&reader->word, sizeof(u64), (void *)value->number);
-        if (!IS_STRING_TABLE(reader->word))
+        if (read == READ_COUNT && !HAS_ELEMENTS(reader->word))
+            return read_count(reader, object, value);
+        if (read != READ_COUNT && !IS_STRING_TABLE(reader->word))
             return VALUE_TYPE;
     }
-    void *length = object + (read == READ_LENGTH ? settings->array_length_at : settings->string_length_at);
+    void *length = object + (read == READ_LENGTH || read == READ_COUNT ? settings->array_length_at : settings->string_length_at);
     value->number = 0;
     if (read_user_memory(&value->number, sizeof(u32), length))
         return VALUE_UNREADABLE;
     reader->characters = (u64)length + sizeof(u32);
-    return read == READ_LENGTH || read == READ_STRING_LENGTH ? VALUE_NUMBER : VALUE_STRING;
+    return read == READ_STRING || read == READ_STRING_OR_TYPE ? VALUE_STRING : VALUE_NUMBER;
 }
 
 static __always_inline u32 read_end(struct reader *reader, struct operand *operand, struct argument_value *value)

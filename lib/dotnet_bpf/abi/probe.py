@@ -20,6 +20,7 @@ MAX_RUNNING_CALLS = 32768
 DECIMAL_SCALES = 32
 ROW_BITS = 0xFFF
 AT_FIRST_INSTRUCTION = 0xFFFF
+MAX_COUNTED_TYPES = 1024
 NO_STATE = 0xFFFFFFFF
 UNKNOWN_STATE = 0xFFFFFFFE
 LONGEST_GAP_NS = 200000
@@ -122,8 +123,17 @@ class Reading(IntEnum):
     STRING = 6
     STRING_LENGTH = 7
     LENGTH = 8
-    TYPE = 9
-    STRING_OR_TYPE = 10
+    COUNT = 9
+    TYPE = 10
+    STRING_OR_TYPE = 11
+
+
+class CountPlace(NamedTuple):
+    offset: int = 0
+    less: int = 0
+
+
+COUNT_PLACE = record_layout(CountPlace, "II")
 
 
 class Form(IntEnum):

@@ -74,6 +74,17 @@ def test_the_counts_of_collections(service):
     assert report["::Fill"]["args"] == {path: {str(count): 3} for path, count in paths.items()}
 
 
+def test_a_count_through_an_interface(service):
+    paths = shown("basket.Any.Count", "basket.Index.Count", "basket.View.Count")
+    report = probe(service, *paths, "Service::Fill", orders=["fill 5"])
+    assert list(report["::Fill"]["args"].values()) == [
+        dict.fromkeys(["3", "9", "1", "null", "[unreadable]"], 1),
+        {"2": 5},
+        {"2": 5},
+    ]
+    assert "'basket.Any.Count' is read through an interface" in report.warnings
+
+
 def test_a_type_that_is_loaded_during_the_run(latest):
     with Tool(COMMAND, "--json", "-i", 0.2, "--by", "request.Coupon.Percent", latest.pid, "Service::Look") as tool:
         latest.ask("look 7")

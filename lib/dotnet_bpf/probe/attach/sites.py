@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
@@ -10,8 +11,9 @@ from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 
 from dotnet_bpf.abi.layout import U32, U64
-from dotnet_bpf.abi.probe import READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, Role, SiteValue
+from dotnet_bpf.abi.probe import COUNT_PLACE, READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, Role, SiteValue
 from dotnet_bpf.arch import instructions
+from dotnet_bpf.kernel.bpf.maps import MapFull
 from dotnet_bpf.kernel.bpf.program import Program, load_function
 from dotnet_bpf.kernel.bpf.syscall import ProgramType
 from dotnet_bpf.kernel.breakpoints import DebugRegister
@@ -31,6 +33,7 @@ class Sites:
         self._handler = handler
         self._sites = program.map("sites", U64, SITE_VALUE)
         self._plan_map = program.map("plans", U32, READ_PLAN)
+        self._counted_types = program.map("counted_types", U64, COUNT_PLACE)
         self._hits, self._weight, self._since = (
             program.map(name, U32, U64) for name in ("hits", "hit_weight", "watched_since_ns")
         )
@@ -175,6 +178,9 @@ class Sites:
     def _write(self, site: Site) -> None:
         body, plan = site.body, 0
         if body.plan:
+            with contextlib.suppress(MapFull):  # then such a count is unreadable
+                for method_table, place in body.plan.counted_types.items():
+                    self._counted_types[method_table] = place
             if body.plan.for_kernel not in self._plans:
                 self._plan_map[len(self._plans) + 1] = body.plan.for_kernel
             plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)

@@ -41,6 +41,11 @@ class Layouts:
     def field_offsets(self, wanted: ClosedType, rows: Sequence[int]) -> tuple[int, ...] | None:
         return self._agreed(wanted, lambda method_table: tuple(self._reader.field_offsets(method_table, rows)))
 
+    def method_tables(self, wanted: ClosedType) -> set[int]:
+        with contextlib.suppress(FormatError):
+            return self._find(wanted)[0]
+        return set()
+
     def prepare(self, definition: Definition) -> None:
         """Does the slow part of finding a generic type ahead of time, while its arguments are not yet known."""
         for module in self._modules(definition.assembly):

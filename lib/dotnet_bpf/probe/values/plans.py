@@ -11,6 +11,7 @@ from dotnet_bpf.abi.probe import (
     OPERAND,
     UNKNOWN_STATE,
     Condition,
+    CountPlace,
     Moment,
     Operand,
     Reading,
@@ -23,6 +24,11 @@ from dotnet_bpf.probe.values.paths.arguments import Argument, Arguments, Instant
 from dotnet_bpf.probe.values.shapes import Unreadable, Unsettled
 from dotnet_bpf.probe.values.where import Comparison, Filter, in_testing_order, is_about_result
 
+_OTHER_COLLECTIONS = (
+    "is read through an interface, and so only of an array, or of a List, Dictionary, HashSet, Queue, Stack or "
+    "LinkedList whose type was in use when the probe began"
+)
+
 
 class Plan(NamedTuple):
     """What is read in one body."""
@@ -31,6 +37,7 @@ class Plan(NamedTuple):
     shown: tuple[Argument | None, ...]
     faults: tuple[str, ...]  # what cannot be read, and why
     caveats: tuple[str, ...]
+    counted_types: dict[int, CountPlace]
     settled: bool  # else it may turn out better later
 
 
@@ -69,10 +76,14 @@ class Planner:
     def _build(self, method: ProbedMethod, instantiation: Instantiation) -> Plan:
         errors: list[Unreadable] = []
         caveats: list[str] = []
+        counted_types: dict[int, CountPlace] = {}
 
         def find(path: str) -> Argument:
             argument = self._arguments.find(method, path, instantiation)
             caveats.extend(argument.caveats)
+            counted_types.update(argument.counted_types)
+            if argument.operand.read == Reading.COUNT:
+                errors.append(Unreadable(f"'{argument.name}' {_OTHER_COLLECTIONS}"))
             errors.extend([Unsettled(argument.blocked)] if argument.blocked else [])
             return argument
 
@@ -106,7 +117,7 @@ class Planner:
             b"".join(map(CONDITION.pack, conditions)),
         )
         settled = not any(isinstance(error, Unsettled) for error in errors)
-        return Plan(for_kernel, tuple(shown), tuple(map(str, errors)), tuple(caveats), settled)
+        return Plan(for_kernel, tuple(shown), tuple(map(str, errors)), tuple(caveats), counted_types, settled)
 
 
 def _nowhere(path: str) -> Operand:

@@ -156,6 +156,11 @@ class Types:
             if only in (None, name)
         }
 
+    def method_tables(self, instance: Instance) -> set[int]:
+        """The canonical ones, of which each load context may have its own."""
+        closed = self._close(*instance)
+        return self._layouts.method_tables(closed) if self._layouts and closed else set()
+
     def value_type(self, definition: Definition, arguments: tuple[Shape, ...]) -> Shape:
         """The shape of an enum or a struct; for a class, that of a reference."""
         shape = self._values.get((definition, arguments)) or self._build(definition, arguments)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dotnet_bpf.abi.probe import Moment, Operand, Storage
+from dotnet_bpf.abi.probe import CountPlace, Moment, Operand, Storage
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
@@ -52,6 +52,7 @@ class Argument(NamedTuple):
     may_be_null: bool
     blocked: str  # why only a null can be read for now
     caveats: tuple[str, ...]
+    counted_types: dict[int, CountPlace]
 
 
 class Arguments:
@@ -88,7 +89,9 @@ class Arguments:
         if shape.kind in (Kind.OBJECT, Kind.SHARED) and not self._reads_type_names:
             about = f"{subject} is {shape.kind.value} ({shape.name})"
             raise Unreadable(f"{about}, and an object's type can be read only on .NET 6 and later")
-        return Argument(path, shape, operand, route.may_be_null, route.blocked, tuple(route.caveats))
+        return Argument(
+            path, shape, operand, route.may_be_null, route.blocked, tuple(route.caveats), route.counted_types
+        )
 
     def state_offset(self, method: ProbedMethod, instantiation: Instantiation) -> int:
         """That of the field which tells a call of an async method from a resumption. Raises Unreadable."""

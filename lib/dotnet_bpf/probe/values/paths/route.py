@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dotnet_bpf.abi.probe import MAX_STEPS, STEP, Action, Moment, Operand, Reading, Step
+from dotnet_bpf.abi.probe import MAX_STEPS, STEP, Action, CountPlace, Moment, Operand, Reading, Step
 from dotnet_bpf.probe.values.paths.convention import Place
 from dotnet_bpf.probe.values.shapes import WORD, Unreadable
 
@@ -17,6 +17,7 @@ class Route:
         self.may_be_null = False
         self.blocked = ""  # why the rest of the way is not known yet
         self.caveats: list[str] = []
+        self.counted_types: dict[int, CountPlace] = {}  # by MethodTable, if it ends at the count of an interface
         self._place = place
         self._moment = moment
         self._steps: list[Step] = []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dotnet_bpf.abi.probe import Operand, Reading
+from dotnet_bpf.abi.probe import CountPlace, Operand, Reading
 from dotnet_bpf.probe.values.paths import members
+from dotnet_bpf.probe.values.paths.convention import FIRST_REGISTER
 from dotnet_bpf.probe.values.paths.route import Part, Route
 from dotnet_bpf.probe.values.shapes import INTEGERS, WORD, Instance, Kind, Shape, Unreadable, Unsettled
 from dotnet_bpf.probe.values.types import Types
@@ -14,6 +16,8 @@ from dotnet_bpf.probe.values.types import Types
 _MAX_MEMBERS = 32  # on one path, with those that its properties stand for
 _MAX_LISTED = 40
 _NULLABLE, _SPANS = "System.Nullable`1", ("System.ReadOnlySpan`1", "System.Span`1")
+_COLLECTION = re.compile(r"System\.Collections\.Generic\.I(ReadOnly)?((Collection|List|Set)`1|Dictionary`2)")
+_COLLECTIONS = {1: ("List`1", "HashSet`1", "Queue`1", "Stack`1", "LinkedList`1"), 2: ("Dictionary`2",)}
 _COUNT, _BOOL = Shape(Kind.SIGNED, "System.Int32", 4), Shape(Kind.BOOL, "System.Boolean", 1)
 _READINGS = {
     Kind.SIGNED: Reading.SIGNED,
@@ -64,6 +68,8 @@ class Walker:
             read = Reading.LENGTH if shape.kind is Kind.ARRAY else Reading.STRING_LENGTH
             return End(_COUNT, self._route.operand(read, (0, WORD)))
         instance = self._instance(shape, names[0])
+        if members.is_interface(instance.definition):
+            return self._interface(instance, names)
         if shape.kind is Kind.OBJECT:
             self._route.enter_object()
         return self._member(instance, names[0], names[1:])
@@ -78,9 +84,22 @@ class Walker:
         instance = self._types.instance(shape)
         if instance is None:
             raise Unsettled(f"{self._route.subject} cannot be read: the assembly of {shape.name} is not loaded")
-        if members.is_interface(instance.definition):
-            raise self._refusal(f"{shape.name} is an interface, so '{name}' is code, and no code is run in the target")
         return instance
+
+    def _interface(self, interface: Instance, names: Sequence[str]) -> End:
+        """The kernel tells a collection's count by the type that the object turns out to have."""
+        if not (_COLLECTION.fullmatch(interface.name) and list(names) == ["Count"]):
+            why = f"{interface.name} is an interface, so '{names[0]}' is code, and no code is run in the target"
+            raise self._refusal(why)
+        for name in _COLLECTIONS.get(len(interface.arguments), ()):
+            if definition := self._types.find(f"System.Collections.Generic.{name}"):
+                instance, route = Instance(definition, interface.arguments), Route("", FIRST_REGISTER)
+                shape = Shape(Kind.OBJECT, name, origin=instance)
+                count = Walker(self._types, route, reads_layouts=True).walk(shape, names).operand
+                for table in () if route.blocked else self._types.method_tables(instance):
+                    self._route.counted_types[table] = CountPlace(count.offset, count.second_offset)
+        self._route.may_be_null = True
+        return End(_COUNT, self._route.operand(Reading.COUNT, (0, WORD)))
 
     def _member(self, instance: Instance, name: str, rest: Sequence[str]) -> End:
         self._members += 1
