@@ -1,4 +1,4 @@
-"""What a probe costs its target: a hit, beside a bpftrace uprobe that counts stacks, and the throttle's slowdown."""
+"""What a probe costs its target, beside a bpftrace uprobe and under the throttle; and how good its estimates are."""
 
 import contextlib
 import signal
@@ -11,10 +11,12 @@ from _peers import main_thread_seconds
 from tabulate import tabulate
 
 from harness import dotnet
-from harness.probes import COMMAND, UNTIERED, probed, report_of
-from harness.programs import Tool
+from harness.probes import COMMAND, UNTIERED, probed, report_of, tenants
+from harness.programs import Tool, start_target
 
 WORST_RATIO = 1.15
+WORST_RATIO_WITH_PATHS = 1.25
+WORST_ERROR_IN_TURNS, WORST_ERROR_OF_A_HOT_LOOP = 0.05, 0.25
 WORST_SLOWDOWN = 0.25
 ROUNDS = 5
 CALLS = 100_000
@@ -77,6 +79,37 @@ def brake_slowdown(version):
     return statistics.median(bare), statistics.median(slowdowns), max(slowdowns)
 
 
+def path_costs(version):
+    """Microseconds for a plain hit and for one that reads three paths, and the median of their ratios."""
+    paths = ("--arg", "request.TenantId", "--arg", "request.Customer.Name", "--arg", "this._name")
+
+    def cost(*options):
+        bare = call_cost(target, "quick")
+        with Tool(COMMAND, "--max-rate", 0, *options, target.pid, "Service::Look"):
+            return 1e6 * (call_cost(target, "quick") - bare)
+
+    with tenants(version) as target:
+        target.ask("quick 30000000")
+        pairs = [(cost(), cost(*paths)) for _ in range(ROUNDS)]
+    return *map(statistics.median, zip(*pairs, strict=True)), statistics.median(rich / plain for plain, rich in pairs)
+
+
+def estimate_errors(version):
+    """The median for forty methods that take turns, and for a method that is called once a microsecond."""
+
+    def errors(order, methods):
+        with Tool(COMMAND, "--json", target.pid, methods) as tool:
+            made = int(target.ask(order))
+        return [abs(method["calls"] / made - 1) for method in report_of(tool).methods]
+
+    with start_target("Rates.cs", version) as target:
+        for order in "evenly 1500", "steady 500", "tune 1000", "tune 1000":
+            target.ask(order)
+        in_turns = errors("evenly 10000", "Forty::M*")
+        hot = [error for _ in range(ROUNDS) for error in errors("steady 5000", "Rates::Step")]
+    return statistics.median(in_turns), statistics.median(hot)
+
+
 def main():
     good = True
     for version in dotnet.CURRENT:
@@ -84,6 +117,11 @@ def main():
         peer = costs["bpftrace uprobe"]
         rows = [(name, cost, cost / peer) for name, cost in costs.items()]
         print(tabulate(rows, (f".NET {version}", "us a hit", "ratio"), floatfmt=".2f"))
+        plain, rich, ratio = path_costs(version)
+        print(f"A hit costs {plain:.2f} us, and {rich:.2f} us if it reads three paths ({ratio:.2f} times).")
+        in_turns, hot = estimate_errors(version)
+        print(f"The median error is {in_turns:.1%} for forty methods, and {hot:.1%} for a period of 1 us.")
+        good &= ratio <= WORST_RATIO_WITH_PATHS and in_turns < WORST_ERROR_IN_TURNS and hot < WORST_ERROR_OF_A_HOT_LOOP
         rate, slowdown, worst = brake_slowdown(version)
         print(
             f"At {rate / 1e6:,.0f} million calls a second, the throttle costs {slowdown:.1%} (at worst {worst:.1%}).\n"
