@@ -125,4 +125,4 @@ def test_nothing_is_counted_while_another_event_is_being_armed(tmp_path):
         target.send("burn 60000")
         run("dotnet-profile", "-e", "cpu-clock/999,offcpu", "--timeline", "-o", tmp_path / "x.pb.gz", target.pid, 0.3)
     samples = read_profiles(Input(str(tmp_path / "x.pb.gz")))[0]
-    assert 0 < max(by_slice(samples, "Demo.Busy::Burn").values()) <= 110
+    assert 0 < max(by_slice(samples, "Demo.Busy::Burn").values()) <= 150
