@@ -32,3 +32,13 @@ def test_lost_events_invent_no_waiting():
         locks.take(event)
     locks.flush(9_000_000, complete=False)
     assert added == [((7,), 20)]
+
+
+def test_a_standing_wait_outlasts_a_loss_and_ends_with_the_threads_next_one():
+    locks, counted = waits()
+    locks.begin_standing(start(0, (1,)), holder=0)
+    locks.flush(5_000, complete=False)
+    locks.take(start(8, (2,)))
+    locks.end_standing(1, 9_000)
+    locks.take(stop(12, 4))
+    assert counted == [((1,), 5), ((1,), 3), ((2,), 4)]

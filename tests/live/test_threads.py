@@ -168,3 +168,12 @@ def test_an_older_runtime_has_stacks_and_is_told_what_it_lacks():
 def test_errors_name_the_cause():
     assert "give one PID" in run("dotnet-threads", status=2).stderr
     assert "not a .NET process" in run("dotnet-threads", os.getpid(), status=1).stderr
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_the_lock_event_counts_a_deadlock_that_it_came_too_late_for(version):
+    with start_target("Hung.cs", version) as target:
+        target.ask("cycle 2")
+        (report,) = run("dotnet-profile", "-e", "lock", "--json", target.pid, 0.5).reports
+    assert report["application"][0]["method"] == "Demo.Hung::Transfer"
+    assert report["holders"] == dict.fromkeys(tellers(2), pytest.approx(report["duration_ns"] / 1000, rel=0.1))

@@ -17,6 +17,7 @@ class Labels(NamedTuple):
     state: str = ""  # of the thread, where an event tells: "running", "blocked" or "preempted"
     time_ms: int = 0  # on a timeline, when its slice begins, from the recording's start
     route: str = ""  # of the request that it serves, such as "GET /cart/{id}"
+    holder: str = ""  # the name of the thread that held the lock when the wait began
     container: str = ""  # the id of the process's container
     pod: str = ""  # the UID of its Kubernetes pod
     runtime: str = ""  # such as ".NET 8.0.15"

@@ -9,7 +9,7 @@ from dotnet_bpf.analysis.hot_spots import HotSpots, method_weights
 from dotnet_bpf.analysis.own_code import OwnMethod, own_methods
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.summary import weights_by_state
+from dotnet_bpf.report.summary import weights_by_holder, weights_by_state
 from dotnet_bpf.report.terminal.table import top_stacks
 
 
@@ -36,6 +36,7 @@ def _document(profile: Profile, style: Style) -> dict[str, object]:
         "truncated": profile.truncated,
         "lost_events": recording.lost_events,
         "states": weights_by_state(profile),
+        "holders": weights_by_holder(profile),
         "application": list(map(_own, spots.own)),
         "shutdown_waits": list(map(_own, own_methods(spots.shutdown_waits, waiting=True))),
         "groups": [{"roots": roots, "weight": weight, "method": top.name} for roots, weight, top in spots.groups],

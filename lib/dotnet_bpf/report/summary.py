@@ -11,6 +11,7 @@ from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.text import printable
 
 _THREAD_TIME = ("wall", "offcpu", "lock")  # each thread adds its own, so the total can be longer than the run
+_HOLDERS = 3
 _STATES = ("running", "blocked", "preempted")
 
 
@@ -28,6 +29,7 @@ def facts(profile: Profile) -> str:
     if recording.event in _THREAD_TIME:
         parts.append("summed over threads")
     parts += (f"{percent(weight, profile.total)} {state}" for state, weight in weights_by_state(profile).items())
+    parts += holders(profile)
     if recording.period_ns:
         parts.append(f"at {1e9 / recording.period_ns:,.4g} Hz" if recording.period_ns > 1e5 else "at over 10 kHz")
     if recording.start_ns:
@@ -45,6 +47,20 @@ def weights_by_state(profile: Profile) -> dict[str, int]:
     for labels, stacks in profile.by_labels.items():
         sums[labels.state] += sum(stacks.values())
     return {state: sums[state] for state in _STATES if sums[state]}
+
+
+def weights_by_holder(profile: Profile) -> dict[str, int]:
+    """Which threads held the locks that were waited for, the one that kept others waiting longest first."""
+    sums: Counter[str] = Counter()
+    for labels, stacks in profile.by_labels.items():
+        sums[labels.holder] += sum(stacks.values()) if labels.holder else 0
+    return dict((+sums).most_common())
+
+
+def holders(profile: Profile) -> list[str]:
+    """`75.0% held by "writer"`, for the first few."""
+    first = list(weights_by_holder(profile).items())[:_HOLDERS]
+    return [f'{percent(weight, profile.total)} held by "{printable(name)}"' for name, weight in first]
 
 
 def caveats(profile: Profile) -> list[str]:

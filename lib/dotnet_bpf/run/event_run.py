@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.collect.collector import Context, Cut
-from dotnet_bpf.collect.events import Event
+from dotnet_bpf.collect.events import Event, RuntimeEvent
 from dotnet_bpf.model import Diagnostics, Ending, Labels, Profile, Recording, Sample
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.symbols.native.kallsyms import why_hidden
@@ -21,6 +21,7 @@ from dotnet_bpf.unwind.counts import full_storage_warnings
 if TYPE_CHECKING:
     from dotnet_bpf.formats.chrome_trace.recording import RawRecording
     from dotnet_bpf.run.recorder import Recorder
+    from dotnet_bpf.run.standing_waits import StandingWaits
 
 
 class SampleOptions(NamedTuple):
@@ -48,9 +49,28 @@ class EventRun:
         self._diagnostics = Diagnostics()
         self._why_kernel_is_hidden = functools.cache(why_hidden)
         self._builder, self._recorder = self._new_sinks()
+        self._standing: StandingWaits | None = None
+        if event == RuntimeEvent("lock"):
+            from dotnet_bpf.collect.runtime_events.collector import RuntimeEventCollector
+            from dotnet_bpf.run.standing_waits import StandingWaits
+
+            assert isinstance(self.collector, RuntimeEventCollector)
+            self._standing = StandingWaits(self.collector, context, self._diagnostics)
+
+    def prepare(self) -> None:
+        self.collector.prepare()
+        if self._standing:
+            self._standing.prepare()
+
+    def poll(self) -> None:
+        self.collector.poll()
+        if self._standing:
+            self._standing.poll()
 
     def arm(self) -> None:
         self.collector.arm()
+        if self._standing:
+            self._standing.arm()
         if self._throttle:
             self._throttle.start()
 
@@ -93,7 +113,7 @@ class EventRun:
         def shared_labels(target: Target | None, pid: int, own: Labels, route: str, time_ms: int) -> Labels:
             of_process = target.labels if target else Labels(pid, "[unknown]")
             thread = target.thread_names.full_name(own.tid, own.thread) if target and own.tid else own.thread
-            return of_process._replace(tid=own.tid, thread=thread, state=own.state, route=route, time_ms=time_ms)
+            return of_process._replace(tid=own.tid, thread=thread, state=own.state, holder=own.holder, route=route, time_ms=time_ms)
 
         for event, stack, weight, time_ns, labels in samples:
             target = tracker.at(stack.pid, stack.time_ns)

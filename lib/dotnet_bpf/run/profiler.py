@@ -115,7 +115,7 @@ class Profiler:
         if self._context.unwinder:
             self._context.unwinder.wait_ready()
         for run in self._runs:
-            run.collector.prepare()
+            run.prepare()
         # A probe takes a moment to attach, and must not be left without its throttle meanwhile.
         for run in sorted(self._runs, key=lambda run: not run.collector.throttled):
             run.arm()
@@ -131,7 +131,7 @@ class Profiler:
         if self._context.unwinder:
             self._context.unwinder.poll()
         for run in self._runs if self._stopped_ns is None else ():
-            run.collector.poll()
+            run.poll()
         for target in self.tracker.running if self._context.options.by_thread else ():
             target.thread_names.poll()
 

@@ -24,12 +24,12 @@ _MOMENTS = 5  # at most, for threads that have to wait long for a CPU
 
 def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], list[Diagnostic]]:
     """Of the threads that live at the end. One that was never seen has no stack."""
-    weights, diagnostics = _watch(context, target)
+    weights, diagnostics = watch_threads(context, target)
     target.sync()
     target.thread_names.read()
     symbolizer = StackSymbolizer(context.tracker.symbolizer_at, context.kernel_names.name)
     idle, threads = IdleStacks(target), []
-    for tid, label in _labels(target).items():
+    for tid, label in thread_labels(target).items():
         name = target.thread_names.full_name(tid, thread_name(target.pid, tid))
         if weights[label]:
             state, raw = weights[label].most_common(1)[0][0]
@@ -41,7 +41,10 @@ def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], li
     return threads, diagnostics
 
 
-def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[str, RawStack]]], list[Diagnostic]]:
+def watch_threads(
+    context: Context, target: Target
+) -> tuple[dict[int, Counter[tuple[str, RawStack]]], list[Diagnostic]]:
+    """The time in each state and stack, by the thread's label."""
     collector, unwinder = EVENT.create(context), context.need_unwinder()
     weights: dict[int, Counter[tuple[str, RawStack]]] = defaultdict(Counter)
     target.wait_ready()
@@ -50,7 +53,7 @@ def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[st
     try:
         collector.prepare()
         collector.arm()
-        unseen = set(_labels(target).values())
+        unseen = set(thread_labels(target).values())
         for _ in range(_MOMENTS):
             for _ in range(round(_MOMENT_SECONDS / _TICK_SECONDS)):
                 time.sleep(_TICK_SECONDS)
@@ -61,14 +64,14 @@ def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[st
             for sample in collector.take_samples(Cut(Sync.now(), (), for_report=True)):
                 weights[sample.labels.tid][sample.labels.state, sample.stack] += sample.weight
             unseen -= weights.keys()
-            if not unseen or unseen.isdisjoint(_labels(target).values()):
+            if not unseen or unseen.isdisjoint(thread_labels(target).values()):
                 break
     finally:
         collector.disarm()
     return weights, [*collector.take_recording().diagnostics, *unwinder.diagnostics]
 
 
-def _labels(target: Target) -> dict[int, int]:
+def thread_labels(target: Target) -> dict[int, int]:
     """The id that each thread's samples have, by the one that we see."""
     is_nested = in_pid_namespace() and target.process.ns_pid != target.pid
     return {tid: innermost_id(target.pid, tid) if is_nested else tid for tid in target.process.threads()}

@@ -20,12 +20,13 @@ class Aggregator(ABC):
     events: ClassVar[tuple[Activity, ...]]
     estimated: ClassVar[bool] = False
     runtime_frames: ClassVar[str] = "(?!)"  # a verbose pattern for the frames to take off a stack's leaf end
+    names_holder: ClassVar[bool] = False  # the text of `add` is the label `holder`, and no leaf
     keywords: int
     level = Level.INFORMATIONAL
     max_level = Level.VERBOSE  # see Subscription
 
     def __init__(self, add: Callable[[TraceEvent, float, str], None], target: Target | None) -> None:
-        """`add` takes the event whose stack and time it is, a weight, and a label for the leaf.
+        """`add` takes the event whose stack and time it is, a weight, and a text for the leaf.
 
         There is no target if the events come from a file.
         """

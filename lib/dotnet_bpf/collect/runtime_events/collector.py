@@ -39,7 +39,7 @@ class RuntimeEventCollector(Collector):
         context.tracker.on_runtime.append(self._open_stream)
 
     def prepare(self) -> None:
-        for stream in self._all_streams() if self._context.tracker.follow is Follow.NONE else ():
+        for stream in self.streams() if self._context.tracker.follow is Follow.NONE else ():
             with waiting_for("the runtime to start sending its events"):
                 if (failure := stream.wait_for_failure()) and not self._event.storm_rate:
                     raise Error(failure)
@@ -51,7 +51,7 @@ class RuntimeEventCollector(Collector):
                 stream.begin(time.monotonic_ns())
 
     def poll(self) -> None:
-        for stream in self._all_streams():
+        for stream in self.streams():
             stream.remember_stacks()
 
     def disarm(self) -> None:
@@ -62,7 +62,7 @@ class RuntimeEventCollector(Collector):
 
     def take_samples(self, cut: Cut) -> list[Sample]:
         samples = []
-        for stream in self._all_streams():
+        for stream in self.streams():
             samples += stream.take_samples(cut.sync)
             self._heard_any |= stream.started
             if cut.for_report or stream.target in cut.ended:
@@ -87,7 +87,7 @@ class RuntimeEventCollector(Collector):
                 if self._armed:
                     stream.begin(0)
 
-    def _all_streams(self) -> list[Stream]:
+    def streams(self) -> list[Stream]:
         with self._lock:
             return list(self._streams.values())
 

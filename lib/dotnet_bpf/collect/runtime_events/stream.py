@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import threading
@@ -89,6 +90,12 @@ class Stream:
         if session := self._subscription.session:
             session.request_stop()
 
+    @contextlib.contextmanager
+    def aggregator(self) -> Iterator[Aggregator]:
+        """For what is learnt in another way than from the events."""
+        with self._lock:
+            yield self._aggregator
+
     def remember_stacks(self) -> None:
         with self._lock:
             new, self._new = self._new, []
@@ -170,6 +177,8 @@ class Stream:
 
     def _add(self, cause: TraceEvent, weight: float, leaf: str) -> None:
         labels = self._labels(cause.thread) if self._options.by_thread else Labels()
+        if self._aggregator.names_holder:
+            labels, leaf = labels._replace(holder=leaf), ""
         for slice_ns, part in self._by_slice(cause.time_ns, weight):
             self._add_part(_Key(cause.stack, leaf, labels, slice_ns), cause, part)
 

@@ -90,6 +90,11 @@ def read_wait_ns(payload: bytes) -> int:
     return int(nanoseconds) if 0 < nanoseconds < 1 << 63 else 0
 
 
+def read_lock_holder(payload: bytes) -> int:
+    """The OS id of the thread that held the lock when a wait began, or 0. Only .NET 8 and later tell it."""
+    return int.from_bytes(payload[19:27], "little")
+
+
 def unpack(layout: str, payload: bytes, at: int = 0) -> tuple[Any, ...]:
     try:
         return struct.unpack_from(layout, payload, at)

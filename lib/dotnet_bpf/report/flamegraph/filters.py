@@ -28,6 +28,7 @@ FILTERS = {
     "process": Filter(lambda labels: _named(labels.process, "pid", labels.pid), lambda labels: labels.process),
     "thread": Filter(lambda labels: _named(labels.thread, "tid", labels.tid), lambda labels: labels.thread),
     "route": Filter(lambda labels: labels.route),
+    "holder": Filter(lambda labels: labels.holder),
     "state": Filter(lambda labels: labels.state),
 }
 

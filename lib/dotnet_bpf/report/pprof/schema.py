@@ -41,6 +41,7 @@ LABEL_KEYS = {
     "thread": ("thread", None),
     "state": ("state", None),
     "route": ("route", None),
+    "holder": ("holder", None),
     "time_ms": ("time", "milliseconds"),
 }
 EVENT_MARK = " | "  # in a file of several events, between a comment's sample type and its text

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dotnet_bpf.analysis.activities import ends_without_name
 from dotnet_bpf.model import LOST_FRAME, TRUNCATED_FRAME, UNKNOWN_FRAME, Profile
 from dotnet_bpf.model.units import percent, quantity
+from dotnet_bpf.report.summary import holders
 
 
 def closing_line(profile: Profile) -> str:
@@ -12,7 +13,7 @@ def closing_line(profile: Profile) -> str:
     amount = quantity(total, recording.unit)
     if recording.estimated:
         amount = f"About {amount} (an estimate)"
-    parts = [f"{amount} in {recording.duration_ns / 1e9:,.1f} s"]
+    parts = [f"{amount} in {recording.duration_ns / 1e9:,.1f} s", *holders(profile)]
     if total and profile.complete is not None:
         parts.append(f"{percent(profile.complete, total)} of stacks reach their thread's start")
     if total:
