@@ -113,7 +113,9 @@ class EventRun:
         def shared_labels(target: Target | None, pid: int, own: Labels, route: str, time_ms: int) -> Labels:
             of_process = target.labels if target else Labels(pid, "[unknown]")
             thread = target.thread_names.full_name(own.tid, own.thread) if target and own.tid else own.thread
-            return of_process._replace(tid=own.tid, thread=thread, state=own.state, holder=own.holder, route=route, time_ms=time_ms)
+            return of_process._replace(
+                tid=own.tid, thread=thread, state=own.state, holder=own.holder, route=route, time_ms=time_ms
+            )
 
         for event, stack, weight, time_ns, labels in samples:
             target = tracker.at(stack.pid, stack.time_ns)
