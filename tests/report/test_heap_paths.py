@@ -45,6 +45,11 @@ def test_the_container_never_hides_a_type_of_the_application():
     assert path_lines(names, []) == ["stack", CONTAINER, "App.Cache", CONTAINER, "System.Lazy<A>"]
 
 
+def test_the_container_shows_that_a_scope_keeps_what_it_must_dispose_of():
+    names = ["stack", f"{INJECTION}ServiceProviderEngineScope", f"{GENERIC}List<System.Object>", "System.Object[]"]
+    assert path_lines(names, ["", "_disposables", "_items", ""]) == ["stack", f"{CONTAINER} ._disposables"]
+
+
 def test_a_start_that_the_path_before_had_is_not_repeated():
     printer = PathPrinter()
     sections = [printer.section("T", list(path), []) for path in ("rABC", "rABD", "rAE")]

@@ -25,13 +25,12 @@ class Analysis:
         self.snapshot = snapshot
         self._names = [*snapshot.type_names, *snapshot.root_names, NO_ROOT, SEVERAL_ROOTS]
         self._types = np.insert(snapshot.types.astype(INDEX, copy=False), 0, len(snapshot.type_names))
-        self._sizes = np.insert(snapshot.sizes, 0, 0)
         self._roots, self._shortest = self._reach_everything()
 
     def types(self) -> list[TypeRow]:
         """Every type, with the shortest path that leads to the most of its bytes. The largest come first."""
         counts = np.bincount(self.snapshot.types, minlength=len(self._names)).tolist()
-        sizes = _sums(self._types, self._sizes, len(self._names)).tolist()
+        sizes = _sums(self.snapshot.types, self.snapshot.sizes, len(self._names)).tolist()
         retained = self._retained()
         paths, _, path_sizes = self._shortest_paths
         plain = paths.without_fields() if self.snapshot.fields else np.arange(len(paths))
@@ -123,7 +122,7 @@ class Analysis:
         """By type, the subtrees of those of its objects that lie in the subtree of no other."""
         tree = self._dominators
         ends = subtree_ends(tree)
-        before = np.insert(np.cumsum(self._sizes[tree.nodes]), 0, 0)
+        before = np.insert(np.cumsum(self._sizes_in(tree)), 0, [0, 0])
         # Sorted by type and then position, an object is outermost if it starts after all earlier ones have ended.
         keys = paired(self._types[tree.nodes], np.arange(len(ends), dtype=INDEX))
         keys.sort()
@@ -148,7 +147,11 @@ class Analysis:
         paths = TypePaths(self._names, steps, np.concatenate([np.zeros(1 + len(names), INDEX), parents]), fields)
         of_object = paths.of_node[1 + len(names) :]
         counts = np.bincount(of_object, minlength=len(paths))
-        return paths, counts, _sums(of_object, self._sizes[tree.nodes[1:]], len(paths))
+        return paths, counts, _sums(of_object, self._sizes_in(tree), len(paths))
+
+    def _sizes_in(self, tree: Tree) -> Integers:
+        """Those of its objects, which follow node 0."""
+        return self.snapshot.sizes[tree.nodes[1:] - 1]
 
     def _root_labels(self) -> Integers:
         """By object, the name to show above it if nothing else leads to it, counted from the first root's name."""

@@ -10,7 +10,8 @@ from scipy.sparse import csgraph, csr_matrix
 
 Integers: TypeAlias = NDArray[np.integer[Any]]
 INDEX = np.int32  # what scipy's searches number nodes with
-_SEARCH_BATCH = 1 << 20
+_SEARCH_BITS = 20
+_SEARCH_BATCH = 1 << _SEARCH_BITS
 _MAX_ROW = 16  # scipy's depth-first search scans a node's edges anew on each return to it
 
 
@@ -90,12 +91,19 @@ def paired(high: Integers, low: Integers) -> Integers:
     return pairs
 
 
+def numbered(values: Integers) -> tuple[Integers, Integers]:
+    """The distinct values in order, and each value's position among them. It is quick when they are few."""
+    ordered = np.sort(values)
+    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    return distinct, np.searchsorted(distinct, values)
+
+
 def last_at_or_before(ordered: Integers, values: Integers) -> Integers:
     """For each value, the last position in `ordered` that holds no more, or -1."""
     found = np.empty(len(values), INDEX)
     for start in range(0, len(values), _SEARCH_BATCH):
         batch = values[start : start + _SEARCH_BATCH]
-        order = np.argsort(batch)  # a search for sorted values stays in the CPU's cache
+        order = _nearly_in_order(batch)  # a search for sorted values stays in the CPU's cache
         found[start + order] = np.searchsorted(ordered, batch[order], "right") - 1
     return found
 
@@ -105,6 +113,17 @@ def positions(nodes: Integers, size: int) -> Integers:
     found = np.zeros(size, INDEX)
     found[nodes] = np.arange(len(nodes), dtype=INDEX)
     return found
+
+
+def _nearly_in_order(batch: Integers) -> Integers:
+    """Like argsort, but several times quicker: each value's place takes the low bits, and its last few may be lost."""
+    keys: NDArray[np.uint64] = (batch - batch.min()).astype(np.uint64)
+    keys >>= np.uint64(max(0, int(keys.max()).bit_length() + _SEARCH_BITS - 64))
+    keys <<= np.uint64(_SEARCH_BITS)
+    keys |= np.arange(len(batch), dtype=np.uint64)
+    keys.sort()
+    keys &= np.uint64(_SEARCH_BATCH - 1)
+    return keys.view(np.int64)
 
 
 def _tree(order: Integers, parents_after_root: Integers, size: int) -> Tree:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dotnet_bpf.heap.graph import INDEX, Integers
+from dotnet_bpf.heap.graph import INDEX, Integers, numbered
 from dotnet_bpf.heap.snapshot import Fields
 
 MAX_LENGTH = 64
@@ -89,7 +89,7 @@ class TypePaths:
 
     def _assign_level(self, steps: Integers, before: Integers) -> Integers:
         width = self._width
-        keys, places = np.unique(np.array(self._keys)[before] + steps, return_inverse=True)
+        keys, places = numbered(np.array(self._keys)[before] + steps)
         return np.array([self._next.get(key) or self._step(*divmod(key, width)) for key in keys.tolist()])[places]
 
     def _assign_in_turn(self, of_node: Integers, start: int, steps: Integers, parents: Integers) -> None:

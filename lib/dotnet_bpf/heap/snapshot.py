@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers, last_at_or_before
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, last_at_or_before, numbered
 
 MAX_ITEMS = 1_000_000_000  # objects, references and roots together; twice this still fits a 32-bit index
 MAX_HEAP_BYTES = 1 << 50
@@ -111,8 +111,8 @@ def checked_sizes(sizes: Integers) -> Integers:
 
 def number_types(ids: Integers) -> tuple[list[int], Integers]:
     """The distinct type ids, and each object's position among them."""
-    distinct = np.unique(ids)
-    return distinct.tolist(), np.searchsorted(distinct, ids).astype(INDEX)
+    distinct, places = numbered(ids)
+    return distinct.tolist(), places.astype(INDEX)
 
 
 def unnamed_type(identity: int) -> str:

@@ -16,6 +16,7 @@ _MIN_SHARED_LINES = 3  # a shorter start is quicker to read again than to look u
 _COLLECTION = re.compile(r"System\.Collections\.")
 _COLLECTION_PART = re.compile(r"System\.Collections\.[\w.]*(?:\+|Node<|Segment<)")
 _INJECTION = "Microsoft.Extensions.DependencyInjection."
+_SCOPE = ".ServiceProviderEngineScope"
 
 
 class _Step(NamedTuple):
@@ -42,6 +43,10 @@ class PathPrinter:
 def path_lines(names: Sequence[str], fields: Sequence[str]) -> list[str]:
     root, *steps = map(_Step, names, fields or [""] * len(names))
     steps = list(_fold_collections(_fold_delegates(_fold_container(steps))))
+    pairs = itertools.pairwise([root, *steps])
+    steps = [
+        step for above, step in pairs if not (above.name == CONTAINER and above.field and _COLLECTION.match(step.name))
+    ]
     return [printable(root.name), *(printable(_line(step)) for step in steps)]
 
 
@@ -58,7 +63,8 @@ def _fold_container(steps: Sequence[_Step]) -> list[_Step]:
     for step in steps:
         if step.name.startswith(_INJECTION):
             container = len(folded) if container is None else container
-            folded[container:] = [_Step(CONTAINER, "")]
+            # A scope's list of what it must dispose of is a well-known leak, so that field shows.
+            folded[container:] = [_Step(CONTAINER, step.field if step.name.endswith(_SCOPE) else "")]
         else:
             container = container if step.name.startswith("System.") else None
             folded.append(step)

@@ -43,7 +43,7 @@ class ObjectFields:
     def __init__(self, memory: Memory, layout: Layout, major: int) -> None:
         self.memory = memory
         self._row_shift = layout.type_row_shift
-        self._types = TypeSystem(memory, layout).for_one_listing()
+        self.types = TypeSystem(memory, layout).for_one_listing()
         self._layouts = TypeLayouts(memory.process, major)
         self._known: dict[int, list[Field]] = {}
 
@@ -94,9 +94,9 @@ class ObjectFields:
         return self._known[method_table]
 
     def _own(self, method_table: int, row: int, depth: int) -> list[Field]:
-        module, arguments = self._types.instantiation(method_table) or (0, ())
+        module, arguments = self.types.instantiation(method_table) or (0, ())
         token = Table.TYPE_DEF << 24 | row
-        if not (definitions := self._types.definitions(module, token)):
+        if not (definitions := self.types.definitions(module, token)):
             raise FormatError("a type has no metadata")
         declared = definitions.instance_fields(token)
         offsets = self._layouts.field_offsets(method_table, [number for number, _ in declared])

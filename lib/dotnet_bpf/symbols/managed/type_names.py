@@ -7,7 +7,7 @@ import re
 
 from dotnet_bpf.formats.type_name import readable_type
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.runtime.coreclr.type_system import open_type_system
+from dotnet_bpf.runtime.coreclr.type_system import TypeSystem, open_type_system
 from dotnet_bpf.runtime.detect import Runtime
 
 _KEPT_NAMES = 1 << 16
@@ -17,8 +17,8 @@ _OUTER_TYPES = re.compile(r"(?<![^][,])[^][,]*\+")
 class TypeNames:
     """A name stays short before .NET 6, whose memory we cannot read, and once the process is gone."""
 
-    def __init__(self, process: Process, runtime: Runtime) -> None:
-        self._types = open_type_system(process, runtime)
+    def __init__(self, process: Process, runtime: Runtime, types: TypeSystem | None = None) -> None:
+        self._types = types or open_type_system(process, runtime)
         self.name = functools.lru_cache(_KEPT_NAMES)(self._name)
 
     def _name(self, method_table: int, told: str) -> str:

@@ -32,6 +32,7 @@ from dotnet_bpf.heap.snapshot import (
     number_types,
     unnamed_type,
 )
+from dotnet_bpf.process.memory import reading_pages_once
 from dotnet_bpf.runtime.coreclr.object_fields import ObjectFields
 
 EVENTS = (*HeapEvent, Activity.SUSPEND_BEGIN, Activity.RESTART_END)
@@ -94,7 +95,8 @@ class HeapDump:
         rows = RootRows(*self._columns(HeapEvent.ROOTS, "object", "kind", "flags", "id"))
         unloading = self._unloading(rows, index, types, distinct)
         roots = number_roots([*static_roots(self._statics, unloading, index, graph), *rows.strong(unloading)], index)
-        names = [whole_name(key, self._types.get(key, "")) or unnamed_type(key) for key in distinct]
+        with reading_pages_once():
+            names = [whole_name(key, self._types.get(key, "")) or unnamed_type(key) for key in distinct]
         fields = None if self._fields is None else Fields(self._field_names.all(), self._fields)
         snapshot = Snapshot(origin, names, types, sizes, graph, *roots, fields)
         keys, values = map(index.at, self._columns(HeapEvent.DEPENDENTS, "key", "value"))

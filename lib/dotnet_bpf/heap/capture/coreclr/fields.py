@@ -7,15 +7,15 @@ field counts only if it still holds the very address that the runtime told.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dotnet_bpf.formats.type_name import readable_field
-from dotnet_bpf.heap.graph import Integers
+from dotnet_bpf.heap.graph import Integers, numbered
 from dotnet_bpf.heap.snapshot import FIELD, KEEPS_ASSEMBLY, FieldNames
-from dotnet_bpf.process.memory import read_many
+from dotnet_bpf.process.memory import read_many, reading_pages_once
 from dotnet_bpf.runtime.coreclr.object_fields import ObjectFields
 
 Rows = NDArray[Any]
@@ -24,6 +24,16 @@ _BATCHES_AT_ONCE = 8  # a batch has at most 2,048 objects
 _ADDRESS_BITS = np.uint64(48)  # above them is room for an object's place among those taken at once
 _BLOCK_BITS = 10  # memory is read in blocks of this many address bits
 _WORD_BITS = 3
+_COLUMNS = ("address", "type", "degree")
+
+
+class _Objects(NamedTuple):
+    addresses: Integers
+    types: Integers
+    degrees: Integers
+
+    def at(self, places: Integers) -> _Objects:
+        return _Objects(*(column[places] for column in self))
 
 
 class FieldFinder:
@@ -38,41 +48,42 @@ class FieldFinder:
         """By reference, its field, or 0. The batches must be whole and in order."""
         found = np.zeros(sum(map(len, references)), FIELD)
         for rows, start, targets in _in_parts(objects, references):
-            self._find(rows[rows["degree"] > 0], targets, found[start : start + len(targets)])
+            self._find(rows.at(np.flatnonzero(rows.degrees)), targets, found[start : start + len(targets)])
         return found
 
-    def _find(self, rows: Rows, targets: Integers, found: Integers) -> None:
-        types = np.unique(rows["type"])
-        by_type = [self._slots_of(each) for each in types.tolist()]
+    def _find(self, rows: _Objects, targets: Integers, found: Integers) -> None:
+        types, places = numbered(rows.types)
+        with reading_pages_once():
+            by_type = [self._slots_of(each) for each in types.tolist()]
         if not by_type:
             return
         offsets, fields = map(np.concatenate, zip(*by_type, strict=True))
         lengths = np.array([len(each) for each, _ in by_type])
-        places = np.searchsorted(types, rows["type"])
         counts, first_slots = lengths[places], (np.cumsum(lengths) - lengths)[places]
-        degrees = rows["degree"].astype(np.int64)
+        degrees = rows.degrees
         starts = np.cumsum(degrees) - degrees
         # An object of a type that can be unloaded first lists the LoaderAllocator of that type, which is in no field.
         collectible = np.isin(targets[starts], self._allocators)
         found[starts[collectible]] = self._names.number(KEEPS_ASSEMBLY)
         full = (degrees == counts) & ~collectible
-        found[_runs(starts[full], counts[full])] = fields[_runs(first_slots[full], counts[full])]
+        in_full = _runs(starts[full], counts[full])
+        found[in_full] = fields[in_full + np.repeat((first_slots - starts)[full], counts[full])]
         if len(rest := np.flatnonzero(~full & (counts > 0))):
             slots, edges = _runs(first_slots[rest], counts[rest]), _runs(starts[rest], degrees[rest])
-            holding = self._slots_holding(rows[rest], counts[rest], offsets[slots], targets[edges])
+            holding = self._slots_holding(rows.at(rest), counts[rest], offsets[slots], targets[edges])
             found[edges[holding >= 0]] = fields[slots[holding[holding >= 0]]]
 
-    def _slots_holding(self, rows: Rows, counts: Integers, offsets: Integers, targets: Integers) -> Integers:
+    def _slots_holding(self, rows: _Objects, counts: Integers, offsets: Integers, targets: Integers) -> Integers:
         """For each target, the place in `offsets` of the first field of its object that holds it now, or -1."""
-        addresses, owners = rows["address"], np.arange(len(rows), dtype=np.uint64) << _ADDRESS_BITS
+        addresses, owners = rows.addresses, np.arange(len(counts), dtype=np.uint64) << _ADDRESS_BITS
         words = self._read_words(np.concatenate([addresses, np.repeat(addresses, counts) + offsets]))
-        in_place, values = words[: len(rows)] == rows["type"], words[len(rows) :]
+        in_place, values = words[: len(counts)] == rows.types, words[len(counts) :]
         usable = np.flatnonzero(np.repeat(in_place, counts) & (values > 0) & (values >> _ADDRESS_BITS == 0))
         if not len(usable):
             return np.full(len(targets), -1)
         keys = (np.repeat(owners, counts) | values)[usable]
         order = np.argsort(keys, kind="stable")
-        wanted = np.repeat(owners, rows["degree"].astype(np.int64)) | targets
+        wanted = np.repeat(owners, rows.degrees) | targets
         nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
         return np.where(keys[nearest] == wanted, usable[nearest], -1)
 
@@ -95,13 +106,15 @@ class FieldFinder:
         return self._slots[method_table]
 
 
-def _in_parts(objects: Sequence[Rows], references: Sequence[Rows]) -> Iterator[tuple[Rows, int, Integers]]:
+def _in_parts(objects: Sequence[Rows], references: Sequence[Rows]) -> Iterator[tuple[_Objects, int, Integers]]:
     """A few batches of objects at a time, with the number of their first reference and the targets of all."""
     batches, start = iter(references), 0
     left = np.empty(0, np.uint64)
     for first in range(0, len(objects), _BATCHES_AT_ONCE):
-        rows = np.concatenate(objects[first : first + _BATCHES_AT_ONCE])
-        count, parts, held = int(rows["degree"].sum()), [left], len(left)
+        some = objects[first : first + _BATCHES_AT_ONCE]
+        addresses, types, degrees = (np.concatenate([each[name] for each in some]) for name in _COLUMNS)
+        rows = _Objects(addresses, types, degrees.view(np.int64))
+        count, parts, held = int(rows.degrees.sum()), [left], len(left)
         while held < count:
             parts.append(next(batches)["target"])
             held += len(parts[-1])

@@ -32,6 +32,7 @@ def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patien
     """
     origin = Origin(name, process.pid, time.time_ns())
     dump = HeapDump()
+    layouts = open_object_fields(process, runtime) if may_read_memory(process.pid) else None
     wanted = {(RUNTIME, event) for event in EVENTS}
     providers = [Provider(RUNTIME, KEYWORDS)]
     session = Session(process, providers, dump.take, wanted=wanted, buffer_mb=buffer_mb, stacks=False)
@@ -39,7 +40,7 @@ def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patien
         session.start(patience=patience)
         _wait_for_walk(session, dump)
         # It comes first, since before .NET 10 the end of the session collects again, which may move the objects.
-        if may_read_memory(process.pid) and (layouts := open_object_fields(process, runtime)):
+        if layouts:
             dump.find_fields(layouts)
         stopping_ns = time.monotonic_ns()
         session.stop(patience)
@@ -51,7 +52,8 @@ def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patien
     finally:
         session.abort()
     pause_ns = _checked_pause(process, session, dump, buffer_mb)
-    return lambda: Taken(dump.snapshot(origin, TypeNames(process, runtime).name), pause_ns, second_pause_ns)
+    names = TypeNames(process, runtime, layouts.types if layouts else None)
+    return lambda: Taken(dump.snapshot(origin, names.name), pause_ns, second_pause_ns)
 
 
 def _wait_for_walk(session: Session, dump: HeapDump) -> None:
