@@ -2,8 +2,9 @@ import json
 from collections import Counter
 
 from dotnet_bpf.model import Frame, FrameKind, Recording, Unit
-from dotnet_bpf.probe.results import Estimate, Latency, MethodReport, ProbeReport, Value
-from dotnet_bpf.report.probe.json import report_json
+from dotnet_bpf.probe.results import NULL, Call, Estimate, Group, Latency, MethodReport, ProbeReport, Value
+from dotnet_bpf.report.probe.calls import CallLines, SlowCalls
+from dotnet_bpf.report.probe.json import call_json, report_json
 from dotnet_bpf.report.probe.text import closing_line, report_text
 from dotnet_bpf.report.style import Style
 
@@ -19,6 +20,7 @@ def report(**recording):
     method = MethodReport("A::Add", Counter({**stacks, stack("A::Add", HOSTILE): 3}))
     method.latency = Latency(1000, 1500, 1400, 2_500_000, ((1024, 2047, 1000),))
     method.arguments = {"sku": Counter({Value(HOSTILE, True): 1000, Value("null"): 5, Value("null", True): 4})}
+    method.grouped_by, method.groups = "who", {Value(HOSTILE, True): Group(1009, method.latency)}
     idle = MethodReport("A::Idle", exact=False)
     return ProbeReport(Recording("calls", Unit.CALLS, duration_ns=10**9, **recording), [method, idle])
 
@@ -39,6 +41,7 @@ def test_json_has_the_documented_shape_and_merges_tiers():
             "buckets": [[1024, 2047, 1000]],
         },
         "args": {"sku": {HOSTILE: 1000, "[null]": 5, "null": 4}},
+        "by": {HOSTILE: {"calls": 1009, "timed": 1000, "mean_ns": 1500, "p50_ns": 1400, "p99_ns": 2_500_000}},
     }
 
 
@@ -49,6 +52,14 @@ def test_text_is_safe_and_accounts_for_what_it_leaves_out():
     assert "9 more, with 2 other values" in text
     assert "3 calls more" in text
     assert "A::Idle: 0 calls seen (not exact)" in text
+
+
+def test_a_single_call_stays_text():
+    call = Call(10**18, 5000, 7, stack("A::Add", HOSTILE), {"sku": Value(HOSTILE + "\n", True), "user": NULL})
+    lines, slow = CallLines(Style()), SlowCalls(Style())
+    assert (lines.text(call).count("\n"), slow.text(call).count("\n")) == (1, 3)  # a heading; the stack
+    assert lines.text(call).isprintable() and slow.text(call).isprintable() and call_json(call)[:-1].isprintable()
+    assert json.loads(call_json(call))["args"] == {"sku": HOSTILE + "\n", "user": None}
 
 
 def test_an_estimate_is_called_one():

@@ -48,7 +48,9 @@ class Throttle:
     A burst at weight N is followed by a pause N - 1 times as long, so the weighted counts estimate the whole.
     """
 
-    def __init__(self, probe: Throttleable, max_rate: int, clock: Clock | None = None) -> None:
+    def __init__(self, probe: Throttleable, max_rate: int, clock: Clock | None = None, *, overhead: float = 1) -> None:
+        """`overhead` is what a burst costs in all, as a multiple of its hits."""
+        self._overhead = overhead
         self._probe = probe
         self._max_rate = max_rate
         self._clock = clock or Clock()
@@ -120,7 +122,7 @@ class Throttle:
         owed = 0.0  # seconds that the weights stand for, less those that have passed
         calm = 0
         while calm < _CALM_BURSTS:
-            needed = max(2, rate / (self._max_rate * _BUDGET), 1 - owed / _BURST_SECONDS)
+            needed = max(2, rate * self._overhead / (self._max_rate * _BUDGET), 1 - owed / _BURST_SECONDS)
             weight = min(MAX_WEIGHT, math.ceil(needed))
             started = self._clock.now()
             burst_rate, seconds = self._burst(weight)

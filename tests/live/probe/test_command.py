@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -55,7 +56,7 @@ def test_the_list_shows_bodies_and_how_each_is_probed(target):
 
 def test_a_terminal_gets_a_live_view_and_then_the_report(target):
     ours, theirs = pty.openpty()
-    argv = [installed(COMMAND), str(target.pid), "Probed::Plain"]
+    argv = [installed(COMMAND), "--latency", "--by", "n", str(target.pid), "Probed::Plain"]
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100", "LINES": "30"}
     with subprocess.Popen(argv, stdout=theirs, stderr=theirs, env=environment) as tool, open(ours, "rb", 0) as screen:
         os.close(theirs)
@@ -68,7 +69,7 @@ def test_a_terminal_gets_a_live_view_and_then_the_report(target):
 
         wait_for(b"CALLS/S")
         target.ask("static 1009")
-        wait_for(b"100.0%    Demo.Probed::CallPlain")
+        assert re.search(rb"mean .*p99 .*\n.*0\.1% +n = \d+: mean ", wait_for(b"100.0%    Demo.Probed::CallPlain"))
         tool.send_signal(signal.SIGINT)
         assert b"Demo.Probed::Plain: 1,009 calls" in wait_for(b"(exact)")
     assert tool.returncode == 0

@@ -66,13 +66,17 @@ def test_overloads_count_under_their_method_unless_signatures_split_them():
 def test_intervals_lose_no_call():
     with probed(**UNTIERED) as target:
         target.ask("order 1")
-        with Tool(COMMAND, "--json", "-i", "0.2", "--latency", "--arg", "1", target.pid, "Probed::Order") as tool:
+        with Tool(
+            COMMAND, "--json", "-i", "0.2", "--latency", "--arg", "1", "--by", "sku", target.pid, "Probed::Order"
+        ) as tool:
             target.ask("order 1009 paced")
     methods = [Report(content)["::Order"] for content in tool.result.reports]
     assert sum(method["calls"] > 0 for method in methods) > 1
     assert sum(method["calls"] for method in methods) == 1009
     assert sum(method["latency"]["timed"] for method in methods) == 1009
     assert sum(sum(method.get("args", {}).get("quantity", {}).values()) for method in methods) == 1009
+    groups = [group for method in methods for group in method.get("by", {}).values()]
+    assert sum(group["calls"] for group in groups) == sum(group["timed"] for group in groups) == 1009
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)

@@ -21,6 +21,8 @@ from dotnet_bpf.probe.attach.sites import Sites
 from dotnet_bpf.probe.estimates.periods import Loop, Unseen
 from dotnet_bpf.process.live import Process
 
+OVERHEAD = 1.35  # a measurement holds a thread back for about a third as long as a burst
+
 _MEASURING_SECONDS = 0.003
 _LONGEST_WAIT_SECONDS = 0.04
 _HOT_HITS = 50  # in one burst. With fewer, the traps take too little of it to matter
