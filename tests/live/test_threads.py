@@ -133,7 +133,7 @@ def test_a_search_that_a_compaction_may_have_spoiled_is_repeated_and_then_marked
         monkeypatch.setattr(TaskScan, "candidates", search_during_an_order)
         monkeypatch.setattr(awaits, "_RETRY_SECONDS", math.inf)
         chains, warnings = awaits.PendingCalls(program, objects).find()
-        assert (sorted(chains.values()), warnings, list(compactions)) == ([1, 3], [], [])
+        assert (sorted(chains[""].values()), warnings, list(compactions)) == ([1, 3], [], [])
         compactions = itertools.repeat("collect")
         assert [each.code.value for each in awaits.PendingCalls(program, objects).find()[1]] == ["awaits-incomplete"]
 

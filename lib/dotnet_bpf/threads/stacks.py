@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import Counter, defaultdict
 
 from dotnet_bpf.collect.collector import Context, Cut
 from dotnet_bpf.collect.events import WallEvent
 from dotnet_bpf.collect.offcpu.idle import IdleStacks
-from dotnet_bpf.model import Diagnostic, RawStack
+from dotnet_bpf.model import Diagnostic, RawStack, Stack
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.process.threads import innermost_id, thread_name
 from dotnet_bpf.symbols.stacks import StackSymbolizer
@@ -29,12 +30,16 @@ def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], li
     target.thread_names.read()
     symbolizer = StackSymbolizer(context.tracker.symbolizer_at, context.kernel_names.name)
     idle, threads = IdleStacks(target), []
+
+    @functools.cache  # most of a thousand threads are in the same place
+    def describe(state: str, raw: RawStack) -> tuple[Stack, bool]:
+        return symbolizer.symbolize(raw), idle.blocks(raw) if state == "blocked" else idle.awaits_work(raw)
+
     for tid, label in thread_labels(target).items():
         name = target.thread_names.full_name(tid, thread_name(target.pid, tid))
         if weights[label]:
             state, raw = weights[label].most_common(1)[0][0]
-            is_idle = idle.blocks(raw) if state == "blocked" else idle.awaits_work(raw)
-            stack = symbolizer.symbolize(raw._replace(leaf=""))
+            stack, is_idle = describe(state, raw._replace(leaf="", time_ns=0))
             threads.append(ThreadState(tid, name, state, stack, is_idle, len(weights[label]) == 1, route=raw.route))
         else:
             threads.append(ThreadState(tid, name, "unknown", ()))

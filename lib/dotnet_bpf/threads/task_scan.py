@@ -29,14 +29,16 @@ class TaskScan:
 
     def candidates(self) -> Iterator[int]:
         """Addresses whose bytes look like such a task's. Most that are no task, or are old copies, are among them."""
-        buffer = np.empty(_CHUNK_BYTES // 4, np.uint32)
-        first = self._flags_at % 8 // 4
+        buffer, inset = np.empty(_CHUNK_BYTES // 8, np.uint64), self._flags_at % 8
+        mask, pending = (np.uint64(bits << 8 * inset) for bits in (_PENDING_MASK, _PENDING))
         for mapping in filter(_may_be_heap, self._process.maps()):
             for start, end in self._resident(mapping):
                 for address in range(start, end, _CHUNK_BYTES):
                     size = read_into(self._process.pid, address, buffer.data.cast("B")[: end - address])
-                    for index in np.flatnonzero(buffer[first : size // 4 : 2] & _PENDING_MASK == _PENDING).tolist():
-                        yield address + 8 * index + 4 * first - self._flags_at
+                    words = buffer[: size // 8]
+                    words &= mask
+                    for index in np.flatnonzero(words == pending).tolist():
+                        yield address + 8 * index + inset - self._flags_at
 
     def _resident(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
         for start in range(mapping.start, mapping.end, _PAGES_AT_ONCE * mmap.PAGESIZE):
