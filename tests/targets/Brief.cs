@@ -21,11 +21,16 @@ namespace Demo
             return int.Parse(arguments[0]);
         }
 
+        // Its assembly is precompiled, and was not loaded until now.
+        [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
+        static void Decode() { for (int n = 0; n < 101; n++) sink += System.Web.HttpUtility.UrlDecode("a+b").Length; }
+
         // The first needs an assembly that was not loaded until now. The second is precompiled.
         [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.NoOptimization)]
         static void Later()
         {
             for (int n = 0; n < 101; n++) sink += Library.Score(n) + (System.IO.Directory.Exists("/") ? 1 : 0);
+            Decode();
             Console.WriteLine("worked");
         }
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 from dotnet_bpf.errors import Error
@@ -15,7 +16,7 @@ from dotnet_bpf.probe.results import ProbeReport
 from dotnet_bpf.process.launch import Launch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
-from dotnet_bpf.run.start import start_held
+from dotnet_bpf.run.start import hold_for_images, start_held
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.run.tracking import tracking
 from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -61,7 +62,10 @@ class ProbeRun:
     def __init__(
         self, prober: Prober, tracker: Tracker, unwinder: Unwinder, max_rate: int, hold: Hold | None = None
     ) -> None:
-        self._hold = hold
+        self._stopping = threading.Event()
+        self._holder = hold and threading.Thread(
+            target=hold_for_images, args=(prober, hold, self._stopping), name="hold"
+        )
         self.prober = prober
         self._tracker = tracker
         self._unwinder = unwinder
@@ -78,9 +82,8 @@ class ProbeRun:
         self.prober.arm()
         self._unwinder.poll()
         self._throttle.start()
-        if self._hold:
-            self._hold.release()
-            self._hold.close()
+        if self._holder:
+            self._holder.start()
 
     def descriptors(self) -> list[int]:
         return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
@@ -94,6 +97,9 @@ class ProbeRun:
         return None
 
     def disarm(self) -> None:
+        self._stopping.set()
+        if self._holder and self._holder.is_alive():
+            self._holder.join()
         self._throttle.stop()
         self.prober.disarm()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import time
 
 from dotnet_bpf.errors import Error, FormatError
@@ -11,6 +12,7 @@ from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource
 from dotnet_bpf.kernel.hold import Hold
 from dotnet_bpf.probe.attach.jit_watch import find_compile_method
+from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.process.launch import Launch
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
@@ -18,6 +20,7 @@ from dotnet_bpf.targets.tracker import Tracker
 _STEPS_PER_LOOK = 16
 _LOOK_SECONDS = 0.0002
 _JIT_LOOKS = 200  # the JIT comes just after the first assembly, unless all code so far is precompiled
+_IMAGE_SECONDS = 3.0
 _C_LIBRARIES = ("libc.so", "libc-", "libpthread", "ld-musl")
 # Few page faults are left between the first assembly and Main, but the runtime takes thousands of locks.
 _FREQUENT_FUNCTION = "pthread_mutex_lock"
@@ -44,6 +47,23 @@ def start_held(launch: Launch, hold: Hold, tracker: Tracker) -> Target:
         step()
     hold.allow(0)
     return target
+
+
+def hold_for_images(prober: Prober, hold: Hold, stopping: threading.Event) -> None:
+    """Once all is armed, lets the program go on slowly until the precompiled code of its methods is armed too."""
+    loader, seen, until = prober.target.assemblies.loader, 0, time.monotonic() + _IMAGE_SECONDS
+    try:
+        while loader and prober.awaits_precompiled_code and time.monotonic() < until and not prober.target.ended:
+            hold.allow(_STEPS_PER_LOOK)
+            if stopping.wait(_LOOK_SECONDS):
+                break
+            if (count := len(loader.modules() or ())) != seen:
+                seen = count
+                hold.allow(0)
+                prober.take_in_assemblies()
+    finally:
+        hold.release()
+        hold.close()
 
 
 def _has_entry_assembly(target: Target) -> bool:

@@ -26,10 +26,11 @@ def start(*arguments, **options):
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 def test_every_call_of_a_brief_program_is_counted(brief, version):
-    done = start("--json", "--by", "job.Queue", *METHODS, "--", *brief(version))
+    done = start("--json", "--by", "job.Queue", *METHODS, "HttpUtility::UrlDecode(string)", "--", *brief(version))
     report = Report(*done.reports)
     for method, made in zip(METHODS, (1009, 101, 101), strict=True):
         assert_counted(report[method], made)
+    assert report["::UrlDecode"]["calls"] == 101 or "gap" in report.warnings  # few locks come before its first call
     assert report.callers("::Work").keys() == {"Demo.Brief::Main"}
     assert report["::Work"]["by"].keys() == {"even", "odd"}
     assert "worked\n" in done.stderr and "were over before" not in done.stderr

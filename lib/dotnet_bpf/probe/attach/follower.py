@@ -92,7 +92,7 @@ class Follower:
         self._prepare(self._catalog.methods)
         self._watch.start()
         self._target.sync()  # what was compiled before the watch began
-        self._take_in_assemblies()
+        self.take_in_assemblies()
         self._scan(appeared=0)
         self._is_armed = True
         self._gather_evidence()
@@ -116,7 +116,7 @@ class Follower:
         if self._target.ended:
             return
         self._confirm_new_bodies()
-        self._updates.run(self._take_in_assemblies)
+        self._updates.run(self.take_in_assemblies)
         self._replans.run(self._settle_plans)
         self._scans.run(lambda: self._scan(time.monotonic()))
         # Evidence is gathered all along, since it cannot be had once the process has ended.
@@ -146,7 +146,7 @@ class Follower:
     def take_reasons(self, *, running: bool, until: float) -> tuple[Reasons, set[ProbedMethod]]:
         """Why calls may have been missed, and the methods with exits that had no probe. Sync the target first."""
         self._confirm_new_bodies()
-        self._take_in_assemblies()
+        self.take_in_assemblies()
         if running:
             self._scan(time.monotonic())
             self._note_skipped_hits()
@@ -165,11 +165,11 @@ class Follower:
 
     def _gather_evidence(self) -> None:
         compilations = self._gathered_after = self._watch.compilations()
-        self._take_in_assemblies()
+        self.take_in_assemblies()
         self._confirm_new_bodies()
         self._selection.evidence.gather(list(self.bodies), compilations)
 
-    def _take_in_assemblies(self) -> None:
+    def take_in_assemblies(self) -> None:
         """Follows the methods into the assemblies that were loaded since the last time."""
         with self._updating:
             before = self._catalog.modules
@@ -214,7 +214,7 @@ class Follower:
             return self._catalog.by_number[code.method]
         named = self._code.types.method(code.method_desc) if self._code.types else None
         if named and not self._catalog.exactly(named) and self._catalog.may_want(named):
-            self._take_in_assemblies()
+            self.take_in_assemblies()
         return self._catalog.exactly(named) if named else None
 
     def _on_new_code(self, code: NewCode) -> None:
@@ -301,10 +301,10 @@ class Follower:
 
     def _replan(self, body: TrackedBody) -> None:
         plan = self._selection.planner.plan(body.method, body.instantiation)
-        if body.plan and plan.for_kernel != body.plan.for_kernel:
-            with self.sites.lock:
-                body.plan = plan._replace(faults=tuple(dict.fromkeys((*body.plan.faults, *plan.faults))))
-                self.sites.describe(body)
+        with self.sites.lock:  # earlier faults stay, since they explain values that were unreadable until now
+            earlier = body.plan.faults if body.plan else ()
+            body.plan = plan._replace(faults=tuple(dict.fromkeys((*plan.faults, *earlier))))
+            self.sites.describe(body)
 
     def _confirm(self, body: TrackedBody, named: Body) -> None:
         body.confirmed, self._changed_at = True, time.monotonic()
