@@ -201,7 +201,7 @@ def check(folder, version, *, count, rich=False):
     with _start(generator.write(folder), version, major) as target:
         outcome = probe_all(target, generator.cases, cold=cold, at_once=DEBUG_REGISTERS // (1 + rich))
     print(f"{outcome.right} arguments right, {len(outcome.refused)} refused, {len(outcome.wrong)} wrong")
-    assert outcome.wrong == []
+    assert outcome.wrong == [], outcome.wrong
     assert outcome.right > 0
     if major >= 6:
         assert outcome.share_refused < 0.05

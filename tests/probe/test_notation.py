@@ -13,7 +13,9 @@ from dotnet_bpf.probe.values.display import describe
 from dotnet_bpf.probe.values.shapes import Kind, Shape
 
 
-@pytest.mark.parametrize("text", ["0", "-0", "0.1", "0.0001", "1E-05", "123456789012345", "1E+15", "NaN", "-Infinity"])
+@pytest.mark.parametrize(
+    "text", ["0", "-0", "0.1", "0.0001", "1E-05", "99000000000000000", "1E+17", "NaN", "-Infinity"]
+)
 def test_a_double(text):
     assert notation.float_text(int.from_bytes(struct.pack("<d", float(text)), "little"), 8) == text
 

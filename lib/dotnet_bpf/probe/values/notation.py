@@ -83,7 +83,7 @@ def parse_time_span(text: str) -> int:
 
 def float_text(bits: int, size: int) -> str:
     """The fewest digits that give these bits again."""
-    letter, most_digits, plain_digits = ("<d", 17, 15) if size == 8 else ("<f", 9, 7)
+    letter, most_digits = ("<d", 17) if size == 8 else ("<f", 9)
     data = bits.to_bytes(size, "little")
     (number,) = struct.unpack(letter, data)
     if not math.isfinite(number):
@@ -92,7 +92,7 @@ def float_text(bits: int, size: int) -> str:
     text = repr(number) if size == 8 else next(each for each in roundings if _as_single(float(each)) == data)
     shortest = Decimal(text).normalize()
     exponent = shortest.adjusted()
-    if -5 < exponent < max(plain_digits, len(shortest.as_tuple().digits)):
+    if -5 < exponent < most_digits:
         return f"{shortest:f}"
     return f"{shortest.scaleb(-exponent):f}E{exponent:+03}"
 
