@@ -81,8 +81,9 @@ class InlineMaps:
             if inlined is None and whole:
                 return None
             for token, (roots, has_collectible_roots) in (inlined or {}).items():
+                inlinee = Inlinee(module, token)
                 for root in roots + (0,) * has_collectible_roots:
-                    inlinees[root].append(Inlinee(module, token))
+                    inlinees[root].append(inlinee)
         return dict(inlinees) if modules else None
 
     def _map_of(self, module: LoadedModule) -> int:

@@ -12,8 +12,8 @@ from dotnet_bpf.model import RawStack
 
 MAX_SEEN = 1 << 17
 
-_SHORTEST_PAUSE_SECONDS = 0.05
-_MAX_SHARE_OF_TIME = 0.5
+_SHORTEST_PAUSE_SECONDS = 0.2
+_MAX_SHARE_OF_TIME, _BURST_SECONDS = 0.1, 0.7  # of a CPU; most of the work comes at the start
 
 _log = logging.getLogger(__name__)
 _due: queue.SimpleQueue[Prefetcher] = queue.SimpleQueue()
@@ -59,13 +59,15 @@ class Prefetcher:
 
 def _serve() -> None:
     """It works in batches, since each reads the runtime's record once."""
+    rested_at = 0.0  # when all the work so far will have been made up for
     while True:
         batch = [_due.get()]
         batch += (_due.get() for _ in range(_due.qsize()))
-        started = time.thread_time()
+        started, rested_at = time.thread_time(), max(rested_at, time.monotonic())
         while batch:
             try:
                 batch.pop().work()
             except Exception:  # the report will meet it again
                 _log.info("cannot work out inlined frames", exc_info=True)
-        time.sleep(max(_SHORTEST_PAUSE_SECONDS, (time.thread_time() - started) * (1 / _MAX_SHARE_OF_TIME - 1)))
+        rested_at += (time.thread_time() - started) / _MAX_SHARE_OF_TIME
+        time.sleep(max(_SHORTEST_PAUSE_SECONDS, rested_at - time.monotonic() - _BURST_SECONDS / _MAX_SHARE_OF_TIME))
