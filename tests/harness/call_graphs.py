@@ -171,7 +171,7 @@ def probe_in_turns(target, cases, rounds):
         poller.start()
         try:
             for number in range(len(cases)):
-                with run.prober.sites.lock:
+                with run.prober._follower.sites.lock:
                     running = f"Case{number}"
                     run.prober._follower._assign(spare=True)
                 made.append(int(target.ask(f"{number} {rounds}")))

@@ -15,7 +15,7 @@ from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, FrameKind, Stack, WarningCode
 from dotnet_bpf.process.memory import reading_pages_once
 from dotnet_bpf.runtime.coreclr.compactions import Compactions
-from dotnet_bpf.runtime.coreclr.loaded_types import CORE_LIBRARY
+from dotnet_bpf.runtime.coreclr.loader import CORE_LIBRARY
 from dotnet_bpf.symbols.managed.declarations import Definition
 from dotnet_bpf.symbols.managed.lines import ManagedLines
 from dotnet_bpf.targets.target import Target

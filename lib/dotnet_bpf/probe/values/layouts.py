@@ -9,7 +9,7 @@ from typing import TypeVar
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
 from dotnet_bpf.probe.values.shapes import ClosedType
-from dotnet_bpf.runtime.coreclr.loaded_types import LoadedTypes, open_loaded_types
+from dotnet_bpf.runtime.coreclr.loaded_types import LoadedTypes
 from dotnet_bpf.runtime.coreclr.type_layout import StructLayout, TypeLayouts
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition
@@ -20,10 +20,9 @@ _Answer = TypeVar("_Answer", bound=Hashable)
 
 def open_layouts(target: Target) -> Layouts | None:
     """None if this runtime's types cannot be read."""
-    runtime = target.runtime
-    loaded = open_loaded_types(target.process, runtime) if runtime else None
+    loader = target.assemblies.loader
     return (
-        Layouts(target.assemblies, loaded, TypeLayouts(target.process, runtime.major)) if runtime and loaded else None
+        Layouts(target.assemblies, LoadedTypes(loader), TypeLayouts(target.process, loader.major)) if loader else None
     )
 
 

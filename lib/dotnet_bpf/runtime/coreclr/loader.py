@@ -14,11 +14,11 @@ from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.coreclr.layout import Layout, Memory, layout_of
 from dotnet_bpf.runtime.detect import Runtime, exported_address
 
+CORE_LIBRARY = "System.Private.CoreLib"
 MAX_ASSEMBLIES = 1 << 16
 MAX_TYPES = 1 << 20  # in one module
 MODULE_WORDS = 192  # a Module has no more than these
 
-_CORE_LIBRARY = "System.Private.CoreLib"
 _GLOBALS, _DOMAIN_WORDS = 160, 512  # how far each is searched
 _WAY_TO_MODULE = {6: (32,), 7: (24,), 8: (24,), 9: (16,), 10: (0, 16)}  # from an element of the list
 _TRUSTED_SECONDS = 1.0  # for which the same elements are taken to be the same modules
@@ -86,20 +86,21 @@ class Loader:
 
     def may_have_loaded(self, module: LoadedModule, type_token: int) -> bool:
         """False only if this type has not been loaded, which shows that none of its methods has run."""
-        row = type_token & ROW_MASK
         with contextlib.suppress(FormatError):
-            tables, count = _TYPE_MAP.unpack(
-                self.memory.read(module.address + _TYPE_MAP_AT[self.major], _TYPE_MAP.size)
-            )
-            return row >= count or self.memory.pointer(tables + 8 * row) != 0
+            return self.method_table(module.address, type_token & ROW_MASK) != 0
         return True
+
+    def method_table(self, module: int, row: int) -> int:
+        """Of a TypeDef row, or 0 if it is not loaded. Raises FormatError."""
+        tables, count = self._type_map(module)
+        if row >= count:
+            raise FormatError("a module has no such type")
+        return self.memory.pointer(tables + 8 * row) & ~_FLAG_BITS
 
     def method_tables(self, module: LoadedModule) -> list[int]:
         """By TypeDef row, with 0 for a type that is not loaded. It is empty if they cannot be read."""
         with contextlib.suppress(FormatError):
-            tables, count = _TYPE_MAP.unpack(
-                self.memory.read(module.address + _TYPE_MAP_AT[self.major], _TYPE_MAP.size)
-            )
+            tables, count = self._type_map(module.address)
             return [table & ~_FLAG_BITS for table in self.words(tables, min(count, MAX_TYPES))]
         return []
 
@@ -117,6 +118,9 @@ class Loader:
         """As many as can be read."""
         data = self.memory.process.read(address, 8 * count)
         return struct.unpack_from(f"<{len(data) // 8}Q", data)
+
+    def _type_map(self, module: int) -> tuple[int, ...]:
+        return _TYPE_MAP.unpack(self.memory.read(module + _TYPE_MAP_AT[self.major], _TYPE_MAP.size))
 
     def _elements(self, address: int) -> Iterator[int]:
         """An ArrayList is a count and a chain of blocks. An assembly that was unloaded leaves a 0."""
@@ -138,7 +142,7 @@ class Loader:
                     count, _, slots, first = words[at : at + 4]
                     if slots & 0xFFFFFFFF == _FIRST_BLOCK_SLOTS and 0 < count & 0xFFFFFFFF <= MAX_ASSEMBLIES:
                         module = self._module_of(first)
-                        if module and module.name == _CORE_LIBRARY:
+                        if module and module.name == CORE_LIBRARY:
                             return domain + 8 * at
         raise FormatError("the runtime's list of assemblies cannot be found")
 

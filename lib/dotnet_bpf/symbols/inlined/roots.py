@@ -19,8 +19,7 @@ from dotnet_bpf.model import Body, Tier
 from dotnet_bpf.runtime.coreclr.code_heaps import Code
 from dotnet_bpf.runtime.coreclr.il_maps import read_il_map
 from dotnet_bpf.runtime.coreclr.inlining import Inlinee, InlineMaps
-from dotnet_bpf.runtime.coreclr.loaded_types import CORE_LIBRARY
-from dotnet_bpf.runtime.coreclr.loader import LoadedModule, Loader
+from dotnet_bpf.runtime.coreclr.loader import CORE_LIBRARY, LoadedModule, Loader
 from dotnet_bpf.runtime.coreclr.type_system import TypeSystem
 from dotnet_bpf.symbols.inlined.chains import Inlinees
 from dotnet_bpf.symbols.inlined.dynamic_il import DynamicIl

@@ -59,8 +59,8 @@ class LoadedClasses:
     def of(self, module: LoadedModule, definition: Definition) -> LoadedClass | None:
         row = definition.token & ROW_MASK
         with contextlib.suppress(FormatError):
-            if any(tables := self.loader.method_tables(module)[row : row + 1]):
-                return LoadedClass(tables[0], row, self.offsets(tables[0], definition))
+            if method_table := self.loader.method_table(module.address, row):
+                return LoadedClass(method_table, row, self.offsets(method_table, definition))
         return None
 
     def offsets(self, method_table: int, definition: Definition) -> dict[str, int]:

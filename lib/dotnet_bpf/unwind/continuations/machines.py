@@ -13,8 +13,7 @@ from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.model import Body, Tier
-from dotnet_bpf.runtime.coreclr.loaded_types import CORE_LIBRARY
-from dotnet_bpf.runtime.coreclr.loader import LoadedModule
+from dotnet_bpf.runtime.coreclr.loader import CORE_LIBRARY, LoadedModule
 from dotnet_bpf.symbols.managed.assembly import Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition, base_name, field_names, type_token
 from dotnet_bpf.symbols.managed.loaded_classes import LoadedClasses
