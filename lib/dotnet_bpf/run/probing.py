@@ -27,7 +27,7 @@ from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder
 @contextlib.contextmanager
 def open_probe(request: ProbeRequest, process: Process, names: NameOptions) -> Iterator[ProbeRun]:
     """It takes the process over."""
-    with process, tracking(names) as tracker:
+    with process, _tracking(names) as tracker:
         process.require_access()
         require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
@@ -38,7 +38,7 @@ def open_probe(request: ProbeRequest, process: Process, names: NameOptions) -> I
 @contextlib.contextmanager
 def open_probe_at_start(request: ProbeRequest, launch: Launch, names: NameOptions) -> Iterator[ProbeRun]:
     """Lets the program start, and holds it back from the loading of its entry assembly until all is armed."""
-    with launch.process as process, tracking(names) as tracker, contextlib.ExitStack() as cleanup:
+    with launch.process as process, _tracking(names) as tracker, contextlib.ExitStack() as cleanup:
         tracker.expect(process)
         unwinder = cleanup.enter_context(contextlib.closing(Unwinder(tracker, _stack_options(request))))
         program = preload_program(unwinder, request)
@@ -109,3 +109,8 @@ class ProbeRun:
 
     def glimpse(self) -> ProbeReport:
         return self.prober.glimpse(throttled=self._throttle.engaged)
+
+
+def _tracking(names: NameOptions) -> contextlib.AbstractContextManager[Tracker]:
+    """A prefetch would compete for the interpreter while a thread of the target waits for new code to be armed."""
+    return tracking(names._replace(prefetch=False))

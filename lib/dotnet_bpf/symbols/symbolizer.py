@@ -33,6 +33,7 @@ class NameOptions(NamedTuple):
     symbol_dirs: Sequence[str] = ()
     native_lines: bool = True  # whether `lines` is for native code too, whose DWARF is slow to read
     follow_jit: bool = True  # if not, a runtime whose memory can be read is not asked to tell of its new code
+    prefetch: bool = True  # whether a thread works out inlined frames before a report needs them
     downloads: Downloads | None = None  # if debug files may be fetched
 
 

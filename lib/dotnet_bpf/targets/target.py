@@ -191,6 +191,6 @@ class Target:
             InlinedCalls(functools.partial(Roots, assemblies, jit, loader, space.refresh)) if loader else None
         )
         self.symbolizer = Symbolizer(space, assemblies, jit, self._options, self.activities, self.inlined)
-        if self.inlined:  # it has no options, since only a report's thread may read the PDBs
+        if self.inlined and self._options.prefetch:  # with no options, since only a report's thread may read the PDBs
             ahead = Symbolizer(space, assemblies, jit, NameOptions(), self.activities, self.inlined)
             self._prefetcher = Prefetcher(ahead.inlined_frames)
