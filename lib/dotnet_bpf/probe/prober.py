@@ -92,9 +92,8 @@ class Prober:
                 self._reporting.release()
 
     @property
-    def awaits_precompiled_code(self) -> bool:
-        """Whether a method is in an image that is yet to be loaded. No JIT will tell of that code."""
-        return any(each.assembly and not each.copies and each.assembly.ready_to_run for each in self._selection.methods)
+    def awaits_an_assembly(self) -> bool:
+        return bool(self._selection.not_loaded())
 
     def take_in_assemblies(self) -> None:
         """Does at once what `poll` would do soon. Any thread may call it."""

@@ -16,7 +16,7 @@ from dotnet_bpf.probe.results import ProbeReport
 from dotnet_bpf.process.launch import Launch
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
-from dotnet_bpf.run.start import hold_for_images, start_held
+from dotnet_bpf.run.start import hold_for_assemblies, start_held
 from dotnet_bpf.run.throttle import Throttle
 from dotnet_bpf.run.tracking import tracking
 from dotnet_bpf.symbols.symbolizer import NameOptions
@@ -64,7 +64,7 @@ class ProbeRun:
     ) -> None:
         self._stopping = threading.Event()
         self._holder = hold and threading.Thread(
-            target=hold_for_images, args=(prober, hold, self._stopping), name="hold"
+            target=hold_for_assemblies, args=(prober, hold, self._stopping), name="hold"
         )
         self.prober = prober
         self._tracker = tracker

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -20,7 +21,7 @@ from dotnet_bpf.targets.tracker import Tracker
 _STEPS_PER_LOOK = 16
 _LOOK_SECONDS = 0.0002
 _JIT_LOOKS = 200  # the JIT comes just after the first assembly, unless all code so far is precompiled
-_IMAGE_SECONDS = 3.0
+_ASSEMBLY_SECONDS = 3.0
 _C_LIBRARIES = ("libc.so", "libc-", "libpthread", "ld-musl")
 # Few page faults are left between the first assembly and Main, but the runtime takes thousands of locks.
 _FREQUENT_FUNCTION = "pthread_mutex_lock"
@@ -49,11 +50,11 @@ def start_held(launch: Launch, hold: Hold, tracker: Tracker) -> Target:
     return target
 
 
-def hold_for_images(prober: Prober, hold: Hold, stopping: threading.Event) -> None:
-    """Once all is armed, lets the program go on slowly until the precompiled code of its methods is armed too."""
-    loader, seen, until = prober.target.assemblies.loader, 0, time.monotonic() + _IMAGE_SECONDS
+def hold_for_assemblies(prober: Prober, hold: Hold, stopping: threading.Event) -> None:
+    """Once all is armed, lets the program go on slowly until the assemblies of its methods are armed too."""
+    loader, seen, until = prober.target.assemblies.loader, 0, time.monotonic() + _ASSEMBLY_SECONDS
     try:
-        while loader and prober.awaits_precompiled_code and time.monotonic() < until and not prober.target.ended:
+        while loader and prober.awaits_an_assembly and time.monotonic() < until and not prober.target.ended:
             hold.allow(_STEPS_PER_LOOK)
             if stopping.wait(_LOOK_SECONDS):
                 break
@@ -61,6 +62,8 @@ def hold_for_images(prober: Prober, hold: Hold, stopping: threading.Event) -> No
                 seen = count
                 hold.allow(0)
                 prober.take_in_assemblies()
+    except (Error, OSError) as error:  # the run loop does the same work, and reports what fails there
+        logging.getLogger(__name__).info("the hold ended early: %s", error)
     finally:
         hold.release()
         hold.close()

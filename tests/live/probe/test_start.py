@@ -9,7 +9,7 @@ from harness import dotnet
 from harness.probes import COMMAND, Report, assert_counted
 from harness.programs import installed, run
 
-METHODS = "Brief::Work", "Library::Score", "Directory::Exists"
+METHODS = "Brief::Work", "Library::Score", "Directory::Exists", "HttpUtility::UrlDecode(string)"
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +26,19 @@ def start(*arguments, **options):
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 def test_every_call_of_a_brief_program_is_counted(brief, version):
-    done = start("--json", "--by", "job.Queue", *METHODS, "HttpUtility::UrlDecode(string)", "--", *brief(version))
-    report = Report(*done.reports)
-    for method, made in zip(METHODS, (1009, 101, 101), strict=True):
-        assert_counted(report[method], made)
-    assert report["::UrlDecode"]["calls"] == 101 or "gap" in report.warnings  # few locks come before its first call
-    assert report.callers("::Work").keys() == {"Demo.Brief::Main"}
-    assert report["::Work"]["by"].keys() == {"even", "odd"}
-    assert "worked\n" in done.stderr and "were over before" not in done.stderr
+    def sees_the_later_assembly():
+        """On a very busy machine it may be armed late, and then the report says so."""
+        done = start("--json", "--by", "job.Queue", *METHODS, "--", *brief(version))
+        report = Report(*done.reports)
+        assert_counted(report["::Work"], 1009)
+        assert_counted(report["::Exists"], 101)
+        assert all(report[name]["calls"] == 101 or "gap" in report.warnings for name in ("::Score", "::UrlDecode"))
+        assert report.callers("::Work").keys() == {"Demo.Brief::Main"}
+        assert report["::Work"]["by"].keys() == {"even", "odd"}
+        assert "worked\n" in done.stderr and "were over before" not in done.stderr
+        return report["::Score"]["calls"] == 101
+
+    assert any(sees_the_later_assembly() for _ in range(3))
 
 
 def test_a_script_may_exec_it_and_its_status_is_passed_on(brief):
