@@ -26,6 +26,7 @@ _FLAGS = (
 )
 _MAX_LISTINGS = 2000
 _BIRTH_SECONDS = 0.001  # from a new thread's copying of its parent's events to its showing in /proc
+_RETRY_SECONDS = 0.1  # for which a register is taken anew, if a thread started meanwhile
 
 _cookies = itertools.count(1)
 
@@ -70,9 +71,18 @@ class DebugRegister:
                 os.close(descriptors.pop())
 
     def _cover_threads(self) -> None:
-        covered = set(self._process.threads())
-        for thread in covered:
-            self._cover(thread, cookie=0)
+        """Cookies are the last resort. They are not inherited, so two events look alike in a thread's children."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while True:
+            covered = set(self._process.threads())
+            for thread in covered:
+                self._cover(thread, cookie=0)
+            time.sleep(_BIRTH_SECONDS)
+            if covered.issuperset(self._process.threads()):
+                return
+            if time.monotonic() > deadline:
+                break
+            self.close()
         self._cover_newcomers(covered)
         time.sleep(_BIRTH_SECONDS)
         self._cover_newcomers(covered)
