@@ -12,6 +12,7 @@
 #define MAX_SOUGHT 64 // those of that text
 #define MAX_VALUES 16384 // of all arguments together, in one report
 #define MAX_RUNNING_CALLS 32768
+#define MAX_AWAITS 32 // of one async method; the last stands for all later ones too
 #define DECIMAL_SCALES 32
 
 #define ROW_BITS 0xfff // of a method's row number, those that every CoreCLR keeps at the start of a MethodDesc
@@ -32,12 +33,18 @@ enum role {
     ROLE_ENTRY = 1,
     ROLE_EXIT = 2,        // a return instruction
     ROLE_RETURN_SITE = 4, // in a caller, the instruction after the call
+    // These are in the MoveNext of an async method that is timed until its task completes.
+    ROLE_RUN_START = 8,
+    ROLE_RUN_END = 16,
+    ROLE_SUCCESS = 32, // the instruction after one that marks the machine as finished
+    ROLE_FAILURE = 64, // the same in a handler
 };
 
 struct site_value {
     u32 roles, method, body, plan;
     u64 weight;   // above 1 while it takes turns with other sites
     u64 since_ns; // when its turn began
+    u64 this_below_cfa; // where a MoveNext keeps its machine
 };
 
 enum hit_counter {
@@ -52,6 +59,9 @@ enum counter_kind {
     COUNTER_UNDECIDED, // hits of which it could not be read whether they count
     COUNTER_STACKLESS, // calls for which no walk was free
     COUNTER_UNSENT,    // calls that did not fit their ring
+    COUNTER_AWAIT,     // by bucket times MAX_AWAITS, plus the state: how long a call waited there in all
+    COUNTER_COMPLETION,
+    COUNTER_AT_ONCE,   // async calls that never waited
     // These two count what had a weight above 1. Their total is what the weights added.
     COUNTER_WEIGHTED_CALLS,
     COUNTER_WEIGHTED_ENTRIES, // also those that were no call, or that the filter dropped
@@ -176,6 +186,8 @@ struct read_plan {
     u32 state_at; // in an async method's machine: -1 at a call, and anything else at a resumption
     u32 reads_result;
     u32 exit_conditions; // a bit for each that is about the result
+    u32 box_at; // where the machine has its task, or 0 if that is not known
+    u32 task_id_at, task_flags_at;
     struct operand shown[MAX_SHOWN];
     struct condition conditions[MAX_COMPARISONS];
 };
@@ -195,20 +207,37 @@ struct group_key {
     u32 epoch, bucket;
 };
 
+// An async call that has been suspended has no thread, and its task's id in place of `sp`.
 struct frame_key {
     u64 thread, sp, method;
+};
+
+enum completion {
+    COMPLETION_UNSEEN,
+    COMPLETION_SUCCESS,
+    COMPLETION_FAILURE, // an exception or a cancellation
 };
 
 struct running_call {
     u64 start_ns, stack, return_address;
     u32 body, weight;
     u32 pending; // it is not counted yet, since the filter asks about its result
+    u32 thread, completion;
+};
+
+// An async call from its first suspension on.
+struct task_progress {
+    u64 start_ns, resumed_ns, suspended_ns, end_ns;
+    u64 doubt_ns; // it may have ended this much earlier
+    u32 thread, completion;
+    u64 waited_ns[MAX_AWAITS];
 };
 
 // In the ring, the call's values follow it.
 struct sent_call {
     u64 start_ns, duration_ns, stack; // the duration is 0 if its end was not seen
     u32 body, thread;
+    u64 completion;
 };
 
 struct call_values {

@@ -2,7 +2,7 @@
 #include "programs/hit_cost.h"
 #include "programs/probe/gaps.h"
 #include "programs/probe/jit.h"
-#include "programs/probe/latency.h"
+#include "programs/probe/tasks.h"
 
 struct last_hit {
     u64 thread, address, cookie, time_ns;
@@ -25,7 +25,7 @@ BPF_PROG_ARRAY(breakpoint_exits, 1);
 struct call {
     u64 sp;
     u32 method, body, weight, started;
-    bool pending, is_also_exit;
+    bool pending, has_other_role;
 };
 
 static __always_inline void count_hits(u32 which, u64 number)
@@ -61,7 +61,7 @@ static __always_inline void begin_call(u64 thread, struct call *call, u64 stack)
     start_timing(&key, &running);
 }
 
-// True if the method is empty, so that its entry is also its exit.
+// True if the entry is also an exit, as in an empty method, or the start of an async method's run.
 static __always_inline bool finish_call(struct walk *walk)
 {
     struct call call = *(struct call *)walk->notes;
@@ -71,7 +71,7 @@ static __always_inline bool finish_call(struct walk *walk)
     u32 extra = extra_hits(call.started, frames);
     if (extra)
         count_hits(HITS_ALL, extra);
-    return WITH_LATENCY && call.is_also_exit;
+    return WITH_LATENCY && call.has_other_role;
 }
 
 static __always_inline bool hands_over(void)
@@ -106,14 +106,14 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
     u32 decision = inspect_entry(regs, site, &key, call.weight, walk);
     if (decision == UNDECIDED || (decision == KEEP && !walk))
         add_to_counter(call.body, decision == KEEP ? COUNTER_STACKLESS : COUNTER_UNDECIDED, 0, call.weight, 0);
-    if (!walk)
-        return NULL;
-    if (decision == DROP || decision == UNDECIDED) {
-        walk->owner = 0;
+    if (!walk || decision == DROP || decision == UNDECIDED) {
+        if (walk)
+            walk->owner = 0;
+        *is_exit = WITH_LATENCY && site->roles & ROLE_RUN_START;
         return NULL;
     }
     call.pending = decision == ASK_AT_EXIT;
-    call.is_also_exit = site->roles & ROLE_EXIT;
+    call.has_other_role = site->roles & (ROLE_EXIT | ROLE_RUN_START);
     if (hands_over()) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
@@ -127,8 +127,12 @@ static __always_inline int take_any_exit(struct pt_regs *regs)
 {
     u64 address = IP(regs);
     struct site_value *site = sites.lookup(&address);
-    if (WITH_LATENCY && site)
+    if (!WITH_LATENCY || !site)
+        return 0;
+    if (site->roles & (ROLE_EXIT | ROLE_RETURN_SITE))
         take_exit(regs, site, traced_thread());
+    else
+        take_task_hit(regs, site, traced_thread());
     return 0;
 }
 

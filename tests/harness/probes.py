@@ -55,3 +55,16 @@ def probe(target, *arguments, orders, **options):
 def assert_counted(method, made):
     """On a loaded machine new code may be armed too late. Then a few calls may be missing, if the report says so."""
     assert made * (1 if method["exact"] else 0.995) <= method["calls"] <= made
+
+
+def payments(version="10.0", *options, **variables):
+    dll = dotnet.compile_csharp("Payments.cs", *options, framework="8.0")
+    return Target(dotnet.dotnet_command(dll, version), dotnet.environment(**variables))
+
+
+def probe_of_payments(target, *arguments, order):
+    """The report, and the sorted times of the calls by the target's own clock."""
+    with Tool(COMMAND, "--json", target.pid, *arguments) as tool:
+        _, *times = map(int, target.ask(order).split())
+    assert target.alive
+    return report_of(tool), sorted(times)

@@ -15,7 +15,7 @@ from pytest import approx
 from dotnet_bpf.collect.events import EVENTS
 from harness import dotnet
 from harness.incidents import FINDINGS, found, triage, troubled
-from harness.probes import UNTIERED, assert_counted, probe, probed, tenants
+from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
 
@@ -222,6 +222,14 @@ def test_arguments_of_an_app_that_overlayfs_has_copied_up(tmp_path):
             for prefix in (), as_nobody_with(*DOCUMENTED_CAPABILITIES):
                 report = probe(target, "--arg", "quantity", "Probed::Order", orders=["order 303"], prefix=prefix)
                 assert report["::Order"]["args"] == {"quantity": {"-5": 101, "100": 101, "200": 101}}
+
+
+def test_an_async_method_is_timed_until_its_task_completes():
+    with payments(**UNTIERED) as target:
+        target.ask("mixed 3")
+        report, times = probe_of_payments(target, "--latency", "Payments::Mixed", order="mixed 10")
+    assert report["::Mixed"]["outcomes"] == {"succeeded": 8, "failed": 2, "at_once": 2}
+    assert report["::Mixed"]["latency"]["mean_ns"] > 0.9 * sum(times) / 10
 
 
 def test_a_deadlock_a_busy_thread_and_pending_calls():

@@ -11,6 +11,7 @@ BPF_RINGBUF_OUTPUT(sent_calls, SIZED_AT_LOAD);
 static __always_inline void start_timing(struct frame_key *key, struct running_call *call)
 {
     read_user_memory(&call->return_address, sizeof(u64), (void *)key->sp);
+    call->thread = key->thread;
     call->start_ns = bpf_ktime_get_ns();
     running_calls.update(key, call);
 }
@@ -24,7 +25,7 @@ static __always_inline void forget_call(struct frame_key *key)
 
 static __always_inline void send_call(struct frame_key *key, struct running_call *call, u64 duration, u64 shown)
 {
-    struct sent_call header = {call->start_ns, duration, call->stack, call->body, key->thread};
+    struct sent_call header = {call->start_ns, duration, call->stack, call->body, call->thread, call->completion};
     struct call_values *values = values_of(key);
     long failed;
     asm volatile("" : "+r"(shown));
@@ -75,6 +76,11 @@ static __always_inline bool add_to_group(struct frame_key *key, struct running_c
     return true;
 }
 
+static __always_inline bool is_sent(struct probe_settings *settings, u64 duration)
+{
+    return settings->sends_every_call || (settings->slower_than_ns && duration > settings->slower_than_ns);
+}
+
 static __always_inline void end_call(struct frame_key *key, struct running_call *call, u64 duration)
 {
     struct probe_settings *settings = get_probe_settings();
@@ -84,7 +90,7 @@ static __always_inline void end_call(struct frame_key *key, struct running_call 
     add_to_counter(call->body, COUNTER_LATENCY, bucket, call->weight, duration);
     if (WITH_ARGUMENTS && settings->grouped_by && !add_to_group(key, call, settings->grouped_by - 1, bucket, duration))
         add_to_counter(call->body, COUNTER_UNGROUPED, bucket, call->weight, duration);
-    if (settings->sends_every_call || (settings->slower_than_ns && duration > settings->slower_than_ns))
+    if (is_sent(settings, duration))
         send_call(key, call, duration, settings->shown);
     forget_call(key);
 }

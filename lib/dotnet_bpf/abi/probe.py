@@ -17,6 +17,7 @@ MAX_SEARCHES = 3
 MAX_SOUGHT = 64
 MAX_VALUES = 16384
 MAX_RUNNING_CALLS = 32768
+MAX_AWAITS = 32
 DECIMAL_SCALES = 32
 ROW_BITS = 0xFFF
 AT_FIRST_INSTRUCTION = 0xFFFF
@@ -45,6 +46,10 @@ class Role(IntFlag):
     ENTRY = 1
     EXIT = 2
     RETURN_SITE = 4
+    RUN_START = 8
+    RUN_END = 16
+    SUCCESS = 32
+    FAILURE = 64
 
 
 class SiteValue(NamedTuple):
@@ -54,9 +59,10 @@ class SiteValue(NamedTuple):
     plan: int = 0
     weight: int = 0
     since_ns: int = 0
+    this_below_cfa: int = 0
 
 
-SITE_VALUE = record_layout(SiteValue, "IIIIQQ")
+SITE_VALUE = record_layout(SiteValue, "IIIIQQQ")
 
 
 class HitCounter(IntEnum):
@@ -71,8 +77,11 @@ class CounterKind(IntEnum):
     UNDECIDED = 3
     STACKLESS = 4
     UNSENT = 5
-    WEIGHTED_CALLS = 6
-    WEIGHTED_ENTRIES = 7
+    AWAIT = 6
+    COMPLETION = 7
+    AT_ONCE = 8
+    WEIGHTED_CALLS = 9
+    WEIGHTED_ENTRIES = 10
 
 
 class CounterKey(NamedTuple):
@@ -220,11 +229,14 @@ class ReadPlan(NamedTuple):
     state_at: int = 0
     reads_result: int = 0
     exit_conditions: int = 0
+    box_at: int = 0
+    task_id_at: int = 0
+    task_flags_at: int = 0
     shown: bytes = b""
     conditions: bytes = b""
 
 
-READ_PLAN = record_layout(ReadPlan, "III576sxxxx704s")
+READ_PLAN = record_layout(ReadPlan, "IIIIII576s704s")
 
 
 class ArgumentValue(NamedTuple):
@@ -266,6 +278,12 @@ class FrameKey(NamedTuple):
 FRAME_KEY = record_layout(FrameKey, "QQQ")
 
 
+class Completion(IntEnum):
+    UNSEEN = 0
+    SUCCESS = 1
+    FAILURE = 2
+
+
 class RunningCall(NamedTuple):
     start_ns: int = 0
     stack: int = 0
@@ -273,9 +291,25 @@ class RunningCall(NamedTuple):
     body: int = 0
     weight: int = 0
     pending: int = 0
+    thread: int = 0
+    completion: int = 0
 
 
-RUNNING_CALL = record_layout(RunningCall, "QQQIIIxxxx")
+RUNNING_CALL = record_layout(RunningCall, "QQQIIIIIxxxx")
+
+
+class TaskProgress(NamedTuple):
+    start_ns: int = 0
+    resumed_ns: int = 0
+    suspended_ns: int = 0
+    end_ns: int = 0
+    doubt_ns: int = 0
+    thread: int = 0
+    completion: int = 0
+    waited_ns: bytes = b""
+
+
+TASK_PROGRESS = record_layout(TaskProgress, "QQQQQII256s")
 
 
 class SentCall(NamedTuple):
@@ -284,9 +318,10 @@ class SentCall(NamedTuple):
     stack: int = 0
     body: int = 0
     thread: int = 0
+    completion: int = 0
 
 
-SENT_CALL = record_layout(SentCall, "QQQII")
+SENT_CALL = record_layout(SentCall, "QQQIIQ")
 
 
 class CallValues(NamedTuple):
@@ -296,7 +331,7 @@ class CallValues(NamedTuple):
     values: bytes = b""
 
 
-CALL_VALUES = record_layout(CallValues, "II32s2592s")
+CALL_VALUES = record_layout(CallValues, "II40s2592s")
 
 
 class GapSettings(NamedTuple):

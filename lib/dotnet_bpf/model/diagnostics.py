@@ -65,6 +65,7 @@ class WarningCode(Enum):
     TOO_MANY_VALUES = "too-many-values"
     CALLS_NOT_TIMED = "calls-not-timed"
     ASYNC_UNTIL_AWAIT = "async-until-await"
+    RUNTIME_ASYNC = "runtime-async"
     SLOW_CALLS_DROPPED = "slow-calls-dropped"
     PROGRAM_REPLACED = "program-replaced"
     PERF_PROBE_BLIND = "perf-probe-blind"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from typing import NamedTuple, TypeVar
 
 from dotnet_bpf.abi import probe as abi
@@ -24,6 +25,7 @@ class Counts(NamedTuple):
 class RawCall(NamedTuple):
     header: abi.SentCall
     values: list[abi.ArgumentValue]  # none if the kernel had no room to keep them
+    waited_ns: tuple[int, ...] = ()  # of an async call, by state
 
 
 class Counters:
@@ -36,6 +38,8 @@ class Counters:
         self._running = program.map("running_calls", abi.FRAME_KEY, abi.RUNNING_CALL)
         self._running_values = program.map("running_values", abi.FRAME_KEY, abi.CALL_VALUES)
         self._sent = program.ring("sent_calls") if request.sends_calls else None
+        self._sent_waits = program.ring("sent_waits") if request.sends_calls and request.times_tasks else None
+        self._waits: dict[tuple[int, int], tuple[int, ...]] = {}  # by start and thread, until their call is read
         self._type_names: dict[int, str] = {}
         self._naming = Pace()
 
@@ -66,7 +70,17 @@ class Counters:
 
     def take_calls(self) -> list[RawCall]:
         records = self._sent.read() if self._sent else []
-        return [RawCall(abi.SENT_CALL.unpack(each), _unpack_values(each[abi.SENT_CALL.size :])) for each in records]
+        earlier, self._waits = self._waits, {}
+        # The kernel sends a call's waits first, so by now they are there.
+        for progress in map(abi.TASK_PROGRESS.unpack, self._sent_waits.read() if self._sent_waits else ()):
+            self._waits[progress.start_ns, progress.thread] = tuple(array.array("Q", progress.waited_ns))
+        calls = []
+        for record in records:
+            header = abi.SENT_CALL.unpack(record)
+            key = header.start_ns, header.thread
+            waits = self._waits.pop(key, ()) or earlier.get(key, ())
+            calls.append(RawCall(header, _unpack_values(record[abi.SENT_CALL.size :]), waits))
+        return calls
 
     def take_unfinished_calls(self) -> list[RawCall]:
         """After the run, those whose end was not seen."""
@@ -74,8 +88,8 @@ class Counters:
         for key, call in self._running.items():
             self._running.delete(key)
             kept = self._running_values.get(key)
-            header = abi.SentCall(call.start_ns, 0, call.stack, call.body, key.thread & 0xFFFFFFFF)
-            if not call.pending:
+            header = abi.SentCall(call.start_ns, 0, call.stack, call.body, call.thread)
+            if call.weight and not call.pending:
                 calls.append(RawCall(header, _unpack_values(kept.values) if kept else []))
         return sorted(calls)
 

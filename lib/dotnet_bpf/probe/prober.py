@@ -7,12 +7,13 @@ import threading
 import time
 from typing import NamedTuple
 
+from dotnet_bpf.abi.probe import Completion
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.model import Diagnostic, Ending, Recording, Stack, Unit, WarningCode
 from dotnet_bpf.model.throttling import Throttleable
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.follower import Follower
-from dotnet_bpf.probe.counters import Counters
+from dotnet_bpf.probe.counters import Counters, RawCall
 from dotnet_bpf.probe.estimates.pacing import PacedSites
 from dotnet_bpf.probe.estimates.scaling import Sampling
 from dotnet_bpf.probe.program import load_program
@@ -78,7 +79,12 @@ class Prober:
         return [*as_diagnostics(self._selection.verdict(missed).reasons), *self._other_diagnostics()]
 
     def arm(self) -> None:
-        self._follower.arm()
+        self._selection.tasks.prepare(self._selection.methods)
+        try:
+            self._follower.arm()
+        except BaseException:
+            self._selection.tasks.stop()
+            raise
         self._since = time.monotonic()
 
     def poll(self) -> None:
@@ -86,6 +92,7 @@ class Prober:
         if self._stopped is None and self._reporting.acquire(blocking=False):
             try:
                 self._follower.poll()
+                self._selection.tasks.prepare(self._selection.methods)
                 if self._reads_types():
                     self._counters.name_types()
             finally:
@@ -102,7 +109,10 @@ class Prober:
     def disarm(self) -> None:
         self._stopped = time.monotonic()
         with self._reporting:
-            self._follower.disarm()
+            try:
+                self._follower.disarm()
+            finally:
+                self._selection.tasks.stop()
 
     def start_report(self) -> Cut:
         """Ends the time that the next `drain` is about."""
@@ -150,7 +160,9 @@ class Prober:
         estimated = throttled or bool(shares)
         with self._follower.sites.lock:
             verdict = Verdict(self._selection.evidence.proven, self._selection.accuracy.current())
-        return ProbeReport(self._recording(time.monotonic(), estimated=estimated), summary.methods(verdict))
+            partly_timed = set(self._follower.partly_timed)
+        methods = summary.methods(verdict, partly_timed)
+        return ProbeReport(self._recording(time.monotonic(), estimated=estimated), methods)
 
     def take_calls(self) -> list[Call]:
         """The slow ones, or all, that have ended since the last time."""
@@ -164,16 +176,25 @@ class Prober:
         def stack(number: int, stack_id: int) -> Stack:
             return summary.stack(self._follower.bodies[number], self._unwinder.stacks.get(stack_id, self.target.pid))
 
-        return [
-            Call(start_ns + to_epoch_ns, duration_ns or None, thread, stack(number, stack_id), shown)
-            for (start_ns, duration_ns, stack_id, number, thread), values in calls
-            if (body := self._follower.bodies[number]).is_called
-            for shown in [summary.values.of_call(body, values, has_ended=bool(duration_ns))]
-        ]
+        def described(call: RawCall) -> Call:
+            start_ns, duration_ns, stack_id, number, thread, completion = call.header
+            body, await_site = self._follower.bodies[number], self._selection.tasks.await_site
+            waits = ((await_site(body.method, state), waited) for state, waited in enumerate(call.waited_ns) if waited)
+            return Call(
+                start_ns + to_epoch_ns,
+                duration_ns or None,
+                thread,
+                stack(number, stack_id),
+                summary.values.of_call(body, call.values, has_ended=bool(duration_ns)),
+                completion == Completion.FAILURE if completion else None,
+                tuple(sorted(waits, key=lambda wait: -wait[1])),
+            )
+
+        return [described(call) for call in calls if self._follower.bodies[call.header.body].is_called]
 
     def _other_diagnostics(self) -> list[Diagnostic]:
         selection = self._selection
-        return [*selection.notes, *selection.not_loaded(), *self._unwinder.diagnostics, *self.target.diagnostics]
+        return [*selection.notes, *selection.not_probed(), *self._unwinder.diagnostics, *self.target.diagnostics]
 
     def _summary(self) -> Summary:
         symbolizer = StackSymbolizer(lambda _pid, _time: self.target.symbolizer, lambda _address: None)

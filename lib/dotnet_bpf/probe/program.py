@@ -21,6 +21,7 @@ _CORECLR_LENGTHS, _MONO_LENGTHS = (8, 8), (16, 24)
 _RING_BYTES = 4 << 20
 _GROUP_BUCKETS = 1 << 17  # of all values together
 _CALLS_WITH_VALUES = 2048  # that are running at once
+_SUSPENDED_CALLS, _RUNS = 16384, 2048  # of async methods, at once
 _STATE_PLANS = 1024  # with no value to read, plans differ only in where an async method has its state
 _LRU_RESERVE = 128  # the entries that an LRU map sets aside for each CPU
 
@@ -41,11 +42,15 @@ def preload_program(unwinder: Unwinder, request: ProbeRequest) -> Program:
 def load_program(unwinder: Unwinder, request: ProbeRequest, runtime: Runtime | None) -> Program:
     keeps_values = request.follows_exits and request.reads_values
     groups_times = request.latency and bool(request.by)
+    reserve = _LRU_RESERVE * (os.cpu_count() or 1)
     sizes = {
         "plans": Size(MAX_BODIES if request.reads_values else _STATE_PLANS),
-        "running_values": Size(_CALLS_WITH_VALUES + _LRU_RESERVE * (os.cpu_count() or 1) if keeps_values else 1),
+        "running_values": Size(_CALLS_WITH_VALUES + reserve if keeps_values else 1),
         "group_durations": Size(_GROUP_BUCKETS if groups_times else 1),
         "sent_calls": Size(_RING_BYTES if request.sends_calls else mmap.PAGESIZE),
+        "runs": Size(_RUNS + reserve if request.times_tasks else 1),
+        "task_progress": Size(_SUSPENDED_CALLS + reserve if request.times_tasks else 1),
+        "sent_waits": Size(_RING_BYTES if request.sends_calls and request.times_tasks else mmap.PAGESIZE),
     }
     program = unwinder.load(variant_for(request), sizes)
     lengths = _MONO_LENGTHS if runtime and runtime.family is Family.MONO else _CORECLR_LENGTHS

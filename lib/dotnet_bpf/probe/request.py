@@ -23,6 +23,7 @@ class ProbeRequest(NamedTuple):
     handler: bytes = b""  # BPF instructions that take each call, in place of our own counting
     by: str = ""  # the path by whose values calls and times are grouped
     each: bool = False  # every call is reported, or with `slower_than_ns` every slow one. It needs `latency`
+    until_await: bool = False  # an async method's time ends where it first has to wait
 
     @property
     def paths(self) -> list[str]:
@@ -40,6 +41,10 @@ class ProbeRequest(NamedTuple):
     @property
     def follows_exits(self) -> bool:
         return self.latency or self.filters_by_result or any(map(is_about_result, self.paths))
+
+    @property
+    def times_tasks(self) -> bool:
+        return self.latency and not self.until_await
 
     @property
     def sends_calls(self) -> bool:

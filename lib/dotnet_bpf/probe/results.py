@@ -17,6 +17,29 @@ class Latency(NamedTuple):
     buckets: tuple[tuple[int, int, int], ...]  # low and high (inclusive) in nanoseconds, and count
 
 
+class AwaitSite(NamedTuple):
+    """One `await` in the source."""
+
+    awaited: str | None = None  # the method whose result it awaits; None for a variable
+    file: str | None = None
+    line: int | None = None
+    state: int = 0  # the compiler's number for it
+
+
+class Await(NamedTuple):
+    site: AwaitSite
+    latency: Latency  # of the calls that waited there, each with the sum of its waits
+    share: float  # of the time of all calls
+
+
+class Outcomes(NamedTuple):
+    """How the timed calls of an async method ended."""
+
+    succeeded: int
+    failed: int  # by an exception or a cancellation
+    at_once: int  # of both kinds, those that never waited
+
+
 class Value(NamedTuple):
     """One value of a path, as text."""
 
@@ -52,6 +75,9 @@ class MethodReport:
     grouped_by: str = ""
     groups: dict[Value, Group] = field(default_factory=dict)  # the slowest first, or else the most frequent
     estimate: Estimate | None = None
+    outcomes: Outcomes | None = None  # if it is timed until its task completes
+    awaits: list[Await] = field(default_factory=list)  # the one with the most time first
+    not_timed: str = ""  # why an async method has no times at all
 
     @property
     def calls(self) -> int:
@@ -77,6 +103,8 @@ class Call(NamedTuple):
     thread: int
     stack: Stack
     values: dict[str, Value]
+    failed: bool | None = None  # None unless its task was seen to complete
+    waits: tuple[tuple[AwaitSite, int], ...] = ()  # in nanoseconds, the longest first
 
 
 class ListedBody(NamedTuple):

@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
-from dotnet_bpf.abi.probe import CounterKind
+from dotnet_bpf.abi.probe import MAX_AWAITS, CounterKind
 from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, Frame, FrameKind, RawStack, Stack, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Verdict, as_diagnostics
 from dotnet_bpf.probe.attach.bodies import TrackedBody
 from dotnet_bpf.probe.counters import Counts
 from dotnet_bpf.probe.estimates.scaling import Sampling, Scaling
 from dotnet_bpf.probe.estimates.turns import TIMED_TURN_SECONDS
+from dotnet_bpf.probe.latency.awaits import TaskTimes
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import MethodReport
@@ -73,6 +74,7 @@ class Summary:
         self._reports: dict[str, MethodReport] = {}
         self._methods: dict[str, set[ProbedMethod]] = defaultdict(set)
         self._durations: dict[str, Durations] = defaultdict(Durations)
+        self._tasks: dict[str, TaskTimes] = defaultdict(TaskTimes)
         self._undecided: set[ProbedMethod] = set()
         self._unsent = 0
         self._scaling: Scaling | None = None
@@ -107,6 +109,13 @@ class Summary:
                 continue
             if kind == CounterKind.LATENCY:
                 self._durations[self._report(body).name].add(which, *scaled(body, times, total))
+            elif kind == CounterKind.AWAIT:
+                site = self._selection.tasks.await_site(body.method, which % MAX_AWAITS)
+                self._tasks[self.name(body)].waits[site].add(which // MAX_AWAITS, *scaled(body, times, total))
+            elif kind == CounterKind.COMPLETION:
+                self._tasks[self.name(body)].completions[which] += times
+            elif kind == CounterKind.AT_ONCE:
+                self._tasks[self.name(body)].at_once += times
             elif kind == CounterKind.UNLISTED:
                 self.values.add(self._report(body), body, which, None, scaling.scale(body, times))
             elif kind == CounterKind.UNGROUPED:
@@ -144,7 +153,10 @@ class Summary:
                 report.latency = self._durations[name].summary()
             unseen = self.values.complete(report, self._methods[name])
             unseen = report.calls - report.latency.timed if report.latency else unseen
-            self._explain_unseen_ends(report, unseen, any(method in partly_timed for method in self._methods[name]))
+            if asynchronous := [method for method in self._methods[name] if self._selection.tasks.covers(method)]:
+                self._complete_tasks(report, self._why_not_timed(report, asynchronous, partly_timed))
+            if not report.not_timed:
+                self._explain_unseen_ends(report, unseen, any(each in partly_timed for each in self._methods[name]))
         if bounded := [
             self._methods[name] for name, it in self._reports.items() if it.estimate and it.estimate.is_lower_bound
         ]:
@@ -188,15 +200,41 @@ class Summary:
         self._methods[name].add(method)
         return self._reports.setdefault(name, MethodReport(name))
 
+    def _why_not_timed(
+        self, report: MethodReport, methods: Sequence[ProbedMethod], partly_timed: Collection[ProbedMethod]
+    ) -> str:
+        """In each of these cases the slow calls would be the ones that are missing."""
+        if refusal := next(filter(None, map(self._selection.tasks.refusal, methods)), ""):
+            return refusal
+        if any(method in partly_timed or method in self._taking_turns for method in methods):
+            return "too few debug registers were left for it, and one async method takes all four. Probe it alone"
+        if report.estimate:
+            return "the throttle leaves only bursts, which a call outlasts. Give --max-rate 0"
+        plans = (body.plan for body in self._bodies if body.family in self._families[report.name])
+        return next((plan.faults[-1] for plan in plans if plan and plan.faults and not plan.for_kernel.box_at), "")
+
+    def _complete_tasks(self, report: MethodReport, why_not: str) -> None:
+        if why_not:
+            report.not_timed, report.latency = why_not, Durations().summary()
+            report.groups = {value: each._replace(latency=report.latency) for value, each in report.groups.items()}
+            message, hint = (
+                f"{report.name} is not timed: {why_not}",
+                "--until-await gives its time up to its first wait",
+            )
+            self.diagnostics.add(Diagnostic(WarningCode.CALLS_NOT_TIMED, message, hint, count=report.calls))
+        elif report.latency:
+            report.outcomes = self._tasks[report.name].outcomes()
+            report.awaits = self._tasks[report.name].awaits(report.latency.timed * report.latency.mean_ns)
+
     def _explain_unseen_ends(self, report: MethodReport, count: int, partly_timed: bool) -> None:
         if count > (report.calls * _ROUNDING if report.estimate else 0):
             exits = ", left by an exit with no probe (a tail call, or no free debug register)" * partly_timed
             exits += ", outlasted the time that the probe was on" * bool(report.estimate)
             lack = "are not timed" if report.latency else "show no result"
-            message = (
-                f"{count:,} of {report.calls:,} calls of {report.name} {lack}: "
-                f"they ended in an exception{exits} or were still running"
-            )
+            why = f"they ended in an exception{exits} or were still running"
+            if report.outcomes:
+                why = "their tasks were still pending, or completed while no probe was on that place"
+            message = f"{count:,} of {report.calls:,} calls of {report.name} {lack}: {why}"
             self.diagnostics.add(Diagnostic(WarningCode.CALLS_NOT_TIMED, message, count=count))
 
 

@@ -106,7 +106,7 @@ def test_an_async_method_counts_calls_and_not_resumptions(build):
     shown = [word for name in ("shelf", "sku", "id", "colour", "item", "count") for word in ("--arg", name)]
     with Target(command, dotnet.environment(**UNTIERED)) as target:
         target.ask("async+boxasync 1")
-        report = probe(target, "--latency", *shown, "Cart::AddAsync", "Box::PutAsync", orders=["async+boxasync 22"])
+        report = probe(target, "--until-await", *shown, "Cart::AddAsync", "Box::PutAsync", orders=["async+boxasync 22"])
     assert report.callers("Cart::AddAsync") == {"Demo.Probed::CallAsync": 22}
     assert report["::AddAsync"]["args"] == {
         "shelf": {"9": 22},

@@ -51,6 +51,14 @@ class Slot(NamedTuple):
     valid_from: int  # the address of the first instruction at which it has been written
 
 
+class Store(NamedTuple):
+    """An instruction that writes to a field."""
+
+    offset: int
+    end: int  # the address of the next instruction
+    in_handler: bool
+
+
 class _Instruction(NamedTuple):
     address: int
     size: int
@@ -167,6 +175,17 @@ def first_argument_slot(code: bytes, address: int) -> Slot | None:
         elif each.name not in ("push", "cmp", "test"):
             holders.discard(into.replace("e", "r", 1) if into.startswith("e") else into)
     return None
+
+
+def stores_of(number: int, code: bytes, address: int) -> list[Store]:
+    """Where a managed body or one of its handlers writes this 32-bit constant, other than into its frame."""
+    main_body = {each.address for each in _main_body(code, address)[0]}
+    operands = re.compile(rf"dword ptr \[(?!r[bsi]p)\w+(?: \+ (0x\w+|\d))?\], {number & 0xFFFFFFFF:#x}")
+    return [
+        Store(int(found[1] or "0", 0), each.end, each.address not in main_body)
+        for each in _decode(code, address)
+        if each.name == "mov" and (found := operands.fullmatch(each.operands))
+    ]
 
 
 def native_epilog(code: bytes, address: int) -> dict[int, int]:

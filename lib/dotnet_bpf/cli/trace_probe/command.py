@@ -41,7 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_pid_option(parser)
     common.add_regex_option(parser)
     add("--list", action="store_true", help="show the methods, their bodies and how each would be probed")
-    add("--latency", action="store_true", help="time the calls")
+    add("--latency", action="store_true", help="time the calls; those of an async method until its task completes")
+    add("--until-await", action="store_true", help="time the calls; those of an async method until it first waits")
     add("--slower-than", type=common.positive_number, metavar="MS", help="time the calls, and print each slower one")
     add(
         "--arg",
@@ -142,7 +143,7 @@ def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeR
         raise UsageError(f"--slower-than must be at most {_MAX_MILLISECONDS}")
     return ProbeRequest(
         [MethodPattern(text, options.regexp) for text in methods],
-        latency=options.latency or options.each or bool(options.slower_than),
+        latency=options.latency or options.until_await or options.each or bool(options.slower_than),
         slower_than_ns=max(1, int(options.slower_than * 10**6)) if options.slower_than else 0,
         arguments=arguments,
         where=parse_filter(options.where[0]) if options.where else (),
@@ -152,4 +153,5 @@ def _read_request(options: argparse.Namespace, methods: Sequence[str]) -> ProbeR
         storage_size=options.stack_storage_size,
         by=next(iter(options.by), ""),
         each=options.each,
+        until_await=options.until_await,
     )

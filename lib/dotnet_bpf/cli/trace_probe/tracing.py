@@ -59,7 +59,7 @@ def print_listing(request: ProbeRequest, process: str, options: argparse.Namespa
     with find_process(process) as found, contextlib.closing(Target(found, _name_options(options))) as target:
         selection = Selection(target, request)
         methods = list_methods(selection, timed=request.follows_exits)
-        diagnostics = [*as_diagnostics(selection.verdict({}).reasons), *selection.notes, *selection.not_loaded()]
+        diagnostics = [*as_diagnostics(selection.verdict({}).reasons), *selection.notes, *selection.not_probed()]
         diagnostics += target.diagnostics
     sys.stdout.write(listing_json(methods, diagnostics) if options.json else listing_text(methods))
     warn(diagnostics)

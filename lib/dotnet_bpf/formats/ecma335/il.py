@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ _TINY, _FAT = 2, 3
 _PREFIX, _SWITCH = 0xFE, 0x45
 _JMP, _CALL, _CALLI, _CALLVIRT, _NEWOBJ = 0x27, 0x28, 0x29, 0x6F, 0x73
 _CONSTANTS, _DUP, _STORE_LOCAL, _STORE_FIELD = range(0x16, 0x21), 0x25, (*range(0x0A, 0x0E), 0x13), 0x7D
+_LOCAL_ADDRESS = 0x12
 _BOX, _NEWARR = 0x8C, 0x8D
 _TAIL, _CONSTRAINED = 0xFE14, 0xFE16
 _OPERAND_BYTES = {
@@ -151,6 +152,35 @@ def suspensions(code: bytes) -> dict[int, int]:
     for (opcode, operand, end), second, third, fourth in zip(listed, listed[1:], listed[2:], listed[3:], strict=False):
         if opcode in _CONSTANTS and second[0] == _DUP and third[0] in _STORE_LOCAL and fourth[0] == _STORE_FIELD:
             found[int.from_bytes(operand, "little", signed=True) if operand else opcode - _CONSTANTS[0]] = end
+    return found
+
+
+def awaited_calls(code: bytes, is_adapter: Callable[[int], bool]) -> dict[int, int]:
+    """For each state, the token of the call just before its await. An await of a variable or of a choice has none.
+
+    An adapter, such as ConfigureAwait, is passed over, if its arguments are constants.
+    """
+    states = {offset: state for state, offset in suspensions(code).items()}
+    found, joins = {}, set()
+    sources: list[int] = []  # for each call so far, the call that gave the value that it is made on, or 0
+    source = stored = stored_in = 0
+    for opcode, operand, end in _instructions(code):
+        if end in states and sources[1:] and sources[-2]:  # the last two calls are GetAwaiter and IsCompleted
+            found[states[end]] = sources[-2]
+        if opcode in (_CALL, _CALLVIRT):
+            sources.append(source)
+            token = int.from_bytes(operand, "little")
+            source = source if is_adapter(token) else token
+        elif opcode == _LOCAL_ADDRESS and stored and stored_in == operand[0]:
+            source = stored
+        elif opcode in _STORE_LOCAL:
+            stored, stored_in, source = source, operand[0] if operand else opcode - _STORE_LOCAL[0], 0
+            continue
+        elif opcode not in (*_CONSTANTS, _CONSTRAINED):
+            source = 0
+        if opcode in _BRANCHES:
+            joins.add(end + int.from_bytes(operand, "little", signed=True))
+        source, stored = 0 if end in joins else source, 0
     return found
 
 

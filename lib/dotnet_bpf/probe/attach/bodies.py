@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -38,6 +38,13 @@ class InFile(NamedTuple):
     offset: int
 
 
+class TaskSites(NamedTuple):
+    """What it takes to see, in a MoveNext, that its task completes."""
+
+    this_below_cfa: int = 0
+    stores: tuple[instructions.Store, ...] = ()  # of the state that means finished, into any object
+
+
 @dataclass(eq=False)
 class TrackedBody:
     """A body of a probed method, and all that the probe knows of it."""
@@ -54,6 +61,7 @@ class TrackedBody:
     confirmed: bool = True  # the runtime has named it, so its tier is settled and its code is in place
     foreign: bool = False  # it turned out to be another method's
     exits: instructions.Exits | None = None
+    task_sites: TaskSites | None = None  # if it is timed until its task completes
     plan: Plan | None = None
 
     @property
@@ -116,8 +124,29 @@ def wanted_sites(
         return list(_interleaved(by_method.values()))
 
     bodies = by_turns(Standing.CURRENT) + by_turns(Standing.FADING)
-    entries = [Site(body.address, Role.ENTRY, body) for body in bodies if body.tier is not Tier.OSR]
-    return merged([*entries, *return_sites, *_interleaved(map(exit_sites, bodies))])
+    entries = [entry_site(body) for body in bodies if body.tier is not Tier.OSR]
+    exits = list(_interleaved(exit_sites(body) for body in bodies if not body.task_sites))
+    # An async method with too few registers gets no time at all, so each is served in full before the next.
+    of_tasks: dict[Hashable, list[TrackedBody]] = defaultdict(list)
+    for body in sorted((body for body in bodies if body.task_sites), key=lambda body: body.method.number):
+        of_tasks[body.family].append(body)
+    exits += (site for family in of_tasks.values() for site in _interleaved(map(exit_sites, family)))
+    return merged([*entries, *return_sites, *exits])
+
+
+def short_of_task_sites(left_out: Iterable[Site], standing: Mapping[TrackedBody, Standing]) -> set[ProbedMethod]:
+    """The async methods that cannot be timed without these. Beside another tier, a body makes do with its `ret`."""
+    tiers = Counter(body.family for body in standing if standing[body] is not Standing.REPLACED)
+    lacking = defaultdict(list)
+    for site in left_out:
+        if site.body.task_sites and standing[site.body] is Standing.CURRENT:
+            lacking[site.body].append(site)
+    return {
+        body.method
+        for body, sites in lacking.items()
+        if any(site.roles & Role.RUN_END for site in sites)
+        or (tiers[body.family] == 1 and all(site in sites for site in exit_sites(body)[1:]))
+    }
 
 
 def sites_by_family(wanted: Iterable[Site], standing: Mapping[TrackedBody, Standing]) -> dict[Hashable, list[Site]]:
@@ -129,8 +158,21 @@ def sites_by_family(wanted: Iterable[Site], standing: Mapping[TrackedBody, Stand
     return dict(families)
 
 
+def entry_site(body: TrackedBody) -> Site:
+    return Site(body.address, Role.ENTRY | Role.RUN_START if body.task_sites else Role.ENTRY, body)
+
+
 def exit_sites(body: TrackedBody) -> list[Site]:
-    return [Site(address, Role.EXIT, body) for address in (body.exits.returns if body.exits else ())]
+    """The most important first."""
+    returns = body.exits.returns if body.exits else ()
+    if not body.task_sites:
+        return [Site(address, Role.EXIT, body) for address in returns]
+    state_at = body.plan.for_kernel.state_at if body.plan else None
+    stores = (store for store in body.task_sites.stores if state_at in (None, store.offset))
+    return [
+        *(Site(address, Role.RUN_END, body) for address in returns),
+        *(Site(store.end, Role.FAILURE if store.in_handler else Role.SUCCESS, body) for store in stores),
+    ]
 
 
 def merged(sites: Iterable[Site]) -> list[Site]:

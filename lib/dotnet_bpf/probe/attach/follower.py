@@ -10,12 +10,14 @@ from dotnet_bpf.abi.probe import ANY_METHOD, MAX_BODIES, MAX_METHODS, NewCode, R
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.program import Program
+from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
 from dotnet_bpf.model import Body, Diagnostic, Tier, WarningCode
 from dotnet_bpf.probe.accuracy import Reasons, list_names
 from dotnet_bpf.probe.attach.bodies import (
     FADING_SECONDS,
     Standing,
     TrackedBody,
+    short_of_task_sites,
     sites_by_family,
     standings,
     wanted_sites,
@@ -79,7 +81,7 @@ class Follower:
         self._unloaded: set[int] = set()
         self._unarmed: set[int] = set()
         self._short_of_exits: set[TrackedBody] = set()
-        self._partly_timed: set[ProbedMethod] = set()
+        self.partly_timed: set[ProbedMethod] = set()
         self._changed_at = 0.0
         self.sites = Sites(program, self._target.process, request.handler)
         self.turns = Turns(self.sites.lock, self.sites.give_turn, TIMED_TURN_SECONDS if self._timed else TURN_SECONDS)
@@ -157,8 +159,8 @@ class Follower:
             self._accuracy.add(
                 _NO_ROOM, (each for each in self._catalog.methods if each.name in self._catalog.left_out)
             )
-            taken = self._accuracy.take(), self._partly_timed
-            self._partly_timed = set()
+            taken = self._accuracy.take(), self.partly_timed
+            self.partly_timed = set()
             if running:
                 self._assign(spare=True)
         return taken
@@ -229,7 +231,8 @@ class Follower:
             body.confirmed = False
             if data := self._watch.read(code):
                 body.tier = Tier.OSR if instructions.replaces_on_stack(data) else Tier.UNKNOWN
-                body.exits = instructions.find_exits(data, code.address) if self._timed else None
+                if self._timed:
+                    self._code.find_exits(body, data)
             if self._selection.planner.is_needed(method):
                 body.instantiation = self._code.instantiation(body)
             self._add(body)
@@ -315,7 +318,7 @@ class Follower:
         self._update(body, body.method, named)
         body.instantiation = self._code.instantiation(body, named.method)
         if self._timed and body.exits is None:
-            body.exits = instructions.find_exits(self._code.read(body.address, body.size), body.address)
+            self._code.find_exits(body, self._code.read(body.address, body.size))
 
     def _drop_freed_code(self) -> None:
         jit = self._target.jit
@@ -346,7 +349,7 @@ class Follower:
             self.turns.set_methods({}, 0)
             left_out = self.sites.assign(wanted, standing)
         if spare:  # taking a register costs time for each thread, which a new body cannot wait for
-            self.sites.registers.reserve(len(wanted) + 1)
+            self.sites.registers.reserve(DEBUG_REGISTERS if self._selection.tasks.has_begun else len(wanted) + 1)
 
         entries = [site for site in left_out if site.roles & Role.ENTRY]
         reason = f"some JIT code of {{}} has no probe, so its calls are missing: {self.sites.registers.shortage}"
@@ -356,10 +359,11 @@ class Follower:
         self._unarmed = {site.address for site in entries}
 
         if self._timed:
-            current = [body for body in standing if standing[body] is not Standing.REPLACED]
+            current = [body for body in standing if standing[body] is not Standing.REPLACED and not body.task_sites]
             odd = {body for body in current if not body.exits or body.exits.tail_calls or not body.exits.complete}
             self._short_of_exits = odd | {site.body for site in left_out if site.roles & Role.EXIT}
-            self._partly_timed |= {body.method for body in self._short_of_exits}
+            self.partly_timed |= {body.method for body in self._short_of_exits}
+            self.partly_timed |= short_of_task_sites(left_out, standing)
 
     def _require_a_way_to_fire(self) -> None:
         names, jit = list_names(self._catalog.methods), self._target.jit

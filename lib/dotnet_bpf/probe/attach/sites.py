@@ -11,14 +11,14 @@ from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 
 from dotnet_bpf.abi.layout import U32, U64
-from dotnet_bpf.abi.probe import COUNT_PLACE, READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, Role, SiteValue
+from dotnet_bpf.abi.probe import COUNT_PLACE, READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, SiteValue
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.kernel.bpf.maps import MapFull
 from dotnet_bpf.kernel.bpf.program import Program, load_function
 from dotnet_bpf.kernel.bpf.syscall import ProgramType
 from dotnet_bpf.kernel.breakpoints import DebugRegister
 from dotnet_bpf.kernel.uprobes import Uprobes, detach_all
-from dotnet_bpf.probe.attach.bodies import Site, TrackedBody, exit_sites, merged
+from dotnet_bpf.probe.attach.bodies import Site, TrackedBody, entry_site, exit_sites, merged
 from dotnet_bpf.probe.attach.registers import Registers
 from dotnet_bpf.process.live import Process
 
@@ -185,12 +185,12 @@ class Sites:
                 self._plan_map[len(self._plans) + 1] = body.plan.for_kernel
             plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)
         since_ns = self._armed_since_ns.get(site.address, 0)
-        value = SiteValue(
-            site.roles, body.method.number, body.number, plan, self._turn_weight if since_ns else 1, since_ns
-        )
+        weight = self._turn_weight if since_ns else 1
+        this_below_cfa = body.task_sites.this_below_cfa if body.task_sites else 0
+        value = SiteValue(site.roles, body.method.number, body.number, plan, weight, since_ns, this_below_cfa)
         if self._sites.get(site.address) != value:
             self._sites[site.address] = value
 
 
 def _own_sites(body: TrackedBody) -> list[Site]:
-    return merged([Site(body.address, Role.ENTRY, body), *exit_sites(body)])
+    return merged([entry_site(body), *exit_sites(body)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.formats.ecma335.signature import parse_method, parse_type
+from dotnet_bpf.formats.ecma335.signature import Element, parse_method, parse_type
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute
 
@@ -61,6 +61,15 @@ def il_of(assembly: Assembly, token: int) -> bytes:
     """Raises FormatError."""
     rva = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[0]
     return assembly.pe.read(*il.read_header(assembly.pe, rva)) if rva else b""
+
+
+def returns_nothing(assembly: Assembly, token: int) -> bool:
+    """Of the method that a call names."""
+    metadata = assembly.metadata
+    if token >> 24 == Table.METHOD_SPEC:
+        token = metadata.row(Table.METHOD_SPEC, token & ROW_MASK)[0]
+    table, column = (Table.METHOD_DEF, 4) if token >> 24 == Table.METHOD_DEF else (Table.MEMBER_REF, 2)
+    return parse_method(metadata.blob(metadata.row(table, token & ROW_MASK)[column])).returns.element is Element.VOID
 
 
 def callee(assembly: Assembly, token: int) -> Callee:

@@ -10,7 +10,8 @@ from dotnet_bpf.abi.probe import ROW_BITS
 from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Body, Method, Tier
-from dotnet_bpf.probe.attach.bodies import InFile, TrackedBody
+from dotnet_bpf.probe.attach.bodies import InFile, TaskSites, TrackedBody
+from dotnet_bpf.probe.latency.tasks import TaskTiming
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.values.paths.arguments import Instantiation
 from dotnet_bpf.runtime.coreclr.layout import Memory
@@ -24,12 +25,14 @@ _METHOD_DESC_IN_HEADER = 24  # the word before JIT code points to that header
 _INSTANTIATION_AT = (16, 24)  # in a generic method's MethodDesc: up to .NET 8, and from 9 on
 _ARITY_AFTER = 10
 _FIRST_BYTES = 8
+_FINISHED = -2  # the state of an async method's machine
 
 
 class CodeReader:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, tasks: TaskTiming | None = None) -> None:
         assert target.runtime
         self._target = target
+        self._tasks = tasks
         self._memory = Memory(target.process)
         self.is_coreclr = target.runtime.family is Family.CORECLR
         self._function_starts: dict[Assembly, list[int]] = {}
@@ -44,9 +47,19 @@ class CodeReader:
         elif self.is_coreclr:
             tracked.method_desc = self._method_desc(body.address, method.code.token)
             tracked.tier = Tier.OSR if instructions.replaces_on_stack(code) else body.tier
-        tracked.exits = instructions.find_exits(code, body.address) if exits else None
+        if exits:
+            self.find_exits(tracked, code)
         tracked.instantiation = self.instantiation(tracked, body.method)
         return tracked
+
+    def find_exits(self, body: TrackedBody, code: bytes) -> None:
+        exits = instructions.find_exits(code, body.address)
+        if self._tasks and self._tasks.covers(body.method):
+            if self._tasks.refusal(body.method):
+                exits = instructions.Exits()
+            else:
+                body.task_sites = _task_sites(body, code)
+        body.exits = exits
 
     def read(self, address: int, size: int) -> bytes:
         """Precompiled code comes from its file, since in memory it may hold anybody's uprobes."""
@@ -113,3 +126,13 @@ class CodeReader:
                     if len(names) == arity:
                         return names
         return ()
+
+
+def _task_sites(body: TrackedBody, code: bytes) -> TaskSites:
+    """An OSR version has a frame pointer of its own, by which its run cannot be found. Only its `ret` serves."""
+    slot = None if body.tier is Tier.OSR else instructions.first_argument_slot(code, body.address)
+    if slot is None:
+        return TaskSites()
+    stores = instructions.stores_of(_FINISHED, code, body.address)
+    usable = (each for each in stores if not body.in_file or instructions.takes_uprobe(code[each.end - body.address :]))
+    return TaskSites(slot.below_cfa, tuple(usable))

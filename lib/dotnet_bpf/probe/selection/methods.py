@@ -14,21 +14,22 @@ from dotnet_bpf.abi.probe import MAX_METHODS
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.ecma335.signature import parse_field
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.runtime.coreclr.loader import LoadedModule
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute
-from dotnet_bpf.symbols.managed.declarations import Definition, field_names, type_token
+from dotnet_bpf.symbols.managed.declarations import Definition, declared_fields, field_names, type_token
 from dotnet_bpf.symbols.managed.unloaded import unloaded_assemblies
 from dotnet_bpf.symbols.pattern.matching import Match, MethodPattern, NoSuchMethod, find_in, find_methods
 from dotnet_bpf.targets.target import Target
 
-STATE_FIELD = "<>1__state"
+STATE_FIELD, BUILDER_FIELD = "<>1__state", "<>t__builder"
 DYNAMIC_OWNER = "dynamicClass"
 
 _ASYNC = "System.Runtime.CompilerServices.AsyncStateMachineAttribute"
-_BUILDER_FIELD = "<>t__builder"
+_RUNTIME_ASYNC = 0x2000  # among the flags of an implementation
 _ABSTRACT, _PINVOKE = 0x400, 0x2000
 
 
@@ -50,6 +51,16 @@ class ProbedMethod:
     @property
     def generic(self) -> bool:
         return "`" in self.code.owner or self.arity > 0
+
+    @cached_property
+    def builder(self) -> str:
+        """The name of the type that makes an async method's task."""
+        with contextlib.suppress(FormatError):
+            for _, name, signature in declared_fields(self.state_machine, static=False) if self.state_machine else ():
+                if name == BUILDER_FIELD and self.assembly:
+                    token = parse_field(self.assembly.metadata.blob(signature)).token
+                    return self.assembly.definitions.type_name(token).partition("`")[0]
+        return "one that is not known"
 
     @cached_property
     def arity(self) -> int:
@@ -82,6 +93,7 @@ class Catalog:
         self.modules_are_current = False
         self.images: list[Assembly] = []  # those with precompiled code
         self.left_out: set[str] = set()  # the names of methods that came when there was no more room
+        self.runtime_async: set[str] = set()  # left out, since a resumption would count as a call
         self.awaited: list[MethodPattern] = []  # each names an assembly of which nothing is known yet
 
         searched = target.assemblies.all()
@@ -139,7 +151,7 @@ class Catalog:
         assembly = self.assembly_of(method)
         with contextlib.suppress(FormatError):
             if assembly:
-                return _BUILDER_FIELD in field_names(Definition(assembly, assembly.definitions.owner(method.token)))
+                return BUILDER_FIELD in field_names(Definition(assembly, assembly.definitions.owner(method.token)))
         return False
 
     def dynamic_methods(self) -> set[str]:
@@ -233,6 +245,9 @@ class Catalog:
     def _add(self, match: Match, *, is_loaded: bool) -> ProbedMethod | None:
         source, runtime = match.method, self._target.runtime
         assembly = (match.assembly or self._target.assemblies.named(source.assembly)) if source.token else None
+        if assembly and assembly.metadata.row(Table.METHOD_DEF, source.token & ROW_MASK)[1] & _RUNTIME_ASYNC:
+            self.runtime_async.add(source.qualified_name)
+            return None
         code = assembly and assembly.method(source.token)  # a crossgen map may call it something else
         new = ProbedMethod(len(self.by_number), source, code or source, assembly)
         bodies = [body for body in match.bodies if body.tier is Tier.READY_TO_RUN]

@@ -6,12 +6,15 @@ from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.probe.accuracy import AccuracyWarnings, Reasons, Verdict, list_names
 from dotnet_bpf.probe.evidence.verdict import Evidence
+from dotnet_bpf.probe.latency.tasks import TaskTiming
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
 from dotnet_bpf.probe.values.paths.arguments import Arguments
 from dotnet_bpf.probe.values.plans import Planner
 from dotnet_bpf.targets.target import Target
+
+_RUNTIME_ASYNC = "{} is compiled as runtime-async, where a resumption cannot be told from a call"
 
 
 class Selection:
@@ -24,16 +27,19 @@ class Selection:
         target.refresh()
         self.target = target
         self.catalog = Catalog(target, request.patterns, can_wait=True)
-        self.code = CodeReader(target)
+        if self.catalog.runtime_async and not self.methods:
+            raise Error(f"{_RUNTIME_ASYNC.format(min(self.catalog.runtime_async))}. Probe a method that it calls.")
+        self.tasks = TaskTiming(target, request)
+        self.code = CodeReader(target, self.tasks)
         arguments = Arguments(target, reads_type_names=self.code.types is not None)
-        self.planner = Planner(arguments, request.paths, request.where)
+        self.planner = Planner(arguments, request.paths, request.where, times_tasks=request.times_tasks)
         self.accuracy = AccuracyWarnings()
         self.notes: list[Diagnostic] = []  # warnings that spoil no count
         self.hidden: dict[ProbedMethod, set[int]] = {}  # the paths, by position in the request, that it lacks
         if request.reads_values:
             self._check_arguments(len(request.paths))
         self.evidence = Evidence(target, self.catalog, self.code)
-        if request.latency and (asynchronous := [method for method in self.methods if method.state_machine]):
+        if request.until_await and (asynchronous := [method for method in self.methods if method.state_machine]):
             message = (
                 f"{list_names(asynchronous)} is async, so its time ends at the first await that has to wait, "
                 "and not when its task completes"
@@ -48,6 +54,12 @@ class Selection:
         """The evidence as it was last gathered, with the reasons why the probe itself may have missed calls."""
         proven, reasons = self.evidence.verdict()
         return Verdict(proven, {**reasons, **missed})
+
+    def not_probed(self) -> list[Diagnostic]:
+        names = sorted(self.catalog.runtime_async)
+        outcome = f"{len(names) - 1:,} more are too. None of these is probed" if names[1:] else "It is not probed"
+        messages = (f"{_RUNTIME_ASYNC.format(name)}. {outcome}" for name in names[:1])
+        return [*(Diagnostic(WarningCode.RUNTIME_ASYNC, each) for each in messages), *self.not_loaded()]
 
     def not_loaded(self) -> list[Diagnostic]:
         loaded = {method.name for method in self.methods if method.copies or not method.assembly}

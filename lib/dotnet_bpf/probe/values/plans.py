@@ -42,7 +42,8 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, arguments: Arguments, shown: Sequence[str], where: Filter) -> None:
+    def __init__(self, arguments: Arguments, shown: Sequence[str], where: Filter, *, times_tasks: bool) -> None:
+        self._times_tasks = times_tasks
         self._arguments = arguments
         self._shown = shown
         self._comparisons = in_testing_order(where)
@@ -92,6 +93,12 @@ class Planner:
         except Unreadable as error:
             errors.append(error)
             state_at = UNKNOWN_STATE
+        box_at = task_id_at = task_flags_at = 0
+        try:
+            if method.state_machine and self._times_tasks:
+                box_at, task_id_at, task_flags_at = self._arguments.task_offsets(method, instantiation)
+        except Unreadable as error:
+            errors.append(error)
         shown: list[Argument | None] = []
         for path in self._shown:
             try:
@@ -113,6 +120,9 @@ class Planner:
             state_at,
             bool(at_exit) or any(map(is_about_result, self._shown)),
             at_exit,
+            box_at,
+            task_id_at,
+            task_flags_at,
             b"".join(map(OPERAND.pack, operands)),
             b"".join(map(CONDITION.pack, conditions)),
         )

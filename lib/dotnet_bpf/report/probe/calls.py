@@ -8,7 +8,7 @@ from collections import Counter
 
 from dotnet_bpf.model import Stack
 from dotnet_bpf.probe.results import Call
-from dotnet_bpf.report.probe.text import duration, shown_stacks, value_text
+from dotnet_bpf.report.probe.text import await_text, duration, shown_stacks, value_text
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.stacks import stack_rows
 from dotnet_bpf.report.text import printable
@@ -28,12 +28,15 @@ class SlowCalls:
         labels, took = _labels(call.stack, self._style), call.duration_ns or 0
         heading = f"{_clock(call.start_ns + took)} {printable(call.stack[0].name)} took {duration(took)}"
         heading += f" on thread {call.thread}" + (f" with {_values(call)}" if call.values else "")
+        heading += ", and failed" if call.failed else ""
+        waits = [f"  waited {duration(waited):>9} for {await_text(site)}" for site, waited in call.waits]
         if labels in self._numbers:
-            return f"{heading} (stack {self._numbers[labels]})"
+            return "\n".join([f"{heading} (stack {self._numbers[labels]})", *waits])
         if len(self._numbers) == _MAX_STACKS:
             self._numbers.clear()
         self._numbers[labels] = self._printed = self._printed + 1
-        return "\n".join([f"{heading} (stack {self._printed}):", *(f"    {row}" for row in stack_rows(labels)), ""])
+        rows = (f"    {row}" for row in stack_rows(labels))
+        return "\n".join([f"{heading} (stack {self._printed}):", *waits, *rows, ""])
 
 
 class CallLines:
@@ -47,7 +50,8 @@ class CallLines:
         heading, self._heading = self._heading, ""
         method, caller, *_ = *_labels(call.stack, self._style), "[unknown]"
         took = duration(call.duration_ns) if call.duration_ns else "-"
-        return f"{heading}{_clock(call.start_ns)} {call.thread:>7} {took:>10}  {method}({_values(call)}) <- {caller}"
+        called = f"{method}({_values(call)}){' failed' if call.failed else ''}"
+        return f"{heading}{_clock(call.start_ns)} {call.thread:>7} {took:>10}  {called} <- {caller}"
 
 
 @functools.lru_cache(_MAX_STACKS)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from dotnet_bpf.model import Diagnostic
-from dotnet_bpf.probe.results import NULL, Call, Group, ListedMethod, MethodReport, ProbeReport, Value
+from dotnet_bpf.probe.results import NULL, Await, AwaitSite, Call, Group, ListedMethod, MethodReport, ProbeReport, Value
 
 
 def report_json(report: ProbeReport, slow_calls: Sequence[Call] | None = None) -> str:
@@ -55,6 +55,11 @@ def _method(method: MethodReport) -> dict[str, object]:
     }
     if method.latency:
         content["latency"] = method.latency._asdict()
+    if method.outcomes:
+        content["outcomes"] = method.outcomes._asdict()
+        content["awaits"] = [_await(each) for each in method.awaits]
+    if method.not_timed:
+        content["not_timed"] = method.not_timed
     if method.arguments:
         content["args"] = {name: _values(values) for name, values in method.arguments.items()}
     if method.grouped_by:
@@ -63,6 +68,15 @@ def _method(method: MethodReport) -> dict[str, object]:
     if method.estimate:
         content["estimate"] = method.estimate._asdict()
     return content
+
+
+def _site(site: AwaitSite) -> dict[str, object]:
+    return {"awaited": site.awaited, "file": site.file, "line": site.line}
+
+
+def _await(waited: Await) -> dict[str, object]:
+    site, times, share = waited
+    return {**_site(site), "count": times.timed, "mean_ns": times.mean_ns, "p99_ns": times.p99_ns, "share": share}
 
 
 def _keys(values: Collection[Value]) -> dict[Value, str]:
@@ -86,6 +100,7 @@ def _group(group: Group) -> dict[str, int]:
 
 
 def _call(call: Call) -> dict[str, object]:
+    waits = [{**_site(site), "duration_ns": waited} for site, waited in call.waits]
     return {
         "duration_ns": call.duration_ns,
         "start_ns": call.start_ns,
@@ -93,4 +108,5 @@ def _call(call: Call) -> dict[str, object]:
         "thread": call.thread,
         "frames": [frame.name for frame in call.stack],
         "args": {name: None if value == NULL else value.text for name, value in call.values.items()},
+        **({} if call.failed is None else {"failed": call.failed, "awaits": waits}),
     }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.model import Histogram, Profile, Recording, Stack, Unit
 from dotnet_bpf.model.units import percent, quantity
-from dotnet_bpf.probe.results import Latency, ListedMethod, MethodReport, ProbeReport, Value
+from dotnet_bpf.probe.results import AwaitSite, Latency, ListedMethod, MethodReport, ProbeReport, Value
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.stacks import stack_rows
@@ -81,10 +82,26 @@ def times_text(latency: Latency) -> str:
     return ", ".join(f"{name} {duration(value)}" for name, value in figures)
 
 
+def await_text(site: AwaitSite) -> str:
+    file = re.split(r"[/\\]", site.file or "")[-1]
+    place = f"{file}:{site.line}" if file else f"await {site.state + 1}"
+    return printable(f"{site.awaited or '[a task in a variable]'} ({place})")
+
+
 def _figures(method: MethodReport, style: Style) -> Iterator[str]:
     yield _heading(method)
-    if method.latency:
+    if method.not_timed:
+        yield f"Not timed: {printable(method.not_timed)}."
+    elif method.latency:
         yield _latency(method.latency, method.calls)
+    if method.latency and method.latency.timed and method.outcomes:
+        succeeded, failed, at_once = method.outcomes
+        yield (
+            f"Each is timed until its task completes: {succeeded:,} succeeded, {failed:,} faulted or were cancelled; "
+            f"{at_once:,} never waited."
+        )
+    if method.awaits:
+        yield _awaits(method)
     if method.groups:
         yield _groups(method, style)
     for name, values in method.arguments.items():
@@ -121,6 +138,15 @@ def _latency(latency: Latency, calls: int) -> str:
     untimed = f", {calls - latency.timed:,} not timed" if calls > latency.timed else ""
     title = f"{latency.timed:,} timed{untimed}: {times_text(latency)}"
     return log2_histogram(Histogram(title, "nsecs", latency.buckets))
+
+
+def _awaits(method: MethodReport) -> str:
+    lines = ["Where the time went:", _row(["SHARE", "CALLS", "MEAN", "P99"], "AWAITED")]
+    for site, times, share in method.awaits:
+        cells = [f"{share:.1%}", f"{times.timed:,}", duration(times.mean_ns), duration(times.p99_ns)]
+        lines.append(_row(cells, await_text(site)))
+    rest = max(0, 1 - sum(each.share for each in method.awaits))
+    return "\n".join([*lines, _row([f"{rest:.1%}", "", "", ""], "[running, or blocking its thread]")])
 
 
 def _groups(method: MethodReport, style: Style) -> str:

@@ -9,7 +9,7 @@ from dotnet_bpf.abi.probe import CountPlace, Moment, Operand, Storage
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
-from dotnet_bpf.probe.selection.methods import STATE_FIELD, ProbedMethod
+from dotnet_bpf.probe.selection.methods import BUILDER_FIELD, STATE_FIELD, ProbedMethod
 from dotnet_bpf.probe.values.layouts import open_layouts
 from dotnet_bpf.probe.values.paths.convention import FIRST_REGISTER, Place, place_arguments
 from dotnet_bpf.probe.values.paths.members import is_interface
@@ -31,6 +31,13 @@ from dotnet_bpf.probe.values.where import RESULT
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition, base_name
 from dotnet_bpf.targets.target import Target
+
+# Where each builder that makes a task keeps it.
+BOX_IN_BUILDER = {
+    "System.Runtime.CompilerServices.AsyncTaskMethodBuilder": 0,
+    "System.Runtime.CompilerServices.AsyncValueTaskMethodBuilder": 0,
+    "System.Runtime.CompilerServices.AsyncVoidMethodBuilder": WORD,
+}
 
 _THIS, _THIS_FIELD = "this", "<>4__this"
 _IN, _OUT = 1, 2  # of a parameter
@@ -100,6 +107,19 @@ class Arguments:
             return self._field(method, method.state_machine, STATE_FIELD, instantiation)[0]
         except FormatError as error:
             raise Unreadable(f"the state machine of {method.name} is not known: {error}") from None
+
+    def task_offsets(self, method: ProbedMethod, instantiation: Instantiation) -> tuple[int, ...]:
+        """Where an async method's machine has its task, and a task its id and its flags. Raises Unreadable."""
+        assert method.state_machine
+        try:
+            task = self._types.find("System.Threading.Tasks.Task", "System.Private.CoreLib")
+            if task is None or method.builder not in BOX_IN_BUILDER:
+                raise Unreadable(f"{method.name} has no task that can be followed")
+            builder_at = self._field(method, method.state_machine, BUILDER_FIELD, instantiation)[0]
+            in_task = (self._field(method, task, name, Instantiation())[0] for name in ("m_taskId", "m_stateFlags"))
+            return builder_at + BOX_IN_BUILDER[method.builder], *in_task
+        except FormatError as error:
+            raise Unreadable(f"the task of {method.name} is not known: {error}") from None
 
     def _this(self, method: ProbedMethod, assembly: Assembly, instantiation: Instantiation) -> Shape:
         owner, name = Definition(assembly, assembly.definitions.owner(method.code.token)), method.code.owner
