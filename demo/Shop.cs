@@ -1,4 +1,5 @@
 // A small web shop on a loopback port, with one customer who never stops ordering.
+// With the argument `pay`, a second one pays.
 // It ends when its standard input closes.
 using System;
 using System.Collections.Generic;
@@ -46,6 +47,28 @@ static class Offers
     public static decimal Discount(string[] names) => Catalog.Find(names[0]).Price / 10;
 }
 
+static class Bank
+{
+    static int charges;
+
+    public static Task Reserve() => Task.Delay(2);
+
+    // The shop's other flaw: one charge in ten takes 400 ms, during which no thread works or waits for it.
+    public static Task Charge() => Task.Delay(++charges % 10 == 0 ? 400 : 2);
+
+    public static Task Confirm() => Task.Delay(2);
+}
+
+static class Till
+{
+    public static async Task Pay()
+    {
+        await Bank.Reserve();
+        await Bank.Charge();
+        await Bank.Confirm();
+    }
+}
+
 static class Program
 {
     static decimal Checkout(string items)
@@ -60,18 +83,25 @@ static class Program
         await customer.GetStringAsync($"/checkout?items={string.Join(',', items)}");
     }
 
-    static async Task Main()
+    static async Task KeepPaying(HttpClient customer)
+    {
+        while (true) await customer.GetStringAsync("/pay");
+    }
+
+    static async Task Main(string[] arguments)
     {
         WebApplicationBuilder builder = WebApplication.CreateSlimBuilder();
         builder.Logging.ClearProviders();
         WebApplication shop = builder.Build();
         shop.Urls.Add("http://127.0.0.1:0");
         shop.MapGet("/checkout", Checkout);
+        shop.MapGet("/pay", Till.Pay);
         await shop.StartAsync();
 
         var direct = new SocketsHttpHandler { UseProxy = false };
         using var customer = new HttpClient(direct) { BaseAddress = new Uri(shop.Urls.First()) };
         await Order(customer);
+        if (arguments.Contains("pay")) _ = KeepPaying(customer);
         Console.WriteLine("ready");
         Task closing = Task.Run(Console.In.ReadToEnd);
         while (!closing.IsCompleted) await Order(customer);
