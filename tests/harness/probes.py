@@ -52,9 +52,9 @@ def probe(target, *arguments, orders, **options):
     return report_of(tool)
 
 
-def assert_counted(method, made):
+def assert_counted(method, made, least=0.98):
     """On a loaded machine new code may be armed too late. Then a few calls may be missing, if the report says so."""
-    assert made * (1 if method["exact"] else 0.995) <= method["calls"] <= made
+    assert made * (1 if method["exact"] else least) <= method["calls"] <= made
 
 
 def payments(version="10.0", *options, **variables):

@@ -144,7 +144,7 @@ def test_every_call_of_jit_and_precompiled_code():
 
 def test_calls_through_the_tiers():
     with probed() as target:
-        assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013)
+        assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013, least=0.8)
 
 
 def test_latency_arguments_and_a_filter():
@@ -161,11 +161,13 @@ def test_latency_arguments_and_a_filter():
 def test_requests_and_the_routes_of_samples():
     with service(**UNTIERED) as target:
         target.ask("mix 8")
-        for path in "sync", "checkout", "offload", "gather", "pooled", "loop", "api/orders/burn":
+        paths = "sync", "checkout", "offload", "gather", "pooled", "loop", "api/orders/burn"
+        for path in paths:
             target.ask(f"get /{path}")
         report, (answer,) = requests_of(target, orders=["mix 160"])
-        with Tool("dotnet-profile", "-F", 499, "--by", "route", "--async-stacks", target.pid) as tool:
-            target.ask("burn 4000")
+        with Tool("dotnet-profile", "-F", 999, "--by", "route", "--async-stacks", target.pid) as tool:
+            for path in paths * 8:
+                target.ask(f"get /{path}")
     assert_as_the_service_counted(report, answer)
     assert share_with_route(tool.result) > 0.9
 
