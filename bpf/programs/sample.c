@@ -2,7 +2,7 @@
 #include "unwind/counts.h"
 
 // A walk that takes this part of the clock's period may cost the next sample. See collect/shortfall.py.
-#define SLOW_WALKS_IN_A_PERIOD 4
+#define SLOW_WALKS_IN_A_PERIOD 10
 
 BPF_PROG_ARRAY(steps, 1);
 BPF_ARRAY(slow_walks_ns, u64, 1);

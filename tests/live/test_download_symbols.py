@@ -28,7 +28,7 @@ def test_a_stripped_runtime_gets_its_names_only_when_they_are_asked_for(tmp_path
         assert COLLECTOR not in run("dotnet-profile", "--from", trace, **options).stdout
         assert server.requests == []
 
-        with Tool("dotnet-profile", "-U", "--download-symbols", "--format", "table", target.pid, **options) as tool:
+        with Tool("dotnet-profile", "-U", "--download-symbols", "-F", 999, target.pid, **options) as tool:
             target.ask("collect 300")
         assert "Downloading the symbols of libcoreclr.so from 127.0.0.1" in tool.result.stderr
         assert "gc_heap::" in tool.result.stdout

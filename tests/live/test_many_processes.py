@@ -81,7 +81,7 @@ def test_the_files_of_ended_processes_are_let_go_without_a_report():
 
 @in_own_pid_namespace
 def test_more_containers_than_there_are_namespace_slots_may_come_and_go():
-    job = dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "10.0", "burn 200")
+    job = dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "10.0", "burn 300")
     with Tool("dotnet-profile", "--all", "-F", 499) as tool:
         for _ in range(20):
             subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", *job], env=dotnet.environment(), check=True)

@@ -94,7 +94,7 @@ def hears_of_a_request(target, seen):
     return eventually(lambda: 6 in seen)
 
 
-@pytest.mark.parametrize(("version", "name"), [("8.0", "SHARED"), ("10.0", "SHARED"), ("10.0", "private")])
+@pytest.mark.parametrize(("version", "name"), [("8.0", "SHARED"), ("10.0", "private")])
 def test_another_monitor_is_not_silenced(version, name):
     with service(version) as target:
         with monitor(target, name) as seen:

@@ -9,7 +9,7 @@ from harness import dotnet, viewers
 from harness.probes import probe
 from harness.programs import Target, Tool, run
 from harness.pyroscope import Ingest
-from harness.services import WITH_ASP_NET, service, share_with_route
+from harness.services import service, share_with_route
 
 AWAITERS = {
     "Routes.Burn::AfterAwaits": ["Checkout", "Pay", "Charge"],
@@ -19,7 +19,7 @@ AWAITERS = {
 }
 
 
-@pytest.fixture(scope="module", params=[*WITH_ASP_NET, "debug build"])
+@pytest.fixture(scope="module", params=[*dotnet.CURRENT, "debug build"])
 def target(request):
     command = dotnet.dotnet_command(dotnet.compile_csharp("Routes.cs", "-o-", web=True), web=True)
     with Target(command) if request.param == "debug build" else service(request.param) as started:
@@ -59,7 +59,7 @@ def test_a_probe_has_the_awaiters_too(target):
     stacks = report["::AfterAwaits"]["stacks"]
     whole = [each for each in stacks if shop_methods(reversed(each["frames"])) == ["Checkout", "Pay", "Charge"]]
     assert sum(each["count"] for each in stacks) == 20
-    assert sum(each["count"] for each in whole) >= 15
+    assert sum(each["count"] for each in whole) >= 10  # the first call through each new version has none
 
 
 def test_a_wait_has_its_route_even_if_it_began_before_the_run():

@@ -66,13 +66,13 @@ def test_the_runtimes_events_share_a_session(version, events, sessions):
 
 
 def test_the_kernels_events_share_an_unwinder():
-    tries = 11  # the type of the map of code regions
+    tries = 11  # the type of the maps of code regions and of async frames
     before = our_maps_of_type(tries)
     events = [*with_defaults("cpu-clock", "offcpu"), MallocEvent("malloc", unfreed=True)]
     with start_target("Leaks.cs") as target:
         target.ask("leak 1")
         profiles, held = record(target, events, ["leak 101", "rest 200"], lambda: our_maps_of_type(tries))
-    assert held == before + 1
+    assert held == before + 2
     assert weight_of(profiles["malloc"], "Demo.Leaks::Leak") == 101 * 1009
     assert weight_of(profiles["offcpu"], "System.Threading.Thread::Sleep") == approx(200_000, rel=0.2)
     ((labels, stacks),) = profiles["malloc"].by_labels.items()

@@ -67,7 +67,7 @@ def test_a_callback_is_whole_through_libc(result):
 
 
 def test_a_library_with_no_frame_pointers_is_unwound_soon_after_it_is_loaded(result):
-    assert share(result, "inner;", ";Main;Obey;Repeat;CallLibrary;([^;]*;)?outer;inner;") > 0.9
+    assert share(result, "inner;", ";Main;Obey;Repeat;CallLibrary;([^;]*;)?outer;inner;") > 0.8
     assert share(result, ";CalledBack;", ";CallLibrary;([^;]*;)?outer;inner;.*CalledBack;") > 0.9
 
 

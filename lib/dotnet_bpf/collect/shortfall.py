@@ -13,7 +13,7 @@ from dotnet_bpf.model import Diagnostic, WarningCode
 _LEAST_SHARE = 0.05  # of the samples that were due
 _LEAST_DEVIATIONS = 4  # a thread that runs in spurts is sampled by chance
 # The interrupt around a walk takes time too, so a walk need not fill the whole of a period that it costs.
-_LEAST_TIME_IN_WALKS = 0.25
+_LEAST_TIME_IN_WALKS = 0.1
 
 
 def cpu_time_ns(pid: int) -> int | None:

@@ -50,7 +50,7 @@ class LiveSpace:
         self._files: dict[tuple[int, int, str], int | None] = {}
         self._opening = threading.Lock()
         self._changing = threading.Lock()
-        self._borrowing = threading.Lock()
+        self._borrowing, self._borrowers = threading.Condition(), 0
         self._closed = False
         self.changes = 0  # it rises whenever the code's mappings may have changed
         self.refresh()
@@ -115,11 +115,19 @@ class LiveSpace:
     def borrowed(self) -> Iterator[bool]:
         """For a thread that may outlast the space. It tells whether the descriptors are open, and keeps them so."""
         with self._borrowing:
-            yield not self._closed
+            self._borrowers, is_open = self._borrowers + 1, not self._closed
+        try:
+            yield is_open
+        finally:
+            with self._borrowing:
+                self._borrowers -= 1
+                self._borrowing.notify_all()
 
     def close(self) -> None:
-        with self._borrowing, self._opening:
+        with self._borrowing:
             self._closed = True
+            self._borrowing.wait_for(lambda: not self._borrowers)
+        with self._opening:
             for descriptor in self._files.values():
                 if descriptor is not None:
                     os.close(descriptor)

@@ -38,11 +38,12 @@ class _Record:
     il_map: IlMap | None = None
 
     def body(self) -> Body | None:
-        if isinstance(self.content, Body):
-            return self.content
-        code = clr_events.parse_method(self.content)
+        content = self.content  # another thread may replace it meanwhile
+        if isinstance(content, Body):
+            return content
+        code = clr_events.parse_method(content)
         try:
-            owner, name, signature = clr_events.parse_method_names(self.content)
+            owner, name, signature = clr_events.parse_method_names(content)
         except FormatError:
             return None
         if "pMT: " in signature:  # a dynamic method's types are given as addresses

@@ -63,9 +63,11 @@ class AsyncCodeFinder:
         if time.monotonic() > self._forget_at:
             self._looked_up, self._forget_at = set(), time.monotonic() + _TRUSTED_SECONDS
         fresh, assemblies, jit = addresses - self._looked_up, self._target.assemblies, self._target.jit
-        self._looked_up |= fresh
-        bodies = (assemblies.body_at(address) or (jit.find(address) if jit else None) for address in fresh)
-        return self._describe_new(body for body in bodies if body and _is_wanted(body.method.qualified_name))
+        bodies = ((at, assemblies.body_at(at) or (jit.find(at) if jit else None)) for at in fresh)
+        wanted = {at: body for at, body in bodies if body and _is_wanted(body.method.qualified_name)}
+        found = self._describe_new(wanted.values())
+        self._looked_up |= {at for at in fresh if at not in wanted or wanted[at].address in self._described}
+        return found
 
     def _precompiled(self, module: LoadedModule, assembly: Assembly) -> Iterator[Body]:
         metadata, types = assembly.metadata, []
