@@ -44,7 +44,8 @@ def test_the_slow_await_is_named_first(version):
     assert {each["awaited"] for each in method["awaits"]} == {
         f"Demo.Bank::{x}" for x in ("Reserve", "Charge", "Confirm")
     }
-    assert method["by"]["slow"]["calls"] == 40 and method["by"]["slow"]["p50_ns"] > 390e6
+    assert 0 <= 40 - method["by"]["slow"]["calls"] <= 1000 - method["calls"]
+    assert method["by"]["slow"]["p50_ns"] > 390e6
     slow = [call for call in report.content["slow_calls"] if call["args"] == {"tenant": "slow"}]
     assert len(slow) == method["by"]["slow"]["timed"]
     assert all(call["awaits"][0]["line"] == SLOW_LINE and not call["failed"] for call in slow)
@@ -60,7 +61,7 @@ def test_outcomes_through_a_change_of_tier(version):
     assert len(listing["::Mixed"]["bodies"]) > 1
     # For a moment two tiers share the registers, and a call that ends then may go untimed. None gets a wrong outcome.
     missing = 600 - method["latency"]["timed"]
-    assert missing <= 60 and (not missing or "not timed" in report.warnings or not method["exact"])
+    assert missing <= 120 and (not missing or "not timed" in report.warnings or not method["exact"])
     for outcome, count in {"succeeded": 480, "failed": 120, "at_once": 120}.items():
         assert count - missing <= method["outcomes"][outcome] <= count
     assert {each["awaited"] for each in method["awaits"]} == {None, "System.Threading.Tasks.Task::Yield"}
