@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import weakref
 from collections.abc import Callable, Iterable
 from itertools import chain, groupby, takewhile
@@ -41,17 +40,16 @@ class _Callers(dict[int, Stack]):
         self.time_ns = 0  # of the stack that is being symbolized
         self._symbolizer = symbolizer
         self._reused = reused
-        self._inlined = _Inlined(symbolizer, self)
+        self._calls = _Calls(symbolizer, self)
         self._runtime: dict[int, RuntimeFunction] = {}
         self._telling: set[int] = set()  # those of the runtime that show an activity
         self._is_native = functools.cache(lambda return_address: symbolizer.is_native(return_address - 1))
 
     def frames(self, returns: tuple[int, ...]) -> Iterable[Frame]:
-        parts = list(map(self.__getitem__, returns))
+        parts = list(map(self._calls.__getitem__, zip(returns, (1, *returns), strict=False)))
         if not self._telling.isdisjoint(returns):
             self._add_activities(returns, parts)
-        inlined = map(self._inlined.__getitem__, zip(returns, (1, *returns), strict=False))
-        return chain.from_iterable(map(operator.add, inlined, parts))
+        return chain.from_iterable(parts)
 
     def _add_activities(self, returns: tuple[int, ...], parts: list[Stack]) -> None:
         """In each run of native frames, one goes above the outermost of the runtime's."""
@@ -74,16 +72,17 @@ class _Callers(dict[int, Stack]):
         return then
 
 
-class _Inlined(dict[tuple[int, int], Stack]):
-    """The inlined frames below a return address, which depend on the one before it. At the leaf that is 1."""
+class _Calls(dict[tuple[int, int], Stack]):
+    """A return address's frames with the inlined ones, which depend on the address before it. At the leaf that is 1."""
 
     def __init__(self, symbolizer: Symbolizer, callers: _Callers) -> None:
         self._symbolizer = symbolizer
-        self._callers = weakref.proxy(callers)
+        self._callers: _Callers = weakref.proxy(callers)
 
     def __missing__(self, pair: tuple[int, int]) -> Stack:
         caller, callee = pair
         frames = self._symbolizer.inlined_frames(caller - 1, callee - 1, self._callers.time_ns)
+        frames += self._callers[caller]
         if caller in self._callers and (callee in self._callers or callee == 1):  # neither has had another owner
             self[pair] = frames
         return frames

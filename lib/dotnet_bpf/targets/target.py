@@ -123,8 +123,8 @@ class Target:
                 self._helper_reads.run(self.activities.read_helpers)
             if self._options.lines:
                 self._pdb_reads.run(self.assemblies.memory_pdbs)
-        if self._prefetcher:
-            self._prefetcher.add(stack)
+            if self._prefetcher:
+                self._prefetcher.add(stack)
 
     def wait_ready(self, seconds: float | None = None) -> None:
         """Waits until the code that was there at the start can be symbolized."""

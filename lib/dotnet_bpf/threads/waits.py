@@ -32,9 +32,9 @@ def with_locks(dump: ThreadDump, objects: Objects) -> ThreadDump:
     shown = {tid: waits[tid] for tid in waits.keys() & fitting}
     shown |= {tid: waits[tid] for cycle in deadlocks for tid in cycle}
     # For an instant, a lock that changes hands has no holder, and its waiter no record.
-    doubtful = [tid for tid in entering if entering[tid] and (tid not in waits or waits[tid].abandoned)]
-    time.sleep(_SECOND_LOOK_SECONDS if doubtful else 0)
-    lasting = {tid for tid in doubtful if wait_of(tid) == waits.get(tid) and since(tid) == entering[tid]}
+    unclear = [tid for tid in entering if entering[tid] and (tid not in waits or waits[tid].abandoned)]
+    time.sleep(_SECOND_LOOK_SECONDS if unclear else 0)
+    lasting = {tid for tid in unclear if wait_of(tid) == waits.get(tid) and since(tid) == entering[tid]}
     shown |= {tid: shown[tid]._replace(abandoned=False) for tid in shown.keys() - lasting}
     if unread := len(lasting - waits.keys()):
         message = f"the lock that {unread:,} of the threads wait for cannot be read, so a deadlock may be missed"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ ROW_MASK = 0xFFFFFF  # of a token
 MAX_ROWS = 4_000_000
 MAX_STRING_BYTES = 4096
 
+_SHARED_SIZES = range(1 << 16, 1 << 22)
 _ROOT_BYTES = 1024
 _EXTRA_DATA = 0x40
 
@@ -93,7 +94,7 @@ class Metadata:
 
     @cached_property
     def strings(self) -> bytes:
-        return self.stream("#Strings")[:]
+        return _shared(self.stream("#Strings")[:])
 
     @cached_property
     def assembly_name(self) -> str:
@@ -109,14 +110,14 @@ class Metadata:
 
     @cached_property
     def _blobs(self) -> bytes:
-        return self.stream("#Blob")[:]
+        return _shared(self.stream("#Blob")[:])
 
     def _bytes(self, table: Table) -> bytes:
         data = self._loaded.get(table)
         if data is None:
             offset, row, _ = self._layouts[table]
             data = read_exactly(self._tables, offset, row.size * self.count(table), f"the table {table.name}")
-            self._loaded[table] = data
+            self._loaded[table] = data = _shared(data)
         return data
 
     def _lay_out(self, offset: int) -> dict[Table, TableLayout]:
@@ -139,6 +140,16 @@ class Metadata:
         else:
             wide = self.count(column) > 0xFFFF
         return "I" if wide else "H"
+
+
+def _shared(data: bytes) -> bytes:
+    """Many processes load the same framework, and one copy of each large part serves them all."""
+    return _first_copy(data) if len(data) in _SHARED_SIZES else data
+
+
+@lru_cache(maxsize=32)
+def _first_copy(data: bytes) -> bytes:
+    return data
 
 
 def _with_tokens(row: Row, layout: TableLayout) -> Row:
