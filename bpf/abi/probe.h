@@ -50,6 +50,7 @@ struct site_value {
 enum hit_counter {
     HITS_ALL,
     HITS_BREAKPOINT,
+    HITS_WITH_COOKIE, // see kernel/breakpoints.py
 };
 
 enum counter_kind {

@@ -11,7 +11,7 @@ struct last_hit {
 #define SAME_TRAP_NS 1000000000
 
 BPF_HASH(sites, u64, struct site_value, MAX_BODIES * (WITH_LATENCY ? 8 : 1));
-BPF_ARRAY(hits, u64, 2);
+BPF_ARRAY(hits, u64, 3);
 BPF_ARRAY(hit_weight, u64, 1);
 BPF_PERCPU_ARRAY(last_hits, struct last_hit, 1);
 BPF_PROG_ARRAY(uprobe_steps, 1);
@@ -182,6 +182,7 @@ int on_breakpoint(struct bpf_perf_event_data *ctx)
     u32 first = 0;
     u64 *weight = hit_weight.lookup(&first);
     count_hits(HITS_BREAKPOINT, 1);
+    count_hits(HITS_WITH_COOKIE, attach_cookie(ctx) != 0);
     if (is_echo(ctx))
         return 0;
     if (weight && !*weight) {

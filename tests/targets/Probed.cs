@@ -179,16 +179,24 @@ namespace Demo
         }
 
         static readonly SemaphoreSlim go = new SemaphoreSlim(0), gone = new SemaphoreSlim(0);
-        static volatile bool growing;
+        static volatile bool growing, delegating;
         static Thread grower;
         static int parked;
 
-        // Each parked thread makes one call for each release.
+        // Upon release each parked thread makes one call, or has a child of its own make it.
         static void Park()
         {
-            new Thread(() => { while (true) { go.Wait(); Plain(1); gone.Release(); Thread.Sleep(Timeout.Infinite); } }, 128 << 10) { IsBackground = true }.Start();
+            StartSmall(() => { go.Wait(); if (delegating) StartSmall(CallOnce); else CallOnce(); });
             parked++;
         }
+
+        static void CallOnce() { Plain(1); gone.Release(); }
+
+        static void StartSmall(Action work) =>
+            new Thread(() => { work(); Thread.Sleep(Timeout.Infinite); }, 128 << 10) { IsBackground = true }.Start();
+
+        // Each thread starts the next, so that events are inherited from threads that were new themselves.
+        static void Breed() => StartSmall(() => { Thread.Sleep(1); if (growing) Breed(); });
 
         static long Hot(int milliseconds)
         {
@@ -211,6 +219,8 @@ namespace Demo
                     growing = true;
                     (grower = new Thread(() => { while (growing && parked < number) { Park(); Thread.Sleep(1); } })).Start();
                     break;
+                case "breed": growing = true; Breed(); break;
+                case "delegate": delegating = true; break;
                 case "release":
                     growing = false;
                     grower?.Join();

@@ -68,6 +68,7 @@ SITE_VALUE = record_layout(SiteValue, "IIIIQQQ")
 class HitCounter(IntEnum):
     ALL = 0
     BREAKPOINT = 1
+    WITH_COOKIE = 2
 
 
 class CounterKind(IntEnum):

@@ -63,7 +63,11 @@ class DebugRegister:
 
     def hits(self) -> int:
         """The kernel's own count, which includes any hit for which it did not run the function."""
-        return sum(int.from_bytes(os.read(event, 8), "little") for event in self._events)
+        return sum(map(_count, self._events))
+
+    def hits_of_newcomers(self) -> int:
+        """Those of the events that have cookies, and of their copies in later threads, which have none."""
+        return sum(map(_count, self._events[len(self._events) - len(self._links) :]))
 
     def close(self) -> None:
         for descriptors in (self._events, self._links):
@@ -93,8 +97,13 @@ class DebugRegister:
             if not newcomers:
                 return
             covered |= newcomers
-            for thread in newcomers:
-                self._cover(thread, next(_cookies))
+            try:
+                for thread in newcomers:
+                    self._cover(thread, next(_cookies))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                break  # each generation of newcomers has inherited one event more
         raise OSError(errno.EAGAIN, "the process starts threads faster than they can be probed")
 
     def _cover(self, thread: int, cookie: int) -> None:
@@ -124,6 +133,10 @@ def free_registers(thread: int) -> int:
         for event in events:
             os.close(event)
     return len(events)
+
+
+def _count(event: int) -> int:
+    return int.from_bytes(os.read(event, 8), "little")
 
 
 def _attributes(address: int) -> EventAttributes:

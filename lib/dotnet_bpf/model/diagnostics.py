@@ -60,6 +60,7 @@ class WarningCode(Enum):
     TAKING_TURNS = "taking-turns"
     TOO_MANY_BODIES = "too-many-bodies"
     SHARED_CODE = "shared-code"
+    HITS_DOUBLED = "hits-doubled"
     HITS_SKIPPED = "hits-skipped"
     UNREADABLE_ARGUMENT = "unreadable-argument"
     TOO_MANY_VALUES = "too-many-values"

@@ -93,8 +93,27 @@ def test_many_threads_and_those_born_while_arming_count_once(version):
     assert (report_of(tool)["::Plain"]["calls"], report_of(tool)["::Plain"]["exact"]) == (threads, True)
 
 
+def test_the_children_of_threads_born_while_arming_count_once_or_are_marked():
+    with probed(**UNTIERED) as target:
+        for order in ("static 1", "park 200", "delegate 0", "grow 3000"):
+            target.ask(order)
+        with Tool(COMMAND, "--json", target.pid, "Probed::Plain") as tool:
+            threads = int(target.ask("release 0"))
+    report = report_of(tool)
+    assert report["::Plain"]["calls"] == threads or "hits-doubled" in report.content["warning_codes"]
+    assert report["::Plain"]["exact"] == (report.content["warning_codes"] == [])
+
+
+def test_a_chain_of_new_threads_is_probed_or_named_as_the_obstacle():
+    with probed(**UNTIERED) as target:
+        for order in ("static 1", "park 200", "breed 0"):
+            target.ask(order)
+        result = run(COMMAND, target.pid, "Probed::Plain", 1, status=None)
+    assert result.returncode == 0 or "starts threads faster than" in result.stderr
+
+
 @pytest.mark.parametrize("method", ["Probed::Plain", "System.IO.Directory::Exists"])
-def test_the_brake_marks_the_count_as_an_estimate(method):
+def test_the_throttle_marks_the_count_as_an_estimate(method):
     with probed(**UNTIERED) as target:
         report = probe(target, "--max-rate", "200", method, orders=["static+ready 2003 paced"])
     assert report.content["estimated"]

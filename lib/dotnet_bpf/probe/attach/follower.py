@@ -55,6 +55,11 @@ _SHARED = Diagnostic(
     WarningCode.SHARED_CODE, "{} shares its code with another method, and the calls of both count under one"
 )
 _FREED = Diagnostic(WarningCode.ADDRESS_REUSED, "code of {} was freed, and the count may include what took its place")
+_DOUBLED = Diagnostic(
+    WarningCode.HITS_DOUBLED,
+    "threads kept starting while the probe was being armed, so some calls of {} may be counted twice",
+    "Probe again",
+)
 _UNWATCHED = "this runtime's JIT cannot be watched, so new code of {} is armed after a gap of about 0.2 s"
 _SCAN_SECONDS = 1.0  # while the JIT is watched, a scan only checks that nothing slipped by
 
@@ -141,7 +146,7 @@ class Follower:
         self._watch.stop()
         try:
             self.sites.pause(*self._watch.uprobes)
-            self._note_skipped_hits()
+            self._note_miscounted_hits()
         finally:
             self.sites.registers.close()
 
@@ -151,7 +156,7 @@ class Follower:
         self.take_in_assemblies()
         if running:
             self._scan(time.monotonic())
-            self._note_skipped_hits()
+            self._note_miscounted_hits()
         else:
             self._note_missed_code(until)
         self._gather_evidence()
@@ -386,7 +391,10 @@ class Follower:
         self._accuracy.add(_GAP, [method])
         self.sites.distrust_running_calls()
 
-    def _note_skipped_hits(self) -> None:
+    def _note_miscounted_hits(self) -> None:
+        if self.sites.may_have_doubled():
+            with self.sites.lock:
+                self._accuracy.add(_DOUBLED, (body.method for body in self.bodies if not body.in_file))
         if skipped := self.sites.take_skipped_hits():
             reason = f"the kernel was busy with other BPF work and skipped {skipped:,} hits, which may be calls of {{}}"
             with self.sites.lock:

@@ -36,6 +36,8 @@ class Registers:
             return f"a debugger or another probe holds {held}. Stop that one first"
         if refusal.errno == errno.EMFILE:
             return "a debug register takes an open file for each thread. Raise the hard limit (ulimit -Hn)"
+        if refusal.errno == errno.EAGAIN:
+            return "the process starts threads faster than they can be given one. Try again when it is calmer"
         return f"the kernel gives no debug register ({refusal.strerror})"
 
     def reserve(self, count: int) -> int:
@@ -81,6 +83,9 @@ class Registers:
 
     def hits(self) -> int:
         return sum(register.hits() for register in self._addresses)
+
+    def hits_of_newcomers(self) -> int:
+        return sum(register.hits_of_newcomers() for register in self._addresses)
 
     def hits_by_address(self) -> dict[int, int]:
         """Each register's hits, also those from before it came to that address."""

@@ -101,6 +101,11 @@ class Sites:
         before, self._skipped = self._skipped, max(self._skipped, trapped - self._hits[HitCounter.BREAKPOINT])
         return self._skipped - before
 
+    def may_have_doubled(self) -> bool:
+        """Whether a thread has hit whose parent may have had two events, which it cannot tell apart."""
+        with self.lock:
+            return self.registers.hits_of_newcomers() > self._hits[HitCounter.WITH_COOKIE]
+
     def hits(self) -> int:
         return self._hits[HitCounter.ALL]
 
