@@ -44,6 +44,8 @@ def commands(target, folder):
         yield f"profile {options}", lambda options=options: traced(target, "dotnet-profile", *options.split(), pid)
     yield "profile --check", lambda: timed("dotnet-profile", "--check", pid, status=None)
     yield "trace-probe", lambda: traced(target, "dotnet-trace-probe", pid, SERVE)
+    yield "threads", lambda: timed("dotnet-threads", pid)
+    yield "triage", lambda: timed("dotnet-triage", pid, SECONDS)
     yield "place-probe", lambda: timed("dotnet-place-probe", "--dry-run", pid, SERVE, status=None)
     yield "mapgen generate", lambda: timed("dotnet-mapgen", "generate", "-o", folder, pid)
     yield "mapgen merge", lambda: timed("dotnet-mapgen", "merge", "-o", f"{folder}/perf.map", pid)

@@ -62,7 +62,7 @@ def hit_costs(version):
     return {name: statistics.median(values) for name, values in costs.items()}
 
 
-def brake_slowdown(version):
+def throttle_slowdown(version):
     def rate():
         before = main_thread_seconds(target.pid)
         return int(target.ask(f"hot {HOT_MILLISECONDS}")) / (main_thread_seconds(target.pid) - before)
@@ -122,7 +122,7 @@ def main():
         in_turns, hot = estimate_errors(version)
         print(f"The median error is {in_turns:.1%} for forty methods, and {hot:.1%} for a period of 1 us.")
         good &= ratio <= WORST_RATIO_WITH_PATHS and in_turns < WORST_ERROR_IN_TURNS and hot < WORST_ERROR_OF_A_HOT_LOOP
-        rate, slowdown, worst = brake_slowdown(version)
+        rate, slowdown, worst = throttle_slowdown(version)
         print(
             f"At {rate / 1e6:,.0f} million calls a second, the throttle costs {slowdown:.1%} (at worst {worst:.1%}).\n"
         )

@@ -84,7 +84,7 @@ def test_each_interval_shows_what_is_unfreed_then(tmp_path):
     assert {stack[0] for stack in reports[-1].folded if "Demo.Leaks::Leak" in stack} == {f"dotnet/{target.pid}"}
 
 
-def test_a_block_whose_free_the_brake_may_have_hidden_is_marked():
+def test_a_block_whose_free_the_throttle_may_have_hidden_is_marked():
     with (
         start_target("Leaks.cs") as target,
         Tool("dotnet-profile", "-e", "malloc", "--unfreed", "--max-rate", 3000, target.pid) as tool,

@@ -1,4 +1,4 @@
-// An MVC service with planted faults, which calls itself. Each order is a line: a path, and for how many milliseconds
+// An MVC service with known faults, which calls itself. Each order is a line: a path, and for how many milliseconds
 // to go on requesting it. With no time, the path is requested once and the answer is not waited for.
 using System;
 using System.Diagnostics;
