@@ -11,8 +11,10 @@ from harness import dotnet
 LIVE = Path(__file__).parent / "live"
 NO_HARDWARE = "no hardware"  # a skip whose reason starts with this is allowed in CI
 
-# A shell makes its background jobs ignore Ctrl-C, and the programs under test would inherit that.
+# Background jobs ignore Ctrl-C, and nohup a hangup. The programs under test would inherit that, but not a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_runtest_setup(item):

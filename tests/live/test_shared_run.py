@@ -115,9 +115,12 @@ def test_a_program_that_loops_on_the_api_can_be_stopped(number):
                 rows = Path(f"/proc/{program.pid}/status").read_text().split()
                 return int(rows[rows.index("SigCgt:") + 1], 16) & caught
 
-            assert eventually(handles_it, 60)
-            os.kill(program.pid, number)
-            assert program.wait(60) == -number
+            try:
+                assert eventually(handles_it, 60)
+                os.kill(program.pid, number)
+                assert program.wait(60) == -number
+            finally:
+                program.kill()
 
 
 def test_verbose_logs_the_steps():

@@ -19,29 +19,32 @@ from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
 
 _STEPS_PER_LOOK = 16
+_STEPS_PER_EARLY_LOOK = 64  # the runtime takes many thousands of locks before it loads the first assembly
 _LOOK_SECONDS = 0.0002
 _JIT_LOOKS = 200  # the JIT comes just after the first assembly, unless all code so far is precompiled
 _ASSEMBLY_SECONDS = 3.0
 _C_LIBRARIES = ("libc.so", "libc-", "libpthread", "ld-musl")
-# Few page faults are left between the first assembly and Main, but the runtime takes thousands of locks.
+# Only a few page faults lie between the first assembly and Main, but hundreds of locks. So this is hooked beforehand.
 _FREQUENT_FUNCTION = "pthread_mutex_lock"
 
 
 def start_held(launch: Launch, hold: Hold, tracker: Tracker) -> Target:
     """Gives the program once its runtime has loaded the entry assembly. It crawls on until the hold is closed."""
 
-    def step() -> None:
+    def step(allowed: int = _STEPS_PER_LOOK) -> None:
         if tracker.finished:
             raise Error("the command ended before it ran a .NET program. It must be that program, or exec it.")
-        hold.allow(_STEPS_PER_LOOK)
+        hold.allow(allowed)
         time.sleep(_LOOK_SECONDS)
         tracker.poll()
 
     hold.allow(_STEPS_PER_LOOK)
     launch.release()
-    while not ((target := tracker.at(launch.pid)) and _has_entry_assembly(target)):
+    while not ((target := tracker.at(launch.pid)) and target.runtime):
         step()
     _hold_at_locks(target, hold)
+    while not ((target := tracker.at(launch.pid)) and _has_entry_assembly(target)):
+        step(_STEPS_PER_EARLY_LOOK)
     for _ in range(_JIT_LOOKS if _has_jit_library(target) else 0):
         if find_compile_method(target):
             break
