@@ -4,7 +4,7 @@ import pytest
 
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.model import Labels, Unit
-from dotnet_bpf.report.heap import retention_profile
+from dotnet_bpf.report.heap.profile import retention_profile
 from harness.heaps import snapshot_of
 from harness.profiles import labelled, profile_of
 from harness.tab import ROW
