@@ -48,7 +48,7 @@ _KEPT_VARIABLES = ("PATH", "HOME", "CI", "XDG_CACHE_HOME", "DOTNET_BPF_DEPS")
 _COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|Kernel panic")
 
 
-def run_in_guest(kernel, command, timeout=1200, kernel_options=""):
+def run_in_guest(kernel, command, timeout=300, kernel_options=""):
     """The command's output, both streams in one. It must succeed, and the kernel must log no warning."""
     variables = [f"{name}={os.environ[name]}" for name in _KEPT_VARIABLES if name in os.environ]
     line = shlex.join(["/usr/bin/env", "LANG=C.UTF-8", *variables, *map(str, command)])
@@ -56,7 +56,8 @@ def run_in_guest(kernel, command, timeout=1200, kernel_options=""):
         console, output, status = (Path(scratch, name) for name in ("console", "output", "status"))
         folder = DEPS / f"linux-{kernel}"
         initrd = _make_initrd(folder, Path(scratch), _JOB.format(folder=shlex.quote(os.getcwd()), command=line))
-        qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "4G"]
+        # With two CPUs, qemu 7.2 may keep the int3 of kernel code that is being patched, and trap on it for ever.
+        qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "4G"]
         qemu += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
         qemu += ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
         qemu += [word for port in (console, output, status) for word in ("-serial", f"file:{port}")]

@@ -8,7 +8,7 @@ import pytest
 from harness import dotnet, verifier
 from harness.guest import TESTED_IN_CI, run_in_guest
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(420)
 
 
 def here_and_in_guest(kernel, *command):

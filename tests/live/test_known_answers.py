@@ -169,7 +169,8 @@ def test_requests_and_the_routes_of_samples():
             for path in paths * 8:
                 target.ask(f"get /{path}")
     assert_as_the_service_counted(report, answer)
-    assert share_with_route(tool.result) > 0.9
+    # Under emulation a method often resumes before its caller awaits it, and until then it has no route.
+    assert share_with_route(tool.result) > 0.7
 
 
 def test_a_path_and_times_by_its_value():

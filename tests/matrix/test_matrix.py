@@ -40,7 +40,7 @@ def run(kernel, suite):
     both = f"{PYTHON} -m harness.verifier && {shlex.join([PYTHON, *ANSWERS])}"
     command = inside(suite, "PYTHONPATH=tests", "CI=true", "sh", "-c", both)
     if kernel != HERE:
-        return run_in_guest(kernel, command, timeout=3000)
+        return run_in_guest(kernel, command, timeout=1800)
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
