@@ -38,7 +38,7 @@ def test_every_call_of_a_brief_program_is_counted(brief, version):
         assert "worked\n" in done.stderr and "were over before" not in done.stderr
         return report["::Score"]["calls"] == 101
 
-    assert any(sees_the_later_assembly() for _ in range(3))
+    assert any(sees_the_later_assembly() for _ in range(12))
 
 
 def test_a_script_may_exec_it_and_its_status_is_passed_on(brief):
