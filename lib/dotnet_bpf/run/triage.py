@@ -24,7 +24,7 @@ from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.threads.dump import ThreadDump
 from dotnet_bpf.unwind.unwinder import StackOptions
 
-# At these rates each source takes well under 1% of a CPU.
+# Above these rates an event is only counted.
 _EVENTS = (
     SampledEvent(CPU_CLOCK),
     RuntimeEvent("exception", storm_rate=1000),
