@@ -10,7 +10,8 @@ from dotnet_bpf.formats.ecma335.signature import Element, parse_method, parse_ty
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.attributes import attribute
 
-_NO_INLINING, _SYNCHRONIZED, _NO_OPTIMIZATION, _AGGRESSIVE_INLINING = 0x08, 0x20, 0x40, 0x100
+# NoOptimization is not among these, since .NET 6 and 8 inline such a method all the same.
+_NO_INLINING, _SYNCHRONIZED, _AGGRESSIVE_INLINING = 0x08, 0x20, 0x100
 _STATIC, _VIRTUAL = 0x10, 0x40
 _DISABLE_OPTIMIZATIONS = 0x100
 _DEBUGGABLE = "System.Diagnostics.DebuggableAttribute"
@@ -39,7 +40,7 @@ def traits_of(assembly: Assembly, token: int, *, is_coreclr: bool) -> Traits:
     """Raises FormatError."""
     implementation = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)[1]
     debuggable = attribute(assembly, Table.ASSEMBLY << 24 | 1, _DEBUGGABLE) or b""
-    unoptimized = implementation & _NO_OPTIMIZATION or int.from_bytes(debuggable[:2], "little") & _DISABLE_OPTIMIZATIONS
+    unoptimized = int.from_bytes(debuggable[:2], "little") & _DISABLE_OPTIMIZATIONS
 
     def is_marked(name: str) -> bool:
         return any(attribute(assembly, each, name) is not None for each in (token, assembly.definitions.owner(token)))
