@@ -54,6 +54,13 @@ def test_only_what_was_inlined_is_warned_of_once_with_the_caller_that_has_a_body
     ]
 
 
+@pytest.mark.parametrize(("version", "expected"), [("6.0", (0, False)), ("8.0", (0, False)), ("10.0", (101, True))])
+def test_no_optimization_is_no_proof_against_inlining(version, expected):
+    with hidden(version, **UNTIERED) as target:
+        target.ask("1")
+        assert outcome(probe(target, "Hidden::Unpolished", orders=["101"]), "::Unpolished") == expected
+
+
 def test_inlining_that_begins_during_the_run_is_seen_even_if_the_process_ends():
     with hidden(**UNTIERED) as target:
         tool = Tool(COMMAND, "--json", target.pid, "Hidden::Small")

@@ -41,11 +41,15 @@ static class Hidden
     static int Small(int n) => n + 1;
     static int Spared(int n) => n + 2;
 
+    // Some runtimes inline it in spite of the attribute.
+    [MethodImpl(MethodImplOptions.NoOptimization)]
+    static int Unpolished(int n) => n + 3;
+
     [MethodImpl(MethodImplOptions.NoOptimization)]
     static void Unoptimized() { sink += Spared(1); }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
-    static void Serve(int n) { sink += Filtered("1") + Caught("2") + Visit(5, 0) + Small(n); }
+    static void Serve(int n) { sink += Filtered("1") + Caught("2") + Visit(5, 0) + Small(n) + Unpolished(n); }
 
     // It never runs, so it has no body to probe.
     [MethodImpl(MethodImplOptions.NoInlining)]
