@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import struct
 from array import array
@@ -85,6 +86,14 @@ class CodeHeaps:
         except FormatError:
             return None
         return sorted(self._nodes)
+
+    def is_readable(self) -> bool:
+        """Whether `list` works. Once it has, this only checks that the memory is still there."""
+        if not (self._nodes and self._dac_table):
+            return self.list() is not None
+        with contextlib.suppress(FormatError):
+            return bool(self._root(*self._dac_table))
+        return False
 
     def code_at(self, heap: CodeHeap, address: int) -> Code | None:
         """The method that holds this address. None in a stub, or between methods."""

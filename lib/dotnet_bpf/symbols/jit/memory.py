@@ -83,7 +83,7 @@ class MemoryNames:
 
     def is_readable(self) -> bool:
         """A process loses its memory some time before it counts as ended, and also when it runs another program."""
-        return self._process.alive and self._heaps.list() is not None
+        return self._process.alive and self._heaps.is_readable()
 
     def has_more_bodies_than(self, count: int) -> bool:
         totals = itertools.accumulate(len(self._heaps.starts(heap)) for heap in self._list_heaps())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dotnet_bpf.arch import machine
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.runtime.coreclr.loader import LoadedModule, Loader
 from dotnet_bpf.runtime.coreclr.type_layout import TypeLayouts
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
@@ -30,16 +30,21 @@ class LoadedClass(NamedTuple):
 
 
 class LoadedClasses:
-    """It answers only while the process lives."""
+    """It answers only while the process lives. What it finds by name it keeps, as the framework is never unloaded."""
 
     def __init__(self, assemblies: Assemblies, loader: Loader) -> None:
         self.loader = loader
         self._assemblies = assemblies
         self._layouts = TypeLayouts(loader.memory.process, loader.major)
         self._definitions: dict[tuple[LoadedModule, str], Definition | None] = {}
+        self._modules: dict[str, LoadedModule | None] = {}
+        self._classes: dict[tuple[str, str], LoadedClass | None] = {}
+        self._nested: dict[Definition, list[str]] = {}
 
     def module(self, name: str) -> LoadedModule | None:
-        return next((module for module in self.loader.modules() or () if module.name == name), None)
+        if not self._modules.get(name):
+            self._modules[name] = next((each for each in self.loader.modules() or () if each.name == name), None)
+        return self._modules[name]
 
     def definition(self, module: LoadedModule, name: str) -> Definition | None:
         if (module, name) not in self._definitions:
@@ -52,9 +57,19 @@ class LoadedClasses:
 
     def find(self, assembly: str, name: str) -> LoadedClass | None:
         """None until the runtime has loaded it."""
-        module = self.module(assembly)
-        definition = self.definition(module, name) if module else None
-        return self.of(module, definition) if module and definition else None
+        if not self._classes.get((assembly, name)):
+            module = self.module(assembly)
+            definition = self.definition(module, name) if module else None
+            self._classes[assembly, name] = self.of(module, definition) if module and definition else None
+        return self._classes[assembly, name]
+
+    def nested_names(self, outer: Definition) -> list[str]:
+        """The full names of the types that are declared in it."""
+        if outer not in self._nested:
+            pairs, definitions = outer.assembly.metadata.rows(Table.NESTED_CLASS), outer.assembly.definitions
+            rows = (row for row, owner in pairs if owner == outer.token & ROW_MASK)
+            self._nested[outer] = [definitions.type_name(Table.TYPE_DEF << 24 | row) for row in rows]
+        return self._nested[outer]
 
     def of(self, module: LoadedModule, definition: Definition) -> LoadedClass | None:
         row = definition.token & ROW_MASK

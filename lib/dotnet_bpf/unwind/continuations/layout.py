@@ -6,7 +6,7 @@ import re
 
 from dotnet_bpf.abi.continuations import AsyncLayout
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
+from dotnet_bpf.formats.ecma335.metadata import ROW_MASK
 from dotnet_bpf.runtime.coreclr.loader import CORE_LIBRARY
 from dotnet_bpf.symbols.managed.loaded_classes import LoadedClass, LoadedClasses
 
@@ -76,11 +76,7 @@ def kestrel_loop(classes: LoadedClasses) -> LoadedClass | None:
     """The state machine of HttpProtocol.ProcessRequests. The number in its name differs between releases."""
     module = classes.module(KESTREL)
     connection = classes.definition(module, CONNECTION) if module else None
-    if connection is None:
-        return None
-    definitions, owner = connection.assembly.definitions, connection.token & ROW_MASK
-    nested = (row for row, outer in connection.assembly.metadata.rows(Table.NESTED_CLASS) if outer == owner)
-    names = (definitions.type_name(Table.TYPE_DEF << 24 | row) for row in nested)
+    names = classes.nested_names(connection) if connection else ()
     return next((classes.find(KESTREL, name) for name in names if KESTREL_LOOP.fullmatch(name)), None)
 
 
