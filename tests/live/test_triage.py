@@ -32,6 +32,15 @@ def test_two_incidents_are_both_found_and_a_storm_becomes_a_count():
     assert report["metrics"]["exceptions_per_second"] > 1000
 
 
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_a_busy_services_requests_are_sampled_with_those_that_outlast_a_spell(version):
+    with troubled(version) as target:
+        report = triage(target, "busy", "crowd", seconds=4)
+    assert FINDINGS["slow"] in found(report)
+    assert report["metrics"]["requests_estimated"]
+    assert report["metrics"]["requests_per_second"] > 1000
+
+
 def test_a_cpu_quota():
     with CpuCgroup() as cgroup, troubled(prefix=cgroup.prefix) as target:
         target.ask("hot")

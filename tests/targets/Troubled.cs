@@ -1,8 +1,7 @@
 // A web service with incidents. Each order starts one, which goes on until the service ends.
-// The order `time COUNT` answers with the microseconds that so many requests took.
+// The order `served` answers with the number of requests so far.
 using System;
 using System.Collections.Generic;
-using System.Diagnostics;
 using System.Diagnostics.Tracing;
 using System.Linq;
 using System.Net.Http;
@@ -90,6 +89,7 @@ static class Program
 {
     static readonly HttpClient Client = new(new SocketsHttpHandler { UseProxy = false });
     static SlowMonitor monitor;
+    static long served;
 
     static async Task Main()
     {
@@ -109,13 +109,15 @@ static class Program
     static void TakeOrders()
     {
         Console.WriteLine("ready");
-        for (string line; (line = Console.ReadLine()) != null;) Console.WriteLine(Obey(line.Split(' ')));
+        for (string line; (line = Console.ReadLine()) != null;) Console.WriteLine(Obey(line));
         Environment.Exit(0);
     }
 
-    static object Obey(string[] order) => order[0] switch
+    static object Obey(string order) => order switch
     {
         "light" => Clients(2, "/items/7", pauseMs: 20),
+        "busy" => Clients(16, "/items/7"),
+        "crowd" => Clients(400, "/report", pauseMs: 100, staggerMs: 2),
         "hot" => Threads(1, _ => Incidents.HotLoop()),
         "starve" => Clients(200, "/blocking"),
         "deadlock" => Threads(2, number => Incidents.Transfer(number == 0)),
@@ -125,7 +127,7 @@ static class Program
         "slow" => Clients(4, "/report"),
         "hoard" => Incidents.Hoard(),
         "monitor" => (monitor ??= new SlowMonitor()).Events,
-        _ => Time(int.Parse(order[1])),
+        _ => Interlocked.Read(ref served),
     };
 
     static int Threads(int count, Action<int> work)
@@ -134,17 +136,10 @@ static class Program
         return count;
     }
 
-    static int Clients(int count, string path, int pauseMs = 0)
+    static int Clients(int count, string path, int pauseMs = 0, int staggerMs = 0)
     {
-        for (int i = 0; i < count; i++) _ = Request(path, int.MaxValue, pauseMs);
+        for (int i = 0; i < count; i++, Thread.Sleep(staggerMs)) _ = Request(path, int.MaxValue, pauseMs);
         return count;
-    }
-
-    static long Time(int count)
-    {
-        var clock = Stopwatch.StartNew();
-        Task.WaitAll(Enumerable.Range(0, 16).Select(_ => Request("/items/7", count / 16)).ToArray());
-        return (long)clock.Elapsed.TotalMicroseconds;
     }
 
     static async Task Request(string path, int times, int pauseMs = 0)
@@ -152,6 +147,7 @@ static class Program
         for (int i = 0; i < times; i++)
         {
             (await Client.GetAsync(path)).Dispose();
+            Interlocked.Increment(ref served);
             await Task.Delay(pauseMs);
         }
     }

@@ -25,7 +25,8 @@ def triage_lines(seen: Observation, metrics: Metrics, findings: Sequence[Finding
         summary = textwrap.wrap(printable(finding.summary), width - 3, break_long_words=False, break_on_hyphens=False)
         lines += ["", printable(heading), *(f"   {row}" for row in (*summary, f"Next: {printable(finding.next)}"))]
     if not findings:
-        is_partial = any(each.code is WarningCode.FIGURES_MISSING for each in seen.diagnostics)
+        lacks_figures = any(each.code is WarningCode.FIGURES_MISSING for each in seen.diagnostics)
+        is_partial = lacks_figures or metrics.requests_estimated
         lines += ["", "No findings in what could be seen." if is_partial else "No findings: it looks healthy."]
     return lines
 
@@ -78,6 +79,8 @@ def _figures(seen: Observation, it: Metrics) -> Iterator[tuple[str, str]]:
         if slowest:
             text += f"; the highest p99 is {slowest.latency.p99_ns / 1e6:,.1f} ms, of {printable(str(slowest.route))}"
         yield "Requests", text
+        if it.requests_estimated:
+            yield "", f"They were too many to follow, so these figures are of {seen.requests.share:.0%} of the time."
 
 
 def _known(*parts: tuple[str, object]) -> str:

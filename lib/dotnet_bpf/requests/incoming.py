@@ -17,7 +17,7 @@ from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.requests.layout import HOSTING, request_layout
-from dotnet_bpf.requests.results import RouteReport, SlowRequest
+from dotnet_bpf.requests.results import RequestsReport, RouteReport, SlowRequest
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session
 from dotnet_bpf.symbols.managed.loaded_classes import LoadedClasses
 from dotnet_bpf.symbols.pattern.matching import MethodPattern
@@ -61,13 +61,22 @@ class IncomingRequests:
         program.map("request_settings", U32, abi.REQUEST_SETTINGS)[0] = settings
         request = ProbeRequest([MethodPattern(_REQUEST_STOP)], handler=program.code("on_request"))
         self.prober = Prober(request, target, unwinder)
-        self._session = Session(target.process, [_HOSTING_SOURCE], wanted=(), buffer_mb=1, stacks=False)
+        self._session: Session | None = None
 
     def arm(self) -> None:
         self._read_layout()
         self.prober.arm()
         self._weight[0] = 1
+        self.switch_on()
+
+    def switch_on(self) -> None:
+        """A request that begins while this is on is counted whenever it ends. Any other costs the service nothing."""
+        self._session = Session(self.prober.target.process, [_HOSTING_SOURCE], wanted=(), buffer_mb=1, stacks=False)
         self._session.start()
+
+    def switch_off(self) -> None:
+        if self._session:
+            self._session.stop(patience=1.0)
 
     def poll(self) -> None:
         self.prober.poll()
@@ -75,11 +84,9 @@ class IncomingRequests:
 
     def disarm(self) -> None:
         self._weight[0] = 0
-        self._session.request_stop()
+        if self._session:
+            self._session.request_stop()
         self.prober.disarm()
-
-    def close(self) -> None:
-        self._session.stop(patience=1.0)
 
     def hits(self) -> int:
         return self.prober.sites.hits()
@@ -98,16 +105,15 @@ class IncomingRequests:
         """The requests so far. They stay for the next report."""
         return self._by_route(self._sums.items())
 
-    def take(self) -> list[RouteReport]:
-        """The requests of the epochs that are over."""
+    def drain(self, throttling: Diagnostic | None = None) -> RequestsReport:
+        """The requests since the last time."""
+        probed = self.prober.drain(self.prober.start_report(), throttling)
         items = [item for item in self._sums.items() if item[0].epoch != self._unwinder.epoch]
         self._sums.delete_all(key for key, _ in items)
-        return self._by_route(items)
-
-    def take_losses(self) -> list[Diagnostic]:
-        before, self._counted = self._counted, Counter({which: self._counters[which] for which in RequestCounter})
-        lost = self._counted - before
-        return [Diagnostic(_LOSSES[which][0], _LOSSES[which][1].format(n), count=n) for which, n in lost.items()]
+        losses = self._take_losses()
+        all_read = not any(each.code is WarningCode.REQUESTS_UNREAD for each in losses)
+        exact = all_read and all(method.exact for method in probed.methods)
+        return RequestsReport(probed.recording.noting(*losses), self._by_route(items), [], exact)
 
     def take_slow_requests(self) -> list[SlowRequest]:
         to_epoch_ns, route = time.time_ns() - time.monotonic_ns(), self._unwinder.continuations.route
@@ -122,6 +128,11 @@ class IncomingRequests:
             )
             for each in map(abi.SLOW_REQUEST.unpack, self._slow.read())
         ]
+
+    def _take_losses(self) -> list[Diagnostic]:
+        before, self._counted = self._counted, Counter({which: self._counters[which] for which in RequestCounter})
+        lost = self._counted - before
+        return [Diagnostic(_LOSSES[which][0], _LOSSES[which][1].format(n), count=n) for which, n in lost.items()]
 
     def _read_layout(self) -> None:
         """Kestrel loads some of these types only with its first request."""

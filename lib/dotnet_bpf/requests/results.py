@@ -34,6 +34,7 @@ class RequestsReport(NamedTuple):
     routes: list[RouteReport]  # the one that took the most time in all comes first
     outgoing: list[HostReport]
     exact: bool  # there is evidence that every request is under its route
+    share: float = 1  # of the time in which the requests that began were followed
 
     @property
     def requests(self) -> int:

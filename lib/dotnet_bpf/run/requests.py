@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.model import Diagnostic, Recording, Unit, WarningCode
+from dotnet_bpf.model import Diagnostic, Recording, Unit
 from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.own_memory import TRACING_MB, require_room_beside
@@ -44,15 +44,21 @@ def open_requests(process: Process, options: RequestOptions) -> Iterator[Request
             yield run
 
 
-class RequestWatch:
-    """One target's requests and outgoing calls, with their throttle. Its owner polls the tracker and the unwinder."""
+class RequestsRun:
+    """The run loop's source of reports on one target's requests and outgoing calls."""
 
-    def __init__(self, target: Target, unwinder: Unwinder, options: RequestOptions) -> None:
+    def __init__(self, target: Target, tracker: Tracker, unwinder: Unwinder, options: RequestOptions) -> None:
         self.target = target
         self.incoming = IncomingRequests(target, unwinder, options.slower_than_ns)
+        self._tracker = tracker
+        self._unwinder = unwinder
         self._outgoing = OutgoingCalls(target) if options.outgoing else None
         self._throttle = Throttle(self.incoming, options.max_rate)
         self._since_ns = self._stopped_ns = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.target.ended
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -63,15 +69,25 @@ class RequestWatch:
         return list(self._outgoing.diagnostics) if self._outgoing else []
 
     def arm(self) -> None:
+        self._tracker.poll()
+        self._unwinder.wait_ready()
         self.incoming.arm()
         if self._outgoing:
             self._outgoing.start()
         self._throttle.start()
         self._since_ns = time.monotonic_ns()
 
+    def descriptors(self) -> list[int]:
+        return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
+
     def poll(self) -> None:
+        self._tracker.poll()
+        self._unwinder.poll()
         if not self._stopped_ns:
             self.incoming.poll()
+
+    def chore(self) -> None:
+        return None
 
     def disarm(self) -> None:
         if not self._stopped_ns:
@@ -80,16 +96,13 @@ class RequestWatch:
             self.incoming.disarm()
 
     def drain(self) -> RequestsReport:
-        prober, outgoing = self.incoming.prober, self._outgoing
         self._since_ns = self._stopped_ns or time.monotonic_ns()
-        probed = prober.drain(prober.start_report(), self._throttle.take_diagnostic())
-        routes, losses = self.incoming.take(), self.incoming.take_losses()
-        if outgoing and self._stopped_ns:
+        report, outgoing = self.incoming.drain(self._throttle.take_diagnostic()), self._outgoing
+        if not outgoing:
+            return report
+        if self._stopped_ns:
             outgoing.finish(self._stopped_ns)
-        recording = probed.recording.noting(*losses, *self.outgoing_diagnostics)
-        all_read = not any(each.code is WarningCode.REQUESTS_UNREAD for each in losses)
-        exact = all_read and all(method.exact for method in probed.methods)
-        return RequestsReport(recording, routes, outgoing.take() if outgoing else [], exact)
+        return report._replace(recording=report.recording.noting(*outgoing.diagnostics), outgoing=outgoing.take())
 
     def glimpse(self) -> RequestsReport:
         """The requests so far. They stay for the next report."""
@@ -98,35 +111,6 @@ class RequestWatch:
         return RequestsReport(recording, self.incoming.peek(), self._outgoing.peek() if self._outgoing else [], False)
 
     def close(self) -> None:
-        self.incoming.close()
+        self.incoming.switch_off()
         if self._outgoing:
             self._outgoing.close()
-
-
-class RequestsRun(RequestWatch):
-    """The run loop's source of reports on requests."""
-
-    def __init__(self, target: Target, tracker: Tracker, unwinder: Unwinder, options: RequestOptions) -> None:
-        super().__init__(target, unwinder, options)
-        self._tracker = tracker
-        self._unwinder = unwinder
-
-    @property
-    def finished(self) -> bool:
-        return self.target.ended
-
-    def arm(self) -> None:
-        self._tracker.poll()
-        self._unwinder.wait_ready()
-        super().arm()
-
-    def descriptors(self) -> list[int]:
-        return [*self._tracker.descriptors(), *self._unwinder.descriptors()]
-
-    def poll(self) -> None:
-        self._tracker.poll()
-        self._unwinder.poll()
-        super().poll()
-
-    def chore(self) -> None:
-        return None

@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Diagnostic, WarningCode
@@ -97,26 +98,13 @@ class Throttle:
     def run(self) -> None:
         """The thread's work. It returns when the clock is stopped."""
         try:
-            while rate := self._wait_for_excess():
+            while rate := wait_for_excess(self._probe.hits, self._max_rate, self._clock):
                 _log.info("throttling, at %.0f hits a second", rate)
                 self._engaged = self._was_engaged = True
                 self._run_bursts(rate)
                 self._engaged = False
         except (Error, OSError) as error:
             self._failure = str(getattr(error, "strerror", error))
-
-    def _wait_for_excess(self) -> float:
-        """The latest rate, once a second holds too many hits. 0 when it is time to stop."""
-        readings = deque([(self._clock.now(), self._probe.hits())])
-        while self._clock.sleep(_WATCH_SECONDS):
-            then, before = readings[-1]
-            now, hits = self._clock.now(), self._probe.hits()
-            while len(readings) > 1 and readings[1][0] <= now - 1:
-                readings.popleft()
-            if hits - readings[0][1] > self._max_rate * max(1, now - readings[0][0]):
-                return max(self._max_rate, (hits - before) / (now - then))
-            readings.append((now, hits))
-        return 0
 
     def _run_bursts(self, rate: float) -> None:
         owed = 0.0  # seconds that the weights stand for, less those that have passed
@@ -146,3 +134,17 @@ class Throttle:
         self._probe.set_weight(0)
         seconds = self._clock.now() - started
         return (self._probe.hits() - before) / seconds, seconds
+
+
+def wait_for_excess(count_hits: Callable[[], int], max_rate: int, clock: Clock) -> float:
+    """The latest rate, once a second holds too many hits. 0 when it is time to stop."""
+    readings = deque([(clock.now(), count_hits())])
+    while clock.sleep(_WATCH_SECONDS):
+        then, before = readings[-1]
+        now, hits = clock.now(), count_hits()
+        while len(readings) > 1 and readings[1][0] <= now - 1:
+            readings.popleft()
+        if hits - readings[0][1] > max_rate * max(1, now - readings[0][0]):
+            return max(max_rate, (hits - before) / (now - then))
+        readings.append((now, hits))
+    return 0

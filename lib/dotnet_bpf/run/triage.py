@@ -15,7 +15,7 @@ from dotnet_bpf.process.live import Process
 from dotnet_bpf.requests.incoming import has_kestrel
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.run.profiler import Profiler, ProfileRequest, Subject, open_profiler
-from dotnet_bpf.run.requests import RequestOptions, RequestWatch
+from dotnet_bpf.run.sampled_requests import SampledRequests
 from dotnet_bpf.run.thread_dump import dump_threads
 from dotnet_bpf.runtime.eventpipe.counters import RuntimeCounters
 from dotnet_bpf.runtime.eventpipe.session import Unreachable
@@ -26,12 +26,13 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 
 # Above these rates an event is only counted.
 _EVENTS = (
-    SampledEvent(CPU_CLOCK),
+    SampledEvent(CPU_CLOCK, frequency=49),
     RuntimeEvent("exception", storm_rate=1000),
     RuntimeEvent("lock", storm_rate=2000),
     RuntimeEvent("gc", storm_rate=4000),
 )
-_REQUESTS = RequestOptions(outgoing=False, max_rate=1000)
+_MAX_REQUEST_RATE = 1000
+_NAMES = NameOptions(prefetch=False)  # inlined frames cost less when they are worked out all at once
 _STACKS = StackOptions(storage_size=16384, kernel_frames=False, by_route=True)
 
 
@@ -55,7 +56,7 @@ class Observation(NamedTuple):
 def open_triage(process: Process, wants_awaits: Callable[[RequestsReport], bool]) -> Iterator[TriageRun]:
     """It takes the process over. The heap is searched for pending calls only where `wants_awaits` says so."""
     with (
-        open_profiler(ProfileRequest(_EVENTS, NameOptions(), _STACKS), Subject(Follow.NONE, process)) as profiler,
+        open_profiler(ProfileRequest(_EVENTS, _NAMES, _STACKS), Subject(Follow.NONE, process)) as profiler,
         contextlib.closing(TriageRun(profiler, wants_awaits)) as run,
     ):
         yield run
@@ -70,7 +71,7 @@ class TriageRun:
         self._wants_awaits = wants_awaits
         self._missing = Diagnostics()
         self._counters: RuntimeCounters | None = None
-        self._requests: RequestWatch | None = None
+        self._requests: SampledRequests | None = None
         self._meter = CpuMeter(self.target.process)
         self._last_use: CpuUse | None = None
 
@@ -90,7 +91,7 @@ class TriageRun:
         if self._counters and has_kestrel(self.target):
             self._profiler.unwinder.wait_ready()
             try:
-                self._requests = RequestWatch(self.target, self._profiler.unwinder, _REQUESTS)
+                self._requests = SampledRequests(self.target, self._profiler.unwinder, _MAX_REQUEST_RATE)
                 self._requests.arm()
             except Error as error:
                 self._close_requests()
@@ -99,7 +100,8 @@ class TriageRun:
         self._meter.take()
 
     def descriptors(self) -> list[int]:
-        return self._profiler.descriptors()
+        """New stacks wait for the next tick, since waking for each would take time from a busy service."""
+        return self._profiler.tracker.descriptors()
 
     def poll(self) -> None:
         self._profiler.poll()
@@ -124,6 +126,8 @@ class TriageRun:
         requests = self._requests.drain() if self._requests else None
         profiles = {report.profile.recording.event: report.profile for report in self._profiler.drain()}
         diagnostics = Diagnostics(self._missing)
+        if self._requests and not requests:
+            diagnostics.add(_missing("requests", self._requests.failure))
         counters = self._take_counters(diagnostics)
         threads = self._dump_threads(diagnostics, with_awaits=bool(requests and self._wants_awaits(requests)))
         recordings = [each.recording for each in (*profiles.values(), requests) if each]
@@ -159,7 +163,6 @@ class TriageRun:
     def _close_requests(self) -> None:
         if requests := self._requests:
             self._requests = None
-            requests.disarm()
             requests.close()
 
     def _do_without(self, what: str, error: Error) -> None:

@@ -48,7 +48,7 @@ def slow_routes(requests: RequestsReport) -> list[RouteReport]:
     def slow_count(route: RouteReport) -> int:
         return sum(count for low, _, count in route.latency.buckets if low >= SLOW_NS)
 
-    return [route for route in requests.routes if slow_count(route) >= MIN_SLOW_REQUESTS]
+    return [route for route in requests.routes if slow_count(route) >= MIN_SLOW_REQUESTS * requests.share]
 
 
 def _deadlock(seen: Observation, _metrics: Metrics) -> Iterator[Finding]:
@@ -170,12 +170,15 @@ def _jit(seen: Observation, metrics: Metrics) -> Iterator[Finding]:
 
 
 def _slow_route(seen: Observation, _metrics: Metrics) -> Iterator[Finding]:
-    for slow in slow_routes(seen.requests)[:1] if seen.requests else ():
+    if not seen.requests:
+        return
+    for slow in slow_routes(seen.requests)[:1]:
         route, latency, samples = str(slow.route), slow.latency, seen.profiles[CPU_CLOCK]
         working: Counter[Stack] = Counter()
         for labels, stacks in samples.by_labels.items():
             working.update(stacks if labels.route == route else {})
-        is_working = 2 * working.total() * samples.recording.period_ns > slow.requests * latency.mean_ns
+        working_ns = working.total() * samples.recording.period_ns * seen.requests.share
+        is_working = 2 * working_ns > slow.requests * latency.mean_ns
         waiting = Counter(thread.stack for thread in _threads(seen) if thread.route == route)
         waiting.update(seen.threads.awaits_by_route.get(route, {}) if seen.threads else {})
         culprit = culprit_of(working) if is_working else culprit_of(waiting, waiting=True)

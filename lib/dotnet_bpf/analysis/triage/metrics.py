@@ -48,7 +48,7 @@ def metrics_of(seen: Observation) -> Metrics:
     pause_count = sum(count for each in pauses.recording.histograms for _, _, count in each.buckets) if pauses else 0
     heap_megabytes, requests = counted.get(counters.HEAP_MEGABYTES), seen.requests
     statuses = [item for route in (requests.routes if requests else ()) for item in route.statuses.items()]
-    request_seconds = max(1, requests.recording.duration_ns) / 1e9 if requests else seconds
+    request_seconds = max(1, requests.recording.duration_ns) * requests.share / 1e9 if requests else seconds
     return Metrics(
         seconds=seconds,
         cpu_cores=seen.cpu.cores,
@@ -73,7 +73,7 @@ def metrics_of(seen: Observation) -> Metrics:
         server_errors_per_second=sum(n for status, n in statuses if status >= 500) / request_seconds
         if requests
         else None,
-        requests_estimated=bool(requests and requests.recording.estimated),
+        requests_estimated=bool(requests and requests.share < 1),
     )
 
 

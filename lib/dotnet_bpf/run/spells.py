@@ -1,0 +1,83 @@
+"""Keeps down the cost of something that can only be switched on and off, by watching it in spells."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+from typing import Protocol
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.run.throttle import Clock, wait_for_excess
+
+_log = logging.getLogger(__name__)
+
+
+class Switchable(Protocol):
+    """Each switch returns once it has taken effect."""
+
+    def hits(self) -> int: ...
+
+    def switch_on(self) -> None: ...
+
+    def switch_off(self) -> None: ...
+
+
+class Spells:
+    """A thread that ends a spell once a second holds too many hits, and rests until they are made up for."""
+
+    def __init__(self, source: Switchable, max_rate: int, clock: Clock | None = None) -> None:
+        self.failure = ""  # why there will be no more spells
+        self.is_on = True
+        self._source = source
+        self._max_rate = max_rate
+        self._clock = clock or Clock()
+        self._thread = threading.Thread(target=self.run, name="spells", daemon=True)
+        self._lock = threading.Lock()
+        self._since = self._clock.now()
+        self._stopped = math.inf
+        self._seconds = {True: 0.0, False: 0.0}  # on and off
+
+    def start(self) -> None:
+        """The source is on."""
+        self._since = self._clock.now()
+        self._thread.start()
+
+    def stop(self) -> None:
+        """The source may be left on."""
+        self._stopped = self._clock.now()
+        self._clock.stop()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def take_share(self) -> float:
+        """Of the time since the last share that was not 0, how much fell in spells."""
+        with self._lock:
+            self._note(is_on=self.is_on)
+            on, off = self._seconds[True], self._seconds[False]
+            if on:
+                self._seconds = {True: 0.0, False: 0.0}
+        return on / (on + off) if on else 0
+
+    def run(self) -> None:
+        """The thread's work. It returns when the clock is stopped."""
+        try:
+            while wait_for_excess(self._source.hits, self._max_rate, self._clock):
+                before = self._source.hits()
+                self._source.switch_off()
+                with self._lock:
+                    self._note(is_on=False)
+                rest = 1 + (self._source.hits() - before) / self._max_rate
+                _log.info("a spell has ended, and the next begins in %.1f s", rest)
+                if not self._clock.sleep(rest):
+                    return
+                self._source.switch_on()
+                with self._lock:
+                    self._note(is_on=True)
+        except (Error, OSError) as error:
+            self.failure = str(getattr(error, "strerror", error))
+
+    def _note(self, *, is_on: bool) -> None:
+        now = min(self._clock.now(), self._stopped)
+        self._seconds[self.is_on] += now - self._since
+        self.is_on, self._since = is_on, now

@@ -1,0 +1,81 @@
+"""Spells, on a simulated clock and a simulated source."""
+
+import pytest
+from pytest import approx
+
+from dotnet_bpf.errors import Error
+from dotnet_bpf.run.spells import Spells
+
+MAX_RATE, SWITCH_SECONDS = 1000, 0.1
+
+
+class Simulation:
+    """It is both the clock and the source, which is as slow to switch off as a runtime's session."""
+
+    def __init__(self, rate, seconds):
+        self._rate, self._end = rate, seconds
+        self.time = self.seen = 0
+        self.is_on = True
+        self.spells = Spells(self, MAX_RATE, self)
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        seconds = min(seconds, self._end - self.time)
+        self.time += seconds
+        self.seen += self._rate * seconds * self.is_on
+        return self.time < self._end
+
+    def stop(self):
+        pass
+
+    def hits(self):
+        return int(self.seen)
+
+    def switch_on(self):
+        self.is_on = True
+
+    def switch_off(self):
+        self.sleep(SWITCH_SECONDS)
+        self.is_on = False
+
+
+def test_below_the_limit_the_first_spell_never_ends():
+    run = Simulation(900, 10)
+    run.spells.run()
+    assert (run.seen, run.spells.take_share()) == (approx(9000), 1)
+
+
+@pytest.mark.parametrize("rate", [1100, 5000, 40_000])
+def test_above_it_the_hits_keep_near_the_limit_and_the_share_gives_the_whole(rate):
+    run = Simulation(rate, 600)
+    run.spells.run()
+    assert MAX_RATE / 3 < run.seen / 600 < 1.1 * MAX_RATE
+    assert run.seen / run.spells.take_share() == approx(rate * 600)
+
+
+def test_a_stretch_with_no_spell_has_no_share():
+    run = Simulation(40_000, 1)
+    run.spells.run()
+    assert run.spells.take_share() == approx(0.14)
+    run.time += 2
+    assert run.spells.take_share() == 0
+
+
+def test_the_time_after_the_stop_does_not_count():
+    run = Simulation(40_000, 1)
+    run.spells.run()
+    run.spells.stop()
+    run.time += 5
+    assert run.spells.take_share() == approx(0.14)
+
+
+def test_a_source_that_cannot_be_switched_on_again_ends_the_spells():
+    def refuse():
+        raise Error("it is frozen")
+
+    run = Simulation(40_000, 60)
+    run.switch_on = refuse
+    run.spells.run()
+    assert (run.spells.failure, run.is_on) == ("it is frozen", False)
