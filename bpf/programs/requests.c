@@ -3,6 +3,7 @@
 // That method has no arguments. But one of its callers is Kestrel's loop, whose state machine still has the
 // connection, with the endpoint and the status, and the hosting layer's context, with the time of the start.
 #include "abi/requests.h"
+#include "arch/convention.h"
 #include "programs/buckets.h"
 #include "unwind/counts.h"
 
@@ -19,6 +20,7 @@
 BPF_ARRAY(request_layout, struct request_layout, 1);
 BPF_ARRAY(request_settings, struct request_settings, 1);
 BPF_ARRAY(request_weight, u64, 1);
+BPF_ARRAY(hosting_source, u64, 1); // where the event source was at the latest hit
 BPF_HASH(request_sums, struct request_key, struct request_sum, MAX_REQUEST_BUCKETS);
 BPF_ARRAY(request_counters, u64, 3);
 BPF_RINGBUF_OUTPUT(slow_requests, 256);
@@ -160,6 +162,8 @@ int on_request(struct pt_regs *ctx)
     u64 thread = traced_thread(), *weight = request_weight.lookup(&first);
     if (!thread || !weight || !*weight)
         return 0;
+    u64 source = FIRST_ARGUMENT(ctx);
+    hosting_source.update(&first, &source);
     struct walk *walk = begin_walk(thread);
     if (walk)
         start_at(walk, IP(ctx), SP(ctx), BP(ctx), AT_BOUNDARY);

@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+import time
 
 import pytest
 from pytest import approx
@@ -39,6 +40,21 @@ def test_a_busy_services_requests_are_sampled_with_those_that_outlast_a_spell(ve
     assert FINDINGS["slow"] in found(report)
     assert report["metrics"]["requests_estimated"]
     assert report["metrics"]["requests_per_second"] > 1000
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.parametrize("orders", [["busy"], ["listen", "busy"]], ids=["alone", "beside a monitor"])
+def test_spells_give_the_rate_of_requests(version, orders):
+    with troubled(version, DOTNET_TieredCompilation="0") as target:
+        for order in orders:
+            target.ask(order)
+        with Tool("dotnet-triage", "--json", target.pid, 600) as tool:
+            before = int(target.ask("served"))
+            time.sleep(4)
+            rate = (int(target.ask("served")) - before) / 4
+    (report,) = tool.result.reports
+    # A request takes longer while it is watched, and other tests share the CPUs.
+    assert rate / 3 < report["metrics"]["requests_per_second"] < rate * 2
 
 
 def test_a_cpu_quota():

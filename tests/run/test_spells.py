@@ -12,10 +12,10 @@ MAX_RATE, SWITCH_SECONDS = 1000, 0.1
 class Simulation:
     """It is both the clock and the source, which is as slow to switch off as a runtime's session."""
 
-    def __init__(self, rate, seconds):
-        self._rate, self._end = rate, seconds
-        self.time = self.seen = 0
-        self.is_on = True
+    def __init__(self, rate, seconds, latency=0):
+        self._rate, self._end, self._latency = rate, seconds, latency
+        self.time = self.seen = self.armed_seconds = self._drained_at = 0
+        self.is_on = self._is_armed = True
         self.spells = Spells(self, MAX_RATE, self)
 
     def now(self):
@@ -24,7 +24,8 @@ class Simulation:
     def sleep(self, seconds):
         seconds = min(seconds, self._end - self.time)
         self.time += seconds
-        self.seen += self._rate * seconds * self.is_on
+        self.seen += self._rate * seconds * self.is_on * self._is_armed
+        self.armed_seconds += seconds * self._is_armed
         return self.time < self._end
 
     def stop(self):
@@ -38,7 +39,16 @@ class Simulation:
 
     def switch_off(self):
         self.sleep(SWITCH_SECONDS)
-        self.is_on = False
+        self.is_on, self._drained_at = False, self.time + self._latency
+
+    def is_drained(self):
+        return self.time >= self._drained_at
+
+    def pause(self):
+        self._is_armed = False
+
+    def resume(self):
+        self._is_armed = True
 
 
 def test_below_the_limit_the_first_spell_never_ends():
@@ -53,6 +63,13 @@ def test_above_it_the_hits_keep_near_the_limit_and_the_share_gives_the_whole(rat
     run.spells.run()
     assert MAX_RATE / 3 < run.seen / 600 < 1.1 * MAX_RATE
     assert run.seen / run.spells.take_share() == approx(rate * 600)
+
+
+@pytest.mark.parametrize(("latency", "armed_seconds"), [(0, 0.14), (0.48, 0.64), (60, 4)])
+def test_the_probe_stays_until_a_spells_last_hit_has_come(latency, armed_seconds):
+    run = Simulation(40_000, 4, latency)
+    run.spells.run()
+    assert run.armed_seconds == approx(armed_seconds)
 
 
 def test_a_stretch_with_no_spell_has_no_share():

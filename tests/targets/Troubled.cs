@@ -85,10 +85,20 @@ class SlowMonitor : EventListener
     protected override void OnEventWritten(EventWrittenEventArgs written) => Events += written.EventName == "EventCounters" ? 1 : 0;
 }
 
+// A monitor in the process, for whose sake the hosting layer times every request.
+class RequestMonitor : EventListener
+{
+    protected override void OnEventSourceCreated(EventSource source)
+    {
+        if (source.Name == "Microsoft.AspNetCore.Hosting") EnableEvents(source, EventLevel.Critical);
+    }
+}
+
 static class Program
 {
     static readonly HttpClient Client = new(new SocketsHttpHandler { UseProxy = false });
     static SlowMonitor monitor;
+    static RequestMonitor requestMonitor;
     static long served;
 
     static async Task Main()
@@ -127,6 +137,7 @@ static class Program
         "slow" => Clients(4, "/report"),
         "hoard" => Incidents.Hoard(),
         "monitor" => (monitor ??= new SlowMonitor()).Events,
+        "listen" => requestMonitor ??= new RequestMonitor(),
         _ => Interlocked.Read(ref served),
     };
 

@@ -16,7 +16,7 @@ from dotnet_bpf.model.routes import Route
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.requests.layout import HOSTING, request_layout
+from dotnet_bpf.requests.layout import HOSTING, HOSTING_SOURCE, has_own_requests, request_layout
 from dotnet_bpf.requests.results import RequestsReport, RouteReport, SlowRequest
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session
 from dotnet_bpf.symbols.managed.loaded_classes import LoadedClasses
@@ -29,9 +29,9 @@ from dotnet_bpf.unwind.unwinder import Unwinder
 
 VARIANT = Variant("requests")
 
-_REQUEST_STOP = f"{HOSTING}!{HOSTING}.HostingEventSource::RequestStop"
+_REQUEST_STOP = f"{HOSTING}!{HOSTING_SOURCE}::RequestStop"
 # While its source is on at all, hosting times each request and calls RequestStop. At this level it writes no event.
-_HOSTING_SOURCE = Provider(HOSTING, keywords=0, level=1)
+_HOSTING_PROVIDER = Provider(HOSTING, keywords=0, level=1)
 _LAYOUT_SECONDS = 0.1
 _LOSSES = {
     RequestCounter.UNREAD: (
@@ -52,6 +52,7 @@ class IncomingRequests:
         program = unwinder.load(VARIANT)
         self._layout = program.map("request_layout", U32, abi.REQUEST_LAYOUT)
         self._weight = program.map("request_weight", U32, U64)
+        self._source_address = program.map("hosting_source", U32, U64)
         self._sums = program.map("request_sums", abi.REQUEST_KEY, abi.REQUEST_SUM)
         self._counters = program.map("request_counters", U32, U64)
         self._counted: Counter[RequestCounter] = Counter()
@@ -71,12 +72,16 @@ class IncomingRequests:
 
     def switch_on(self) -> None:
         """A request that begins while this is on is counted whenever it ends. Any other costs the service nothing."""
-        self._session = Session(self.prober.target.process, [_HOSTING_SOURCE], wanted=(), buffer_mb=1, stacks=False)
+        self._session = Session(self.prober.target.process, [_HOSTING_PROVIDER], wanted=(), buffer_mb=1, stacks=False)
         self._session.start()
 
     def switch_off(self) -> None:
         if self._session:
             self._session.stop(patience=1.0)
+
+    def is_drained(self) -> bool:
+        """After `switch_off`: whether the probe can be paused with no bias against slow requests."""
+        return not has_own_requests(self._classes, self._source_address[0])
 
     def poll(self) -> None:
         self.prober.poll()

@@ -10,6 +10,8 @@ from typing import Protocol
 from dotnet_bpf.errors import Error
 from dotnet_bpf.run.throttle import Clock, wait_for_excess
 
+_DRAIN_SECONDS = 0.05
+
 _log = logging.getLogger(__name__)
 
 
@@ -21,6 +23,14 @@ class Switchable(Protocol):
     def switch_on(self) -> None: ...
 
     def switch_off(self) -> None: ...
+
+    def is_drained(self) -> bool:
+        """Whether the hits that belong to the last spell have all come."""
+
+    def pause(self) -> None:
+        """Takes the probe away. Even with no hits, a breakpoint slows each context switch."""
+
+    def resume(self) -> None: ...
 
 
 class Spells:
@@ -69,13 +79,24 @@ class Spells:
                     self._note(is_on=False)
                 rest = 1 + (self._source.hits() - before) / self._max_rate
                 _log.info("a spell has ended, and the next begins in %.1f s", rest)
-                if not self._clock.sleep(rest):
+                if not self._rest_until(self._clock.now() + rest):
                     return
+                self._source.resume()
                 self._source.switch_on()
                 with self._lock:
                     self._note(is_on=True)
         except (Error, OSError) as error:
             self.failure = str(getattr(error, "strerror", error))
+
+    def _rest_until(self, end: float) -> bool:
+        """False if it was woken to stop."""
+        while self._clock.now() < end:
+            if self._source.is_drained():
+                self._source.pause()
+                return self._clock.sleep(end - self._clock.now())
+            if not self._clock.sleep(_DRAIN_SECONDS):
+                return False
+        return True
 
     def _note(self, *, is_on: bool) -> None:
         now = min(self._clock.now(), self._stopped)
