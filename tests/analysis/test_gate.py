@@ -55,6 +55,13 @@ def test_a_root_that_also_grew_elsewhere_does_not_come_first():
     assert [culprit.name for culprit in verdict.culprits] == ["Price"]
 
 
+def test_the_cost_of_being_profiled_comes_last_without_its_callees():
+    before = {"Main;Price": 1400, "start;[EventPipe];write": 20}
+    after = {"Main;Price": 1820, "start;[EventPipe];write": 90}
+    verdict = judge(profile_of(before), profile_of(after), 10)
+    assert [culprit.name for culprit in verdict.culprits] == ["Price", "[EventPipe]"]
+
+
 def test_methods_that_call_each_other_are_named():
     verdict = judge(profile_of({"A;B;A;B": 1000}), profile_of({"A;B;A;B": 2000}), 10)
     assert [(culprit.name, culprit.callers) for culprit in verdict.culprits] == [("A", ["B"]), ("B", ["A"])]

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Profile
+from dotnet_bpf.model.activity import Activity
 
 MAX_CALLERS = 3
 _NOTABLE_SHARE = 0.1
+# Mostly the cost of being profiled. It is small and uneven, so its percentage can outdo the true culprit's.
+_OBSERVING = Activity.EVENTS.value
 
 
 class Change(NamedTuple):
@@ -73,7 +76,7 @@ def _culprits(before: Profile, after: Profile) -> list[Culprit]:
     least = _NOTABLE_SHARE * max((change.growth for change in grown.values()), default=0)
     own = [name for name, change in grown.items() if change.growth - passed_on[name] > max(least, change.margin)]
     # Methods that call each other pass all their growth on.
-    names = sorted(own or grown, key=lambda name: (-grown[name].percent, -grown[name].growth, name))
+    names = sorted(own or grown, key=lambda name: (name == _OBSERVING, -grown[name].percent, -grown[name].growth, name))
     return [Culprit(name, grown[name], _call_path(name, callers)) for name in names]
 
 
@@ -89,6 +92,8 @@ def _totals(profile: Profile) -> tuple[Counter[str], Counter[tuple[str, str]]]:
     calls: Counter[tuple[str, str]] = Counter()
     for stack, weight in profile.stacks.items():
         names = [frame.name for frame in stack]
+        if _OBSERVING in names:
+            del names[: names.index(_OBSERVING)]
         for name in set(names):
             methods[name] += weight
         for call in set(pairwise(names)):
