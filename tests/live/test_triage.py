@@ -25,6 +25,11 @@ def test_an_incident_comes_first_with_its_method_and_a_command_that_works(incide
             Tool(*command).stop()
 
 
+def test_a_slow_route_has_its_method_though_it_is_mostly_idle():
+    with troubled() as target:
+        assert found(triage(target, "rare", seconds=5)) == [FINDINGS["slow"]]
+
+
 def test_two_incidents_are_both_found_and_a_storm_becomes_a_count():
     with troubled() as target:
         report = triage(target, "throw", "deadlock")

@@ -135,6 +135,7 @@ static class Program
         "throw" => Threads(1, _ => Incidents.ParseQuietly()),
         "collect" => Threads(1, _ => Incidents.Tidy()),
         "slow" => Clients(4, "/report"),
+        "rare" => Clients(1, "/report", pauseMs: 700),
         "hoard" => Incidents.Hoard(),
         "monitor" => (monitor ??= new SlowMonitor()).Events,
         "listen" => requestMonitor ??= new RequestMonitor(),

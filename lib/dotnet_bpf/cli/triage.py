@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     process, duration = common.read_process_and_duration(options)
     duration = duration or (None if options.interval else DEFAULT_SECONDS)
-    from dotnet_bpf.analysis.triage.findings import slow_routes
+    from dotnet_bpf.analysis.triage.findings import slow_route_name
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.run import loop
     from dotnet_bpf.run.triage import open_triage
@@ -53,7 +53,7 @@ def _run(options: argparse.Namespace) -> None:
     require_tracing()
     with (
         contextlib.closing(SlowStartNotice()) as notice,
-        open_triage(find_process(process), lambda requests: bool(slow_routes(requests))) as run,
+        open_triage(find_process(process), slow_route_name) as run,
         contextlib.closing(_Output(options)) as output,
     ):
 

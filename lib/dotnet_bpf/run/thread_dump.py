@@ -24,15 +24,16 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 _log = logging.getLogger(__name__)
 
 
-def dump_threads(
-    process: Process, names: NameOptions, *, with_awaits: bool = True, by_route: bool = False
-) -> ThreadDump:
-    """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read."""
+def dump_threads(process: Process, names: NameOptions, *, with_awaits: bool = True, route: str = "") -> ThreadDump:
+    """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read.
+
+    With a `route`, threads get their routes, and the search for pending calls tries to meet a request of that one.
+    """
     with process, tracking(names._replace(lines=True, native_lines=False, follow_jit=False)) as tracker:
         process.require_access()
         require_room_beside(process, TRACING_MB)
         target = tracker.add(process)
-        with contextlib.closing(Context(tracker, StackOptions(by_thread=True, by_route=by_route))) as context:
+        with contextlib.closing(Context(tracker, StackOptions(by_thread=True, by_route=bool(route)))) as context:
             threads, diagnostics = read_stacks(context, target)
         _log.info("read the stacks of %d threads", len(threads))
         dump = ThreadDump(target.name, target.pid, str(target.runtime), threads, [], {}, diagnostics)
@@ -41,7 +42,7 @@ def dump_threads(
             objects = Objects(target.assemblies, loader)
             dump = with_locks(dump, objects)
             _log.info("read the locks")
-            dump = _with_awaits(dump, target, objects) if with_awaits else dump
+            dump = _with_awaits(dump, target, objects, route) if with_awaits else dump
         else:
             message = f"the holders of locks and pending async calls are left out: {target.runtime} is not .NET 8 to 10"
             diagnostics.append(Diagnostic(WarningCode.LOCKS_UNKNOWN, message))
@@ -56,10 +57,11 @@ def dump_threads(
         return dump
 
 
-def _with_awaits(dump: ThreadDump, target: Target, objects: Objects) -> ThreadDump:
+def _with_awaits(dump: ThreadDump, target: Target, objects: Objects, route: str) -> ThreadDump:
     from dotnet_bpf.threads.awaits import PendingCalls  # NumPy takes long to import
 
-    by_route, diagnostics = PendingCalls(target, objects).find()
+    calls, is_unmet = PendingCalls(target, objects), route and all(thread.route != route for thread in dump.threads)
+    by_route, diagnostics = calls.find_serving(route) if is_unmet else calls.find()
     awaits = sum(by_route.values(), Counter())
     _log.info("found %d pending calls", sum(awaits.values()))
     dump.diagnostics.extend(diagnostics)

@@ -53,11 +53,11 @@ class Observation(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_triage(process: Process, wants_awaits: Callable[[RequestsReport], bool]) -> Iterator[TriageRun]:
-    """It takes the process over. The heap is searched for pending calls only where `wants_awaits` says so."""
+def open_triage(process: Process, route_to_explain: Callable[[RequestsReport], str]) -> Iterator[TriageRun]:
+    """It takes the process over. The heap is searched for pending calls only if `route_to_explain` gives one."""
     with (
         open_profiler(ProfileRequest(_EVENTS, _NAMES, _STACKS), Subject(Follow.NONE, process)) as profiler,
-        contextlib.closing(TriageRun(profiler, wants_awaits)) as run,
+        contextlib.closing(TriageRun(profiler, route_to_explain)) as run,
     ):
         yield run
 
@@ -65,10 +65,10 @@ def open_triage(process: Process, wants_awaits: Callable[[RequestsReport], bool]
 class TriageRun:
     """The run loop's source of observations."""
 
-    def __init__(self, profiler: Profiler, wants_awaits: Callable[[RequestsReport], bool]) -> None:
+    def __init__(self, profiler: Profiler, route_to_explain: Callable[[RequestsReport], str]) -> None:
         self.target = profiler.tracker.all[0]
         self._profiler = profiler
-        self._wants_awaits = wants_awaits
+        self._route_to_explain = route_to_explain
         self._missing = Diagnostics()
         self._counters: RuntimeCounters | None = None
         self._requests: SampledRequests | None = None
@@ -129,7 +129,7 @@ class TriageRun:
         if self._requests and not requests:
             diagnostics.add(_missing("requests", self._requests.failure))
         counters = self._take_counters(diagnostics)
-        threads = self._dump_threads(diagnostics, with_awaits=bool(requests and self._wants_awaits(requests)))
+        threads = self._dump_threads(diagnostics, self._route_to_explain(requests) if requests else "")
         recordings = [each.recording for each in (*profiles.values(), requests) if each]
         diagnostics.add(*(each for recording in recordings for each in recording.diagnostics))
         fullest = min(limits, key=lambda limit: limit.size / limit.total)
@@ -149,11 +149,11 @@ class TriageRun:
             diagnostics.add(_missing("the counters of allocation and of the thread pool", reason))
         return counters
 
-    def _dump_threads(self, diagnostics: Diagnostics, *, with_awaits: bool) -> ThreadDump | None:
+    def _dump_threads(self, diagnostics: Diagnostics, route: str) -> ThreadDump | None:
         try:
             if not self.target.process.alive:
                 raise Error("the process has exited")
-            dump = dump_threads(Process(self.target.pid), NameOptions(), with_awaits=with_awaits, by_route=with_awaits)
+            dump = dump_threads(Process(self.target.pid), NameOptions(), with_awaits=bool(route), route=route)
         except Error as error:
             diagnostics.add(_missing("deadlocks and blocked threads", error))
             return None

@@ -27,6 +27,7 @@ from dotnet_bpf.unwind.continuations.routes import decode_route
 MAX_CHAIN = 600
 
 _ATTEMPTS, _RETRY_SECONDS = 5, 1.0  # no new attempt begins after that long
+_LOOK_AGAIN_SECONDS = 0.15
 _COUNTING_SECONDS = 0.01  # the GC counts a compaction just after it has ended
 _MAX_HOPS = 16  # from a box to its awaiter's
 _BATCH = 4096  # candidates whose pages are held at once
@@ -75,6 +76,15 @@ class PendingCalls:
             found.append(_warning(f"{moved} during the search, so pending async calls may be missing or miscounted"))
         if scan.swapped_bytes:
             found.append(_warning(f"{scan.swapped_bytes >> 10:,} KiB are swapped out, and were not searched for calls"))
+        return chains, found
+
+    def find_serving(self, route: str) -> tuple[dict[str, Counter[Stack]], list[Diagnostic]]:
+        """Like `find`, but it waits a while for a request of that route. One may be rare, or end as it is read."""
+        chains, found = self.find()
+        deadline = time.monotonic() + _RETRY_SECONDS
+        while all(map(_is_only_the_connection, chains.get(route, ()))) and time.monotonic() < deadline:
+            time.sleep(_LOOK_AGAIN_SECONDS)
+            chains, found = self.find()
         return chains, found
 
     def _calls(self, candidates: list[int]) -> dict[int, _Call]:
@@ -174,6 +184,10 @@ def _chains(calls: dict[int, _Call]) -> dict[str, Counter[Stack]]:
             route, box = route or calls[box].route, calls[box].awaiter
         chains[route][(*frames, TRUNCATED_FRAME) if box in calls else tuple(frames)] += 1
     return chains
+
+
+def _is_only_the_connection(chain: Stack) -> bool:
+    return bool(KESTREL_LOOP.fullmatch(chain[0].name.removesuffix("::MoveNext")))
 
 
 def _warning(message: str) -> Diagnostic:

@@ -44,7 +44,12 @@ def findings_of(seen: Observation, metrics: Metrics) -> list[Finding]:
     return [each for each in found if each.kind != "cpu" or each.method not in explained]
 
 
-def slow_routes(requests: RequestsReport) -> list[RouteReport]:
+def slow_route_name(requests: RequestsReport) -> str:
+    """The route that will be a finding. It is empty if none will."""
+    return next((str(each.route) for each in _slow_routes(requests)), "")
+
+
+def _slow_routes(requests: RequestsReport) -> list[RouteReport]:
     def slow_count(route: RouteReport) -> int:
         return sum(count for low, _, count in route.latency.buckets if low >= SLOW_NS)
 
@@ -172,7 +177,7 @@ def _jit(seen: Observation, metrics: Metrics) -> Iterator[Finding]:
 def _slow_route(seen: Observation, _metrics: Metrics) -> Iterator[Finding]:
     if not seen.requests:
         return
-    for slow in slow_routes(seen.requests)[:1]:
+    for slow in _slow_routes(seen.requests)[:1]:
         route, latency, samples = str(slow.route), slow.latency, seen.profiles[CPU_CLOCK]
         working: Counter[Stack] = Counter()
         for labels, stacks in samples.by_labels.items():
