@@ -1,8 +1,11 @@
 """dotnet-triage on a service with known incidents. tests/soak has each of them on each runtime, for the full time."""
 
+import contextlib
 import itertools
+import os
 import shlex
 import time
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -10,6 +13,7 @@ from pytest import approx
 from harness import dotnet
 from harness.cgroups import CpuCgroup, MemoryCgroup
 from harness.incidents import FINDINGS, found, triage, troubled
+from harness.leftovers import eventually
 from harness.programs import Tool, run, start_target
 
 
@@ -60,6 +64,24 @@ def test_spells_give_the_rate_of_requests(version, orders):
     (report,) = tool.result.reports
     # A request takes longer while it is watched, and other tests share the CPUs.
     assert rate / 3 < report["metrics"]["requests_per_second"] < rate * 2
+
+
+def holds_registers(tool):
+    """Counting the target's free ones would take them from the tool. Its other perf events are two for each CPU."""
+    events = 0
+    for descriptor in Path(f"/proc/{tool.popen.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            events += descriptor.readlink().name == "anon_inode:[perf_event]"
+    return events > 2 * os.cpu_count()
+
+
+def test_debug_registers_are_given_back_between_spells_and_taken_again():
+    with troubled(DOTNET_TieredCompilation="0", DOTNET_ReadyToRun="0") as target:
+        target.ask("busy")
+        with Tool("dotnet-triage", "--json", target.pid, 600) as tool:
+            assert eventually(lambda: not holds_registers(tool))
+            assert eventually(lambda: holds_registers(tool))
+    assert tool.result.reports[0]["metrics"]["requests_estimated"]
 
 
 def test_a_cpu_quota():

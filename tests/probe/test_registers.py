@@ -10,6 +10,13 @@ class Register:
     def __init__(self):
         self.history = []
 
+    def take(self):
+        if self.history[-1:] == ["given back"]:
+            self.history.append("taken")
+
+    def give_back(self):
+        self.history.append("given back")
+
     def point_at(self, address):
         if self.history[-1:] != [address]:
             self.history.append(address)
@@ -74,6 +81,16 @@ def test_what_is_assigned_during_a_pause_is_armed_after_it():
     assert thread.histories == [[10, 0]]
     registers.set_paused(False)
     assert thread.histories == [[10, 0, 20]]
+
+
+def test_a_register_that_was_given_back_is_taken_again_before_it_is_armed():
+    registers, thread = holding(1)
+    registers.assign([10])
+    registers.set_paused(True)
+    registers.give_back()
+    registers.assign([20])
+    registers.set_paused(False)
+    assert thread.histories == [[10, 0, "given back", "taken", 20]]
 
 
 def test_registers_that_a_debugger_holds_are_named_and_asked_for_again_only_later(monkeypatch):

@@ -44,7 +44,7 @@ class Simulation:
     def is_drained(self):
         return self.time >= self._drained_at
 
-    def pause(self):
+    def rest(self):
         self._is_armed = False
 
     def resume(self):

@@ -45,14 +45,26 @@ class DebugRegister:
         self._function = function
         self._events: list[int] = []
         self._links: list[int] = []
+        self._earlier_hits = self._earlier_hits_of_newcomers = 0  # of the events that were given back
+        self.take()
+
+    def take(self) -> None:
+        """Undoes `give_back`. It raises what the constructor does."""
         try:
-            self._cover_threads()
+            if not self._events:
+                self._cover_threads()
         except BaseException:
             self.close()
             raise
 
+    def give_back(self) -> None:
+        """Frees the threads of it, and keeps its counts. Even an idle register slows each of their context switches."""
+        self.point_at(0)
+        self._earlier_hits, self._earlier_hits_of_newcomers = self.hits(), self.hits_of_newcomers()
+        self.close()
+
     def point_at(self, address: int) -> None:
-        """0 makes it idle, which costs the target nothing."""
+        """0 makes it idle."""
         if address == self.address:
             return
         attributes = bytes(_attributes(address))
@@ -63,11 +75,12 @@ class DebugRegister:
 
     def hits(self) -> int:
         """The kernel's own count, which includes any hit for which it did not run the function."""
-        return sum(map(_count, self._events))
+        return self._earlier_hits + sum(map(_count, self._events))
 
     def hits_of_newcomers(self) -> int:
         """Those of the events that have cookies, and of their copies in later threads, which have none."""
-        return sum(map(_count, self._events[len(self._events) - len(self._links) :]))
+        with_cookies = self._events[len(self._events) - len(self._links) :]
+        return self._earlier_hits_of_newcomers + sum(map(_count, with_cookies))
 
     def close(self) -> None:
         for descriptors in (self._events, self._links):

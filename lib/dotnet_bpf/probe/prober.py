@@ -98,6 +98,13 @@ class Prober:
             finally:
                 self._reporting.release()
 
+    def rest(self) -> None:
+        """A pause so long that the debug registers are worth giving back. `sites.resume` ends it."""
+        sites = self._follower.sites
+        sites.pause()
+        with sites.lock:
+            sites.registers.give_back()
+
     @property
     def awaits_an_assembly(self) -> bool:
         return bool(self._selection.not_loaded())

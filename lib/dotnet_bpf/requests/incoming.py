@@ -103,6 +103,9 @@ class IncomingRequests:
     def pause(self) -> None:
         self.prober.sites.pause()
 
+    def rest(self) -> None:
+        self.prober.rest()
+
     def resume(self) -> None:
         self.prober.sites.resume()
 

@@ -27,7 +27,7 @@ class Switchable(Protocol):
     def is_drained(self) -> bool:
         """Whether the hits that belong to the last spell have all come."""
 
-    def pause(self) -> None:
+    def rest(self) -> None:
         """Takes the probe away. Even with no hits, a breakpoint slows each context switch."""
 
     def resume(self) -> None: ...
@@ -92,7 +92,7 @@ class Spells:
         """False if it was woken to stop."""
         while self._clock.now() < end:
             if self._source.is_drained():
-                self._source.pause()
+                self._source.rest()
                 return self._clock.sleep(end - self._clock.now())
             if not self._clock.sleep(_DRAIN_SECONDS):
                 return False

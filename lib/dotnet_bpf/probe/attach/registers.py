@@ -77,9 +77,17 @@ class Registers:
         return True
 
     def set_paused(self, paused: bool) -> None:
-        self._paused = paused
+        """Ending a pause raises OSError if a register that was given back has gone to somebody else."""
         for register, address in self._addresses.items():
+            if not paused:
+                register.take()
             register.point_at(0 if paused else address)
+        self._paused = paused
+
+    def give_back(self) -> None:
+        """For the rest of a long pause. Taking them again costs time for each thread."""
+        for register in self._addresses:
+            register.give_back()
 
     def hits(self) -> int:
         return sum(register.hits() for register in self._addresses)
