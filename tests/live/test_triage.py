@@ -67,12 +67,12 @@ def test_spells_give_the_rate_of_requests(version, orders):
 
 
 def holds_registers(tool):
-    """Counting the target's free ones would take them from the tool. Its other perf events are two for each CPU."""
+    """Counting the target's free ones would take them from the tool. Its other perf events are three for each CPU."""
     events = 0
     for descriptor in Path(f"/proc/{tool.popen.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             events += descriptor.readlink().name == "anon_inode:[perf_event]"
-    return events > 2 * os.cpu_count()
+    return events > 3 * os.cpu_count()
 
 
 def test_debug_registers_are_given_back_between_spells_and_taken_again():

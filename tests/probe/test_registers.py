@@ -15,7 +15,8 @@ class Register:
             self.history.append("taken")
 
     def give_back(self):
-        self.history.append("given back")
+        if self.history[-1:] != ["given back"]:
+            self.history.append("given back")
 
     def point_at(self, address):
         if self.history[-1:] != [address]:
@@ -88,9 +89,15 @@ def test_a_register_that_was_given_back_is_taken_again_before_it_is_armed():
     registers.assign([10])
     registers.set_paused(True)
     registers.give_back()
-    registers.assign([20])
+    registers.reserve(2)
+    registers.assign([10, 20])
     registers.set_paused(False)
-    assert thread.histories == [[10, 0, "given back", "taken", 20]]
+    registers.reserve(3)
+    assert [each.history for each in thread.taken] == [
+        [10, 0, "given back", "taken", 10],
+        ["given back", "taken", 20],
+        [],
+    ]
 
 
 def test_registers_that_a_debugger_holds_are_named_and_asked_for_again_only_later(monkeypatch):

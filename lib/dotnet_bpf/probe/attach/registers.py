@@ -17,7 +17,7 @@ class Registers:
     def __init__(self, take_register: Callable[[], DebugRegister]) -> None:
         self._take_register = take_register
         self._addresses: dict[DebugRegister, int] = {}  # the one that was wanted least lately comes first
-        self._paused = False
+        self._paused = self._are_given_back = False
         self._refusal: OSError | None = None
         self._retry_at = 0.0
 
@@ -46,6 +46,8 @@ class Registers:
             try:
                 self._addresses = {self._take_register(): 0, **self._addresses}
                 self._refusal = None
+                if self._are_given_back:
+                    self.give_back()
             except OSError as error:
                 self._refusal, self._retry_at = error, time.monotonic() + _RETRY_SECONDS
         return min(count, len(self._addresses))
@@ -83,9 +85,11 @@ class Registers:
                 register.take()
             register.point_at(0 if paused else address)
         self._paused = paused
+        self._are_given_back &= paused
 
     def give_back(self) -> None:
         """For the rest of a long pause. Taking them again costs time for each thread."""
+        self._are_given_back = True
         for register in self._addresses:
             register.give_back()
 
