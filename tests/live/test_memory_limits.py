@@ -8,6 +8,7 @@ import pytest
 
 from harness import dotnet
 from harness.cgroups import MemoryCgroup
+from harness.incidents import troubled
 from harness.programs import Target, Tool, run
 
 ORDERS = 300_000
@@ -63,6 +64,21 @@ def test_a_profile_refuses_to_share_a_tight_limit_and_works_from_outside():
         with Tool("dotnet-profile", target.pid) as tool:
             target.ask("spin 300")
     assert tool.result.weight("Demo.Hoard::Spin")
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_no_event_session_is_opened_in_a_process_that_has_no_room_for_one(version):
+    with MemoryCgroup() as cgroup, troubled(version, cgroup.prefix, DOTNET_TieredCompilation="0") as target:
+        target.ask("hoard")
+        target.ask("hot")
+        cgroup.leave(4)
+        (report,) = run("dotnet-triage", "--json", target.pid, 1).reports
+        assert [finding["kind"] for finding in report["findings"]][:1] == ["memory"]
+        assert any("events could push" in warning for warning in report["warnings"])
+        assert run("dotnet-profile", target.pid, 0.5).weight("Troubled.Incidents::HotLoop")
+        for command in ["dotnet-requests"], ["dotnet-profile", "-e", "exception"]:
+            assert "events could push" in run(*command, target.pid, 0.5, status=1).stderr
+        assert target.alive
 
 
 @pytest.mark.parametrize(("left_mib", "said"), [(49, "a buffer of up to 12 MiB"), (10, "a rundown could push")])

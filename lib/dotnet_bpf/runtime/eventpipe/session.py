@@ -13,6 +13,7 @@ from collections.abc import Callable, Container, Sequence
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.formats.nettrace.reader import NetTraceReader, TraceEvent
 from dotnet_bpf.model.sync import Sync
+from dotnet_bpf.process.headroom import headroom
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe import ipc, relay
 from dotnet_bpf.runtime.eventpipe.ipc import Provider, Unreachable
@@ -24,6 +25,7 @@ FULL_RUNDOWN = 0x80020139
 ANSWER_SECONDS = 5.0  # of silence, after which a runtime counts as not answering
 FLUSH_SECONDS = 0.1  # how long the runtime holds events back
 
+_MIN_HEADROOM_MB = 16  # a runtime takes up to half of that to set up the event sources that a session wakes
 _MIN_BACKLOG_MB = 256
 _CHUNK_BYTES = 1 << 18
 _POLL_SECONDS = 0.05
@@ -91,8 +93,13 @@ class Session:
         """Whether the stream was parsed to its proper end."""
         return self._reader.finished
 
-    def start(self, patience: float = ANSWER_SECONDS) -> None:
-        """Returns once the runtime records events. Raises `Unreachable` if it has no socket or does not answer."""
+    def start(self, patience: float = ANSWER_SECONDS, *, check_headroom: bool = True) -> None:
+        """Returns once the runtime records events. Raises `Unreachable` if it has no socket, answer or memory."""
+        if check_headroom and (room := headroom(self._process)).size < _MIN_HEADROOM_MB << 20:
+            raise Unreachable(
+                f"the runtime's events could push process {self._process.pid} past {room.limit}: they need "
+                f"{_MIN_HEADROOM_MB} MiB to spare, and {room.size >> 20} MiB are left."
+            )
         for request in self._requests:
             refusal = self._ask(request, patience)
             if refusal is None:

@@ -37,7 +37,7 @@ def record(process: Process, runtime: Runtime, name: str, buffer_mb: int, patien
     providers = [Provider(RUNTIME, KEYWORDS)]
     session = Session(process, providers, dump.take, wanted=wanted, buffer_mb=buffer_mb, stacks=False)
     try:
-        session.start(patience=patience)
+        session.start(patience, check_headroom=False)  # the caller has, unless the user forces it
         _wait_for_walk(session, dump)
         # It comes first, since before .NET 10 the end of the session collects again, which may move the objects.
         if layouts:
