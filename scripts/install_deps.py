@@ -35,7 +35,8 @@ CHANNEL = "conda-forge"
 RATTLER = "py-rattler==0.30.0"
 NODE = "nodejs=22"
 RAVENDB = "ravendb-embedded==7.2.7"  # a large server that we did not write, for the soak tests
-PEERS = "dotnet-diagnostics=11.0.100"  # Microsoft's tools, for the benchmarks
+# Programs that run on our runtimes: Microsoft's tools for the benchmarks, and two compilers for the soak tests.
+PROGRAMS = {"peers": "dotnet-diagnostics=11.0.100", "bicep": "bicep=0.29.47", "fsautocomplete": "fsautocomplete=0.82.0"}
 NPM_PACKAGES = {"speedscope": "1.25.0", "node-api-dotnet": "0.9.27"}  # the second has a real Native AOT library
 DOWNLOADS = DEPS / "downloads"
 
@@ -102,9 +103,9 @@ def ensure_ravendb(name):
         next((DOWNLOADS / name).glob("**/Raven.Server.dll")).parent.rename(DEPS / name)
 
 
-def ensure_peers(name):
-    if not any((DEPS / name / "conda-meta").glob("dotnet-diagnostics-*.json")):
-        create_environment(DEPS / name, ["--no-deps", PEERS])
+def ensure_program(name):
+    if not any((DEPS / name / "conda-meta").glob(f"{PROGRAMS[name].replace('=', '-')}-*.json")):
+        create_environment(DEPS / name, ["--no-deps", PROGRAMS[name]])
 
 
 def main(names):
@@ -115,7 +116,7 @@ def main(names):
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
     steps[CONDA_PYTHON] = ensure_python
-    steps |= {"ravendb": ensure_ravendb, "peers": ensure_peers}
+    steps |= {"ravendb": ensure_ravendb, **dict.fromkeys(PROGRAMS, ensure_program)}
     DEPS.mkdir(parents=True, exist_ok=True)
     with open(DEPS / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # checkouts share the folder

@@ -62,6 +62,24 @@ def compile_csharp(source, *options, web=False, framework="2.1"):
     return folder / f"{source.stem}.dll"
 
 
+def compile_fsharp(source):
+    """Builds one dll for .NET 10, with FSharp.Core beside it, once for each content."""
+    source = TARGETS / source
+    folder = BUILD / f"{source.stem}-{hashlib.sha1(source.read_bytes()).hexdigest()[:10]}"
+    if not folder.exists():
+        compiler = max(dotnet_root("10.0").glob("sdk/*/FSharp/fsc.dll"))
+        core = compiler.with_name("FSharp.Core.dll")
+        references = [f"-r:{dll}" for dll in (core, *dotnet_root("10.0").glob(f"packs/{CORE}.Ref/*/ref/*/*.dll"))]
+        command = [dotnet_root("10.0") / "dotnet", compiler, "--nologo", "--noframework", "--targetprofile:netcore"]
+        with publishing(folder) as unfinished:
+            unfinished.mkdir()
+            command += ["--debug:portable", "--optimize+", *references, f"--out:{unfinished / source.stem}.dll", source]
+            done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            shutil.copy(core, unfinished)
+    return folder / f"{source.stem}.dll"
+
+
 @functools.cache
 def compile_c(source, *options):
     """Builds a C program, or a library if the options say `-shared`."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import chain
-
 from dotnet_bpf.analysis.categories import Category, category
 from dotnet_bpf.model import Frame, FrameKind, Profile, Stack
 from dotnet_bpf.model.stack import has_symbol
@@ -16,7 +14,7 @@ def collapse_activities(profile: Profile) -> Profile:
 
     Where the runtime's symbols were at hand, those frames say more than it does, so they stay too.
     """
-    frames = set(chain.from_iterable(profile.stacks))
+    frames = profile.frames
     activities = {frame for frame in frames if frame.kind is FrameKind.ACTIVITY}
     if not activities:
         return profile

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import chain
 from typing import NamedTuple
 
 from dotnet_bpf.analysis.activities import collapse_activities
@@ -38,6 +37,9 @@ _GLUE = r"""System\.(
         | TaskCompletionSource[^:]*::(Try)?Set | \w*TaskContinuation | Continuation\w*Task | UnwrapPromise
         | TaskScheduler::TryRunInline | ThreadPoolTaskScheduler::TryExecute
         | Sources\.ManualResetValueTaskSourceCore[^:]*::(Set|Signal|Invoke) ) )"""
+_FSHARP_GLUE = r"""Microsoft\.FSharp\.Control\.( Trampoline | AsyncActivation | AsyncPrimitives\+[^:]*@
+        | AsyncPrimitives::(Call|Try|Bind|Invoke) )
+    | <StartupCode\$FSharp-Core>\.\$Async\+-cc?tor@ """
 
 
 class _Role(NamedTuple):
@@ -53,7 +55,7 @@ def readable(profile: Profile, as_is: bool = False) -> Profile:
     if as_is:
         return profile
     profile = collapse_activities(profile)
-    roles = {frame: _role(frame) for frame in set(chain.from_iterable(profile.stacks))}
+    roles = {frame: _role(frame) for frame in profile.frames}
     if not any(role.infrastructure or role.shown != frame for frame, role in roles.items()):
         return profile
     return profile.map_stacks(lambda stack: _fold(map(roles.__getitem__, reversed(stack))))
@@ -72,7 +74,8 @@ def _role(frame: Frame) -> _Role:
     if frame.kind is FrameKind.LABEL:  # it may be the name of one of the infrastructure's types
         return _Role(frame)
     pool, resumption, glue = (bool(re.match(rule, frame.name, re.VERBOSE)) for rule in (_POOL, _RESUMPTION, _GLUE))
-    shown = frame._replace(name=source_name(frame.name))
+    glue = glue or bool(re.match(_FSHARP_GLUE, frame.name, re.VERBOSE))
+    shown = frame._replace(name=source_name(frame.name, frame.within))
     return _Role(shown, pool, resumption, pool or resumption or glue, is_state_machine(frame.name))
 
 

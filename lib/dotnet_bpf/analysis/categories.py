@@ -7,7 +7,7 @@ from enum import Enum
 
 from dotnet_bpf.model import Frame, FrameKind
 
-# The framework, and the libraries that most services have. Whoever profiles one of these has the other tables.
+# The framework, and the libraries that most services have: the guess where an application says nothing of itself.
 _FRAMEWORK = r"""(?x) ( System | Microsoft | Internal | Interop | Mono | FSharp | mscorlib | netstandard
     | Amazon | AWSSDK | Autofac | AutoMapper | Azure | BouncyCastle | Castle | Confluent | Dapper | FluentValidation
     | Google | Grpc | log4net | MassTransit | MediatR | MessagePack | MongoDB | MySql | MySqlConnector | Newtonsoft
@@ -37,7 +37,8 @@ def is_managed(frame: Frame) -> bool:
 
 def category(frame: Frame) -> Category:
     if is_managed(frame):
-        return Category.FRAMEWORK if is_library(frame.module or frame.name) else Category.APPLICATION
+        is_own = not is_library(frame.module or frame.name) if frame.own is None else frame.own
+        return Category.APPLICATION if is_own else Category.FRAMEWORK
     if frame.kind is FrameKind.NATIVE:
         file = frame.module.rpartition("/")[2] or frame.name
         return Category.RUNTIME if re.match(_RUNTIME_FILE, file) else Category.NATIVE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from itertools import chain, filterfalse
+from itertools import filterfalse
 from typing import NamedTuple
 
 from dotnet_bpf.analysis.gaps import gaps
@@ -24,7 +24,7 @@ class Filters(NamedTuple):
         """The part of the profile that passes the filters. A warning says how much that is."""
         if not any(self):
             return profile
-        frames = set(chain.from_iterable(profile.stacks))
+        frames = profile.frames
         focused, ignored, hidden = (_matching(pattern, frames) for pattern in self)
 
         def shown(stack: Stack) -> Stack:
@@ -48,6 +48,7 @@ def _matching(pattern: re.Pattern[str] | None, frames: set[Frame]) -> set[Frame]
         frame
         for frame in frames
         if any(
-            text and pattern.search(text) for text in (frame.name, source_name(frame.name), frame.file, frame.module)
+            text and pattern.search(text)
+            for text in (frame.name, source_name(frame.name, frame.within), frame.file, frame.module)
         )
     }

@@ -20,7 +20,9 @@ HOST_WAITS = r"Microsoft\.Extensions\.Hosting\.\w+::WaitForShutdownAsync"
 # Code that the runtime and the framework generate only to get from one method to another.
 _GLUE = r"""(?x) (\w+::)?IL_STUB_ | System\.Dynamic\.UpdateDelegates:: | System\.Runtime\.CompilerServices\.CallSiteOps
     | dynamicClass::( InvokeStub_ | CallSite\.Target | Thunk\d | _stub_ ) """
-_FRAMEWORK_GENERATED = r"dynamicClass::(Regex\d+_|ResolveService\b|\.ctor|\w*(Getter|Setter)\b)"
+# What the framework, a source generator or the compiler writes. The last two put it in the application's assembly.
+_GENERATED = r"""(?x) dynamicClass::( Regex\d+_ | ResolveService\b | \.ctor | \w*(Getter|Setter)\b )
+    | (System|Microsoft)\.[\w.]*\.(Generated|SourceGeneration)\b | <PrivateImplementationDetails | <>[fyz]__ """
 _UNNAMED = r"dynamicClass::(lambda_method\d*|<ScriptBlock>)(\(|$)"
 _TASK = r"System\.(Threading\.Tasks\.(Value)?Task|Runtime\.CompilerServices\.[\w`+]*TaskAwait\w+)\b"
 _TASK_WAIT = r"System\.Threading\.Tasks\.Task::(InternalWait|SpinThenBlockingWait)"
@@ -174,7 +176,7 @@ def _role(frame: Frame) -> _Role:
         return _Role.OTHER
     if re.match(_GLUE, frame.name):
         return _Role.GLUE
-    # A source generator's code is in the application's assembly, under the framework's namespace.
-    if category(frame) is Category.FRAMEWORK or is_library(frame.name) or re.match(_FRAMEWORK_GENERATED, frame.name):
+    is_guessed_library = frame.own is None and is_library(frame.name)
+    if category(frame) is Category.FRAMEWORK or is_guessed_library or re.match(_GENERATED, frame.name):
         return _Role.LIBRARY
     return _Role.UNNAMED if re.match(_UNNAMED, frame.name) else _Role.OWN

@@ -1,9 +1,10 @@
-"""The names that the C# compiler makes up, turned back into those of the source."""
+"""The names that the C# and F# compilers make up, turned back into those of the source."""
 
 from __future__ import annotations
 
 import re
 
+from dotnet_bpf.formats import fsharp
 from dotnet_bpf.model import Stack
 
 _STATE_MACHINE = re.compile(r"<(.+)>d(?:__\d+)?(?:`\d+)?")
@@ -14,10 +15,14 @@ _TOP_LEVEL = "<Main>$"
 MAX_NAME = 2048  # longer names are left as they are, which bounds the matching
 
 
-def source_name(name: str) -> str:
+def source_name(name: str, within: str = "") -> str:
     """`App+<Load>d__3::MoveNext` is `App::Load`, a lambda `App::Load.lambda#0`, a local function `App::Load.Parse`."""
     owner, separator, method = name.partition("::")
-    if not separator or "<" not in name or len(name) > MAX_NAME:
+    if not separator or len(name) > MAX_NAME:
+        return name
+    if "@" in name or name.startswith("<StartupCode$"):
+        return fsharp.written_name(name, within)
+    if "<" not in name:
         return name
     outer, _, nested = owner.rpartition("+")
     if method == "MoveNext" and outer and (machine := _STATE_MACHINE.fullmatch(nested)):
@@ -28,12 +33,12 @@ def source_name(name: str) -> str:
 
 
 def source_stack(stack: Stack) -> Stack:
-    return tuple(frame._replace(name=source_name(frame.name)) for frame in stack)
+    return tuple(frame._replace(name=source_name(frame.name, frame.within)) for frame in stack)
 
 
 def is_state_machine(name: str) -> bool:
     """Whether this is the body of an async method or an iterator, with or without its signature."""
-    return "+<" in name and name.endswith(("::MoveNext", "::MoveNext()"))
+    return ("+<" in name and name.endswith(("::MoveNext", "::MoveNext()"))) or fsharp.is_task_body(name)
 
 
 def _method_name(method: str) -> str:

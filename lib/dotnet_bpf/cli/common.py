@@ -11,12 +11,14 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.console import say, start_logging
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
+from dotnet_bpf.model.own_code import OwnPatterns
 from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
 
@@ -124,6 +126,30 @@ def add_stack_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_own_code_options(parser: argparse.ArgumentParser) -> None:
+    """The flags of every command that shows the application's own code."""
+    for flag, is_own, whose in (("--app", True, "the application's own code"), ("--library", False, "libraries")):
+        parser.add_argument(
+            flag,
+            dest="own_code",
+            type=partial(_own_code_rule, is_own),
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help=f"count the assemblies of this name as {whose}; * is any text (repeatable; the last match wins)",
+        )
+
+
+def _own_code_rule(is_own: bool, pattern: str) -> tuple[str, bool]:
+    if not pattern or any(mark in pattern for mark in ("/", "::", ",")):
+        raise argparse.ArgumentTypeError(f"{pattern!r} is not the name of one assembly, such as Shop.Core or 'Shop.*'")
+    return pattern, is_own
+
+
+def read_own_code(options: argparse.Namespace) -> OwnPatterns:
+    return OwnPatterns(tuple(getattr(options, "own_code", ())))
+
+
 def add_max_rate_option(parser: argparse.ArgumentParser, counted: str) -> None:
     text = f"above this many {counted} a second, estimate from bursts (default: %(default)s; 0: never)"
     parser.add_argument("--max-rate", type=whole_number(0, 10**9), default=DEFAULT_MAX_RATE, metavar="HITS", help=text)
@@ -172,7 +198,9 @@ def read_symbol_options(options: argparse.Namespace) -> SymbolOptions:
     from dotnet_bpf.symbols.options import SymbolOptions
 
     given = options.signatures, options.lines, options.map_dir, options.symbol_dir
-    return SymbolOptions(*given, rundowns=read_rundowns(options), downloads=read_downloads(options))
+    return SymbolOptions(
+        *given, rundowns=read_rundowns(options), downloads=read_downloads(options), own_code=read_own_code(options)
+    )
 
 
 def add_regex_option(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("-I", "--include-idle", action="store_true", help="list idle threads, and the framework's own pending calls")
     add("--no-async", action="store_true", help="leave out pending async calls, and so do not search the heap")
     add("--plumbing", action="store_true", help="show every frame, under the compiler's names")
+    common.add_own_code_options(parser)
     common.add_map_dir_option(parser)
     common.add_debug_file_options(parser)
     return parser
@@ -45,7 +46,10 @@ def _run(options: argparse.Namespace) -> None:
 
     require_tracing()
     names = SymbolOptions(
-        map_dir=options.map_dir, symbol_dirs=options.symbol_dir, downloads=common.read_downloads(options)
+        map_dir=options.map_dir,
+        symbol_dirs=options.symbol_dir,
+        downloads=common.read_downloads(options),
+        own_code=common.read_own_code(options),
     )
     with contextlib.closing(SlowStartNotice()):
         dump = dump_threads(common.attach_to(options.process or options.pid), names, with_awaits=not options.no_async)

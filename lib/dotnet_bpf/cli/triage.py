@@ -39,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser("dotnet-triage", description, _EXAMPLES, "%(prog)s [options] PID [DURATION]")
     common.add_process_and_duration(parser)
     parser.add_argument("--json", action="store_true", help="print each report as one line of JSON")
+    common.add_own_code_options(parser)
     common.add_schedule_options(parser)
     return parser
 
@@ -62,6 +63,7 @@ def _run(options: argparse.Namespace) -> None:
         open_triage(common.attach_to(process), min(filter(None, (duration, options.interval)))) as run,
         contextlib.closing(_Output(options)) as output,
     ):
+        run.target.own_code.patterns = common.read_own_code(options)
 
         def on_armed() -> None:
             notice.close()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import chain
 from typing import NamedTuple
 
 from dotnet_bpf.model.diagnostics import Diagnostic
 from dotnet_bpf.model.sample import Labels
-from dotnet_bpf.model.stack import LOST_FRAME, TRUNCATED_FRAME, Stack
+from dotnet_bpf.model.stack import LOST_FRAME, TRUNCATED_FRAME, Frame, Stack
 
 
 class Unit(Enum):
@@ -81,6 +82,10 @@ class Profile:
         stacks = mapped(self.stacks)
         groups = ((labels, stacks if each is self.stacks else mapped(each)) for labels, each in self.by_labels.items())
         return replace(self, stacks=stacks, by_labels={labels: weights for labels, weights in groups if weights})
+
+    @property
+    def frames(self) -> set[Frame]:
+        return set(chain.from_iterable(self.stacks))
 
     @property
     def total(self) -> int:

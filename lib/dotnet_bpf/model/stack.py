@@ -30,6 +30,8 @@ class Frame(NamedTuple):
     file: str = ""
     line: int = 0
     inlined: bool = False  # its code lies in the body of the next frame that is not inlined, whose kind it has
+    own: bool | None = None  # whether its assembly is the application's; None if only its name can tell
+    within: str = ""  # for an F# closure, the method that makes it
 
 
 UNKNOWN_FRAME = Frame("[unknown]", FrameKind.UNKNOWN)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dotnet_bpf.analysis.hot_spots import HotSpots, method_weights
 from dotnet_bpf.analysis.own_code import OwnMethod, own_methods
+from dotnet_bpf.analysis.ownership import own_assemblies
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.summary import warning_fields, weights_by_holder, weights_by_state
@@ -38,6 +39,9 @@ def _document(profile: Profile, style: Style) -> dict[str, object]:
         "states": weights_by_state(profile),
         "holders": weights_by_holder(profile),
         "application": list(map(_own, spots.own)),
+        "assemblies": {
+            name: "application" if own else "library" for name, own in own_assemblies(profile.frames).items()
+        },
         "shutdown_waits": list(map(_own, own_methods(spots.shutdown_waits, waiting=True))),
         "groups": [{"roots": roots, "weight": weight, "method": top.name} for roots, weight, top in spots.groups],
         "categories": {each.name.lower(): weight for each, weight in spots.categories.most_common()},

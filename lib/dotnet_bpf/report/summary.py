@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dotnet_bpf.analysis.gaps import gaps
+from dotnet_bpf.formats.fsharp import TRAMPOLINE
 from dotnet_bpf.model import Diagnostic, Profile, Recording
 from dotnet_bpf.model.units import percent, quantity
 from dotnet_bpf.report.text import printable
@@ -77,4 +78,6 @@ def caveats(profile: Profile) -> list[str]:
         found.append("The weights are estimates, scaled up from a part of the events.")
     if recording.lost_events:
         found.append(f"Events that were lost, and are in no stack: {recording.lost_events:,}.")
+    if any(frame.name.startswith(f"{TRAMPOLINE}::") for frame in profile.frames):
+        found.append("F# async { } keeps no callers: after a wait, a stack begins at the step that resumed.")
     return [*found, *gaps(profile), *map(printable, recording.warnings)]

@@ -32,6 +32,7 @@ class Recorder:
         self._samples: list[tuple[Sample, list[Location]]] = []
         self._dumps: dict[str, MemoryDump] = {}
         self._dump_ids: weakref.WeakKeyDictionary[Target, str] = weakref.WeakKeyDictionary()
+        self._own: dict[str, bool] = {}
         self._reused = 0
 
     def add(self, samples: Iterable[Sample]) -> None:
@@ -51,10 +52,13 @@ class Recorder:
             frames = symbolizer.symbolize(sample.stack)
             self._samples.append((sample, [places.get(f) or places.setdefault(f, self._place(f)) for f in frames]))
         self._reused += len(symbolizer.reused)
+        for target in deferring:
+            answers = target.own_code.answers.copy().items()
+            self._own |= {name: own or self._own.get(name, False) for name, own in answers if own is not None}
 
     def finish(self, recording: Recording) -> RawRecording:
         recording, options = recording.noting(*reuse_warnings(self._reused)), self._options
-        return RawRecording(recording, self._samples, self._dumps, options.signatures, options.lines)
+        return RawRecording(recording, self._samples, self._dumps, options.signatures, options.lines, self._own)
 
     def _place(self, frame: Frame) -> Location:
         """For a frame that is no stand-in: a label, or the kernel's, whose name is its address."""
@@ -80,7 +84,9 @@ class _Deferring(Symbolizer):
     """A symbolizer whose frames are stand-ins, each for one of `places`."""
 
     def __init__(self, target: Target, options: SymbolOptions, dump: str, places: dict[Frame, Location]) -> None:
-        super().__init__(target.space, target.assemblies, target.jit, options, target.activities, target.inlined)
+        super().__init__(
+            target.space, target.assemblies, target.jit, options, target.activities, target.inlined, target.own_code
+        )
         self._dump = dump
         self._places = places
         self._stand_ins: dict[Location, Frame] = {}
@@ -102,7 +108,13 @@ class _Deferring(Symbolizer):
         body = self._jit.find(address, time_ns)
         if body and mapping and mapping.file_backed and self._precompiled_body(address, mapping):
             body = None  # the image will symbolize it, as it does in a live run
+        if self._own_code and (owner := body.method.assembly if body else self._assembly_name(address)):
+            self._own_code.is_own(owner)  # the recording keeps each answer that was given
         return Location(address, self._dump, body, self._jit.il_offset(address) if self._options.lines else None)
+
+    def _assembly_name(self, address: int) -> str:
+        assembly = self._assemblies.at(address)
+        return assembly.name if assembly else ""
 
 
 def _file(mapping: Mapping) -> tuple[int, int, str]:

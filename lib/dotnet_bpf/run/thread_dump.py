@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from dotnet_bpf.arch import machine
 from dotnet_bpf.errors import Error
+from dotnet_bpf.formats import fsharp
 from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.process.descriptors import Descriptors
 from dotnet_bpf.process.live import Process
@@ -81,4 +82,7 @@ def _with_awaits(dump: ThreadDump, target: Target, clr: ClrRuntime) -> ThreadDum
     awaits, diagnostics = PendingCalls(target, clr).find()
     _log.info("found %d pending calls", awaits.total())
     dump.diagnostics.extend(diagnostics)
+    if clr.find_type(fsharp.CORE_LIBRARY, fsharp.TRAMPOLINE):
+        message = "it uses F# async { }, whose pending calls are closures, and are not listed. Those of task { } are"
+        dump.diagnostics.append(Diagnostic(WarningCode.AWAITS_INCOMPLETE, message))
     return dump._replace(awaits=awaits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from dotnet_bpf.model.own_code import OwnPatterns
 from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
 
 if TYPE_CHECKING:
@@ -22,3 +23,4 @@ class SymbolOptions(NamedTuple):
     rundowns: Rundowns = Rundowns.IF_BRIEF
     prefetch: bool = True  # whether a thread works out inlined frames before a report needs them
     downloads: Downloads | None = None  # if debug files may be fetched
+    own_code: OwnPatterns = OwnPatterns()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from dotnet_bpf.model import RUNTIME_CODE_FILE, UNKNOWN_FRAME, Body, Frame, FrameKind, Mapping, Method, Stack, Tier
@@ -19,6 +20,7 @@ from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.symbols.space import AddressSpace
 
 if TYPE_CHECKING:
+    from dotnet_bpf.symbols.managed.application import OwnAssemblies
     from dotnet_bpf.symbols.managed.lines import ManagedLines
 
 _KINDS = {Tier.READY_TO_RUN: FrameKind.READY_TO_RUN, Tier.STUB: FrameKind.STUB}
@@ -46,7 +48,9 @@ class Symbolizer:
         options: SymbolOptions,
         activities: Activities | None = None,
         inlined: InlinedCalls | None = None,
+        own_code: OwnAssemblies | None = None,
     ) -> None:
+        self._own_code = own_code
         self._inlined = inlined
         self._activities = activities
         self._space = space
@@ -82,6 +86,10 @@ class Symbolizer:
             return _WRITE_BARRIER
         return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
 
+    def named_frame(self, method: Method) -> Frame:
+        """The frame of a method that is known by its name, and by no address."""
+        return self._method_frame(method, FrameKind.JIT, None)
+
     def runtime_function(self, address: int, time_ns: int = 0) -> RuntimeFunction | None:
         """What the runtime does there. None outside its native code."""
         mapping = self._space.mapping_at(address, time_ns)
@@ -114,7 +122,15 @@ class Symbolizer:
     def _method_frame(self, method: Method, kind: FrameKind, il_offset: int | None) -> Frame:
         name = method.signature if self._options.signatures else method.qualified_name
         place = self._lines.line(method, il_offset) if self._options.lines and il_offset is not None else None
-        return Frame(name, kind, method.assembly, *(place or ("", 0)))
+        own = self._own_code.is_own(method.assembly) if self._own_code else None
+        within = self._function_around(method) if "@" in name and own is not False else ""
+        return Frame(name, kind, method.assembly, *(place or ("", 0)), own=own, within=within)
+
+    @cached_property
+    def _function_around(self) -> Callable[[Method], str]:
+        from dotnet_bpf.symbols.managed.closures import Closures
+
+        return cache(Closures(self._assemblies).function_around)
 
     @cached_property
     def _lines(self) -> ManagedLines:

@@ -26,6 +26,7 @@ from dotnet_bpf.symbols.inlined.calls import InlinedCalls
 from dotnet_bpf.symbols.inlined.prefetch import Prefetcher
 from dotnet_bpf.symbols.inlined.roots import Roots
 from dotnet_bpf.symbols.jit.symbols import JitSymbols
+from dotnet_bpf.symbols.managed.application import OwnAssemblies
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.symbols.space import LiveSpace
@@ -61,6 +62,7 @@ class Target:
         self._death = DeathWatch(process, seen_starting=bool(started_ns))
         self.has_new_stacks = False  # since the last `sync`
         self.space = LiveSpace(process)
+        self.own_code = OwnAssemblies(self.space, options.own_code)
         self.events = EventSessions(process, None)
         self.clr: ClrRuntime | None = None  # if it is a CoreCLR whose structures are known
         self.runtime: Runtime | None = None
@@ -179,6 +181,8 @@ class Target:
                 self.name = application_name(self.process)
             _log.info("%s (pid %d) runs %s", self.name, self.pid, runtime)
             self.assemblies.use_runtime(self.process, clr)
+            if runtime.family is Family.CORECLR:
+                self.own_code.read()
             self.clr, self.events = clr, EventSessions(self.process, clr)
             self.thread_names = ThreadNames(self.process, having(clr, Feature.OBJECTS))
             self.runtime = runtime
@@ -200,7 +204,9 @@ class Target:
         space, assemblies, clr = self.space, self.assemblies, having(self.clr, Feature.OBJECTS)
         self.activities = Activities(space, runtime.mapping, clr) if runtime.family is Family.CORECLR else None
         self.inlined = InlinedCalls(functools.partial(Roots, assemblies, jit, clr, space.refresh)) if clr else None
-        self.symbolizer = Symbolizer(space, assemblies, jit, self._options, self.activities, self.inlined)
+        self.symbolizer = Symbolizer(
+            space, assemblies, jit, self._options, self.activities, self.inlined, self.own_code
+        )
         if self.inlined and self._options.prefetch:  # with no options, since only a report's thread may read the PDBs
-            ahead = Symbolizer(space, assemblies, jit, SymbolOptions(), self.activities, self.inlined)
+            ahead = Symbolizer(space, assemblies, jit, SymbolOptions(), self.activities, self.inlined, self.own_code)
             self._prefetcher = Prefetcher(ahead.inlined_frames)

@@ -9,9 +9,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats import fsharp
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, FrameKind, WarningCode
+from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, Method, WarningCode
 from dotnet_bpf.model.routes import NO_ROUTE
 from dotnet_bpf.probe.evidence.traits import il_of
 from dotnet_bpf.process.memory import reading_pages_once
@@ -33,6 +34,8 @@ MAX_CHAIN = 600
 _ATTEMPTS, _RETRY_SECONDS = 5, 1.0  # no new attempt begins after that long
 _MAX_HOPS = 16  # from a box to its awaiter's
 _BATCH = 4096  # candidates whose pages are held at once
+_DATA_WORDS = 16  # of an F# state machine's data, in which the builder comes after the result
+_COMPLETED = 0x1600000  # among a task's flags: it ran to its end, faulted or was cancelled
 _LINKS = {link.owner: link for link in (*tasks.LINKS, tasks.POOLED_LINK, tasks.SEVERAL_AWAITERS)}
 
 
@@ -111,10 +114,15 @@ class PendingCalls:
             machine = ClrObject(self._heap, box.address + box.type.offset(tasks.MACHINE_IN_BOX), declared)
         else:  # as in a debug build
             machine = box.field(tasks.MACHINE_IN_BOX)
-        builder = machine.type.fields.get(tasks.BUILDER_FIELD)
-        if box.address not in self._heap.memory.words(machine.address + (builder.offset if builder else 0), 2):
+        is_fsharp = machine.type.has_field(fsharp.STATE_FIELD)
+        builder = machine.type.fields.get(fsharp.DATA_FIELD if is_fsharp else tasks.BUILDER_FIELD)
+        words = self._heap.memory.words(
+            machine.address + (builder.offset if builder else 0), _DATA_WORDS if is_fsharp else 2
+        )
+        if box.address not in words:
             raise FormatError("a state machine does not lead back to its box")
-        if (state := machine.number(tasks.STATE_FIELD)) < 0:
+        state = machine.number(fsharp.STATE_FIELD if is_fsharp else tasks.STATE_FIELD)
+        if state < 0 or (is_fsharp and not _awaited(machine)):  # F# keeps the state while it runs
             raise FormatError("a call is not suspended")
         return machine, state
 
@@ -137,7 +145,7 @@ class PendingCalls:
 
     def _make_frame(self, machine: ClrType, state: int) -> Frame:
         module = self._clr.loader.module(machine.module)
-        frame = Frame(f"{machine.name}::MoveNext", FrameKind.JIT, module.name if module else "")
+        frame = self._target.symbolizer.named_frame(Method(module.name if module else "", machine.name, "MoveNext"))
         assembly = self._target.assemblies.of_module(module) if module else None
         with contextlib.suppress(FormatError):
             if assembly and (place := self._await_line(assembly, machine.token, state)):
@@ -148,7 +156,7 @@ class PendingCalls:
         for row in assembly.metadata.members(Table.TYPE_DEF, token & ROW_MASK, 5):
             method = assembly.definitions.method(row)
             if method.name == "MoveNext":
-                offset = il.suspensions(il_of(assembly, row)).get(state)
+                offset = _suspensions(assembly, method).get(state)
                 return None if offset is None else self._lines.line(method, offset)
         return None
 
@@ -159,8 +167,30 @@ def _link_of(holder: ClrType) -> LibraryField | None:
 
 def _awaited(machine: ClrObject) -> ClrObject:
     """The task or the source that a suspended call awaits, which is the first word of its awaiter."""
-    awaiters = (machine.field(name) for name in machine.type.fields if name.startswith(tasks.AWAITER_FIELDS))
-    return next((each for each in awaiters if each.type.name), machine.heap.object(0))
+    is_fsharp = machine.type.has_field(fsharp.STATE_FIELD)
+    prefix = fsharp.AWAITER_FIELDS if is_fsharp else tasks.AWAITER_FIELDS
+    awaiters = (machine.field(name) for name in machine.type.fields if name.startswith(prefix))
+    # F# keeps the awaiters that it is done with.
+    pending = (each for each in awaiters if each.type.name and not (is_fsharp and _is_completed(each)))
+    return next(pending, machine.heap.object(0))
+
+
+def _is_completed(awaited: ClrObject) -> bool:
+    flags = tasks.STATE_FLAGS.name
+    return awaited.type.has_field(flags) and bool(awaited.number(flags) & _COMPLETED)
+
+
+def _suspensions(assembly: Assembly, move_next: Method) -> dict[int, int]:
+    """The IL offset at which a state machine suspends in each state."""
+
+    def is_state(token: int) -> bool:
+        table = Table.FIELD if token >> 24 == Table.FIELD else Table.MEMBER_REF
+        return assembly.metadata.string(assembly.metadata.row(table, token & ROW_MASK)[1]) == fsharp.STATE_FIELD
+
+    code = il_of(assembly, move_next.token)
+    return (
+        il.constants_stored(code, is_state) if fsharp.is_task_body(move_next.qualified_name) else il.suspensions(code)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -47,6 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_run_options(parser)
     common.add_stack_options(parser)
     add("--lines", action="store_true", help="add files and lines, from PDBs and DWARF")
+    common.add_own_code_options(parser)
     common.add_map_dir_option(parser)
     common.add_rundown_option(parser)
     common.add_debug_file_options(parser)

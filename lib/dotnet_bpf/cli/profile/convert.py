@@ -7,10 +7,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from dotnet_bpf.analysis.addition import add_up
+from dotnet_bpf.analysis.ownership import own_assemblies, with_owners
 from dotnet_bpf.analysis.timeline import Stretch
-from dotnet_bpf.cli.common import read_symbol_options
+from dotnet_bpf.cli.common import read_own_code, read_symbol_options
 from dotnet_bpf.cli.console import say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.cli.profile.compare import add_compare_options, check_compare_options, compare
@@ -71,13 +73,13 @@ def convert(options: argparse.Namespace) -> int:
         if events[1:]:
             raise UsageError("--diff compares one event at a time")
         stretches = (options.time * 2)[:2] or [None, None]
+        pair = _read_all(options.diff, events, options)
         sides = [
-            _cut(_only_first(_read(path, events, options)), path, when)
-            for path, when in zip(options.diff, stretches, strict=True)
+            _cut(_only_first(each), path, when) for each, path, when in zip(pair, options.diff, stretches, strict=True)
         ]
         return compare(sides[0], sides[1], output, options)
     output.require_room(events=len(events), timeline=False)
-    files = [_read(path, events, options) for path in options.from_files]
+    files = _read_all(options.from_files, events, options)
     if len(set(map(len, files))) > 1:
         raise Error("the files hold different events, so they cannot be added. Choose one with -e.")
     profiles = [add_up(same_event) for same_event in zip(*files, strict=True)]
@@ -91,6 +93,15 @@ def convert(options: argparse.Namespace) -> int:
     if not output.close():
         raise Error("the profile did not reach the server. The warning above tells why.")
     return 0
+
+
+def _read_all(paths: Sequence[str], events: Sequence[str], options: argparse.Namespace) -> list[list[Profile]]:
+    """The profiles of each file. What one file tells of the application's assemblies serves the others too."""
+    files, patterns = [_read(path, events, options) for path in paths], read_own_code(options)
+    known = own_assemblies(frame for each in chain(*files) for frame in each.frames) if files[1:] else {}
+    if not (known or patterns.rules):
+        return files
+    return [[with_owners(profile, known, patterns) for profile in profiles] for profiles in files]
 
 
 def _read(path: str, events: Sequence[str], options: argparse.Namespace) -> list[Profile]:

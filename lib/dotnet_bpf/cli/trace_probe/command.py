@@ -59,6 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_stack_options(parser)
     common.add_map_dir_option(parser)
     common.add_rundown_option(parser)
+    common.add_own_code_options(parser)
     add_output_options(parser, raw=False, push=False)
     return parser
 

@@ -7,7 +7,7 @@ import contextlib
 from functools import partial
 
 from dotnet_bpf.cli import console
-from dotnet_bpf.cli.common import attach_to, read_rundowns
+from dotnet_bpf.cli.common import attach_to, read_own_code, read_rundowns
 from dotnet_bpf.cli.console import SlowStartNotice, warn
 from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.output import output_paths
@@ -70,4 +70,9 @@ def print_program(request: ProbeRequest) -> None:
 
 
 def _symbol_options(options: argparse.Namespace) -> SymbolOptions:
-    return SymbolOptions(signatures=options.signatures, map_dir=options.map_dir, rundowns=read_rundowns(options))
+    return SymbolOptions(
+        signatures=options.signatures,
+        map_dir=options.map_dir,
+        rundowns=read_rundowns(options),
+        own_code=read_own_code(options),
+    )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from dotnet_bpf.errors import FormatError
@@ -37,7 +37,7 @@ _METHOD_FIELDS = {
     "returns": str,
     "token": int,
 }
-_FRAME_FIELDS = {"name": str, "module": str, "file": str, "line": int, "inlined": bool}
+_FRAME_FIELDS = {"name": str, "module": str, "file": str, "line": int, "inlined": bool, "within": str}
 
 
 class Location(NamedTuple):
@@ -56,6 +56,7 @@ class Additions:
     places: list[Location]
     signatures: bool = False  # whether the recording was made with --signatures
     lines: bool = False
+    own_assemblies: dict[str, bool] = field(default_factory=dict)  # whether each is the application's
 
 
 def has_additions(trace: dict[str, Any]) -> bool:
@@ -72,6 +73,7 @@ def write_additions(additions: Additions) -> dict[str, Any]:
         | {"unit": recording.unit.value, "warnings": recording.warnings, "histograms": histograms},
         "signatures": additions.signatures,
         "lines": additions.lines,
+        "own_assemblies": additions.own_assemblies,
         "bodies": [
             {"address": f"{body.address:x}", "size": body.size, "tier": body.tier.name}
             | _pick(body.method, _METHOD_FIELDS)
@@ -88,8 +90,9 @@ def read_additions(trace: dict[str, Any]) -> Additions:
             raise FormatError(f"it was recorded by a newer dotnet-bpf (format {version}, not {VERSION}). Upgrade.")
         bodies = [_read_body(item) for item in typed(stored["bodies"], list)]
         places = [_read_place(item, bodies) for item in typed(stored["places"], list)]
-        options = (typed(stored[key], bool) for key in ("signatures", "lines"))
-        return Additions(_read_recording(stored["recording"]), places, *options)
+        signatures, lines = (typed(stored[key], bool) for key in ("signatures", "lines"))
+        own = {name: typed(is_own, bool) for name, is_own in stored.get("own_assemblies", {}).items()}
+        return Additions(_read_recording(stored["recording"]), places, signatures, lines, own)
 
 
 def typed(value: object, kind: type[_T]) -> _T:

@@ -23,3 +23,4 @@ class RawRecording(NamedTuple):
     dumps: dict[str, MemoryDump]  # by the id that places refer to
     signatures: bool
     lines: bool
+    own_assemblies: dict[str, bool]

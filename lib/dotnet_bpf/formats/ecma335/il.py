@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -35,6 +36,9 @@ _RETURN, _SHORT_BRANCH, _BRANCH = 0x2A, 0x2B, 0x38
 _BRANCHES = range(_SHORT_BRANCH, _SWITCH)
 _MAX_STEPS_TO_RETURN = 16
 _MEMBER = rb"(?:\xfe\x13)?[\x7b\x7c\x28\x6f](....)"  # ldfld, which may be volatile, ldflda, call or callvirt
+_TOKEN_USE = re.compile(
+    rb"(?s)(?:[\x28\x73\x7e]|\xfe\x15)(?=(...[\x02\x04\x06\x0a\x1b\x2b]))"
+)  # call, newobj, ldsfld, initobj
 _GETTER = re.compile(
     rb"\x00?\x02(?P<members>(?:%s)+)" % _MEMBER  # a debug build's nop, and ldarg.0
     + rb"(?:(?P<length>\x8e\x69)|\x02\x7b(?P<less>....)\x59)?"  # ldlen and conv.i4; or ldarg.0, ldfld and sub
@@ -116,6 +120,11 @@ def call_sites(code: bytes) -> Iterator[tuple[int, CallKind, int]]:
         position, constrained = end, opcode == _CONSTRAINED or (constrained and opcode == _TAIL)
 
 
+def likely_tokens(code: bytes) -> set[int]:
+    """What it calls, makes, initializes or loads statically. It does not decode, so a few may be other bytes."""
+    return {int.from_bytes(token, "little") for token in _TOKEN_USE.findall(code)}
+
+
 def takes_address_of(code: bytes, token: int) -> bool:
     """Whether it holds `ldftn` for that method. These six bytes are next to never anything else."""
     return b"\xfe\x06" + token.to_bytes(4, "little") in code
@@ -154,6 +163,15 @@ def suspensions(code: bytes) -> dict[int, int]:
         if opcode in _CONSTANTS and second[0] == _DUP and third[0] in _STORE_LOCAL and fourth[0] == _STORE_FIELD:
             found[int.from_bytes(operand, "little", signed=True) if operand else opcode - _CONSTANTS[0]] = end
     return found
+
+
+def constants_stored(code: bytes, is_wanted: Callable[[int], bool]) -> dict[int, int]:
+    """Where each constant is stored in a field whose token is wanted: `ldc.i4 CONSTANT; stfld`."""
+    return {
+        int.from_bytes(operand, "little", signed=True) if operand else opcode - _CONSTANTS[0]: end
+        for (opcode, operand, end), (following, field, _) in pairwise(_instructions(code))
+        if opcode in _CONSTANTS and following == _STORE_FIELD and is_wanted(int.from_bytes(field, "little"))
+    }
 
 
 def awaited_calls(code: bytes, is_adapter: Callable[[int], bool]) -> dict[int, int]:

@@ -39,6 +39,10 @@ def returns_task(method: ProbedMethod) -> bool:
     return bool(_RETURNS_TASK.search(method.source.returns))
 
 
+def _is_fsharp(method: ProbedMethod) -> bool:
+    return method.assembly is not None and b"<StartupCode$" in method.assembly.metadata.strings
+
+
 class TaskTiming:
     def __init__(self, target: Target, request: ProbeRequest) -> None:
         self._target = target
@@ -58,6 +62,8 @@ class TaskTiming:
 
     def refusal(self, method: ProbedMethod) -> str:
         """Why it cannot be timed, if it cannot."""
+        if method.state_machine is None and _is_fsharp(method):
+            return "the end of an F# task { } or async { } cannot be seen. Time a function that it calls"
         if method.state_machine is None:
             return (
                 "it returns a task without being async, so its work goes on after it has returned. "

@@ -9,15 +9,17 @@ from dotnet_bpf.analysis.source_names import MAX_NAME, source_name
 
 _BOX = re.compile(r"(?:System\.Runtime\.CompilerServices\.\w+\+)?(?:DebugFinalizableAsync|Async)?StateMachineBox<(.*)>")
 _MACHINE = re.compile(r"((?:[^<>,]|<>)*<[^,]+?>d(?:__\d+)?)(?:<.*>)?")  # and its type arguments
+_FSHARP_MACHINE = re.compile(r"([^,]+?@\d+(?:-\d+)?)(?:<.*>)?")  # only its box tells it from a closure
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def shown_type(name: str) -> str:
     """The task of a suspended call is `async App.Job::Run`. An iterator is `state machine App.Job::Items`."""
-    if ">d" not in name or len(name) > MAX_NAME:
+    if (">d" not in name and "@" not in name) or len(name) > MAX_NAME:
         return name
     box = _BOX.fullmatch(name)
-    if not (machine := _MACHINE.fullmatch(_last_argument(box[1]) if box else name)):
+    inner = _last_argument(box[1]) if box else name
+    if not (machine := _MACHINE.fullmatch(inner) or (box and _FSHARP_MACHINE.fullmatch(inner))):
         return name
     # Before .NET 6 a nested type lacks the name of the type around it.
     body = f"{machine[1]}::MoveNext" if "+" in machine[1] else f"?+{machine[1]}::MoveNext"

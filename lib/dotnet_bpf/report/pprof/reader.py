@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import io
+import json
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import (
@@ -25,9 +26,10 @@ from dotnet_bpf.model import (
 from dotnet_bpf.report.choice import choose_events
 from dotnet_bpf.report.labels import guess_kind
 from dotnet_bpf.report.pprof.parser import MAX_FRAMES, MAX_SAMPLE_TYPES, Parsed, RawLabels, parse
-from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS
+from dotnet_bpf.report.pprof.schema import CLOSURES_NOTE, EVENT_MARK, LABEL_KEYS, MAPPING_TAGS, OWN_ASSEMBLIES_NOTE
 from dotnet_bpf.report.weights import MAX_TOTAL, UNITS
 
+_T = TypeVar("_T")
 _KINDS = {tag: kind for kind, tag in MAPPING_TAGS.items()}
 _FIELDS = {key: (field, unit is not None) for field, (key, unit) in LABEL_KEYS.items()}
 
@@ -51,7 +53,7 @@ class _File:
         self._types = [(strings[each.type], strings[each.unit]) for each in message.sample_type]
         self._comments = [strings[index] for index in dict.fromkeys(message.comment)]
         self._period = strings[message.period_type.type], strings[message.period_type.unit]
-        self._locations = _locations(message, strings)
+        self._locations = _locations(message, strings, self._comments)
         self._stack = functools.cache(self._make_stack)
         self._frames = 0
 
@@ -146,12 +148,26 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and len(text) < 20 and text.isdecimal() else None
 
 
-def _locations(message: Any, strings: dict[int, str]) -> dict[int, Stack]:
+def _noted(comments: Sequence[str], mark: str, kind: type[_T]) -> dict[str, _T]:
+    """The JSON objects in the comments with this mark. A file that pprof has merged has several."""
+    found: dict[str, _T] = {}
+    for text in (text.removeprefix(mark) for text in comments if text.startswith(mark)):
+        try:
+            found |= {name: value for name, value in json.loads(text).items() if isinstance(value, kind)}
+        except (ValueError, AttributeError, RecursionError):
+            raise FormatError(
+                f"it is a damaged pprof file: its comment {mark.strip('#: ')!r} is no JSON object."
+            ) from None
+    return found
+
+
+def _locations(message: Any, strings: dict[int, str], comments: Sequence[str]) -> dict[int, Stack]:
     """A location is several frames if calls were inlined there."""
     mappings = {0: "", **{mapping.id: strings[mapping.filename] for mapping in message.mapping}}
     functions = {
         each.id: (strings[each.name], strings[each.filename], strings[each.system_name]) for each in message.function
     }
+    own, closures = _noted(comments, OWN_ASSEMBLIES_NOTE, bool), _noted(comments, CLOSURES_NOTE, str)
     locations = {}
     for location in message.location:
         mapping = mappings[location.mapping_id]
@@ -162,6 +178,7 @@ def _locations(message: Any, strings: dict[int, str]) -> dict[int, Stack]:
             kind = _KINDS.get(tag) or (FrameKind.NATIVE if mapping.startswith("/") else guess_kind(name))
             own_module = system_name.removesuffix(name)[1:-1] if system_name.startswith("[") else ""
             origin = (own_module or module) if tag in _KINDS else mapping
-            frames.append(Frame(name, kind, origin, file, max(0, line.line), inlined=depth < len(location.line)))
+            frame = Frame(name, kind, origin, file, max(0, line.line), inlined=depth < len(location.line))
+            frames.append(frame._replace(own=own.get(origin), within=closures.get(name, "")))
         locations[location.id] = tuple(frames) or (Frame(f"{location.address:#x}", FrameKind.UNKNOWN, mapping),)
     return locations

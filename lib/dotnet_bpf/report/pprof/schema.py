@@ -45,6 +45,8 @@ LABEL_KEYS = {
     "time_ms": ("time", "milliseconds"),
 }
 EVENT_MARK = " | "  # in a file of several events, between a comment's sample type and its text
+# What frames tell beyond the format's fields is in comments, as JSON. pprof prints none that starts with "#".
+OWN_ASSEMBLIES_NOTE, CLOSURES_NOTE = "# own assemblies: ", "# closures: "
 
 
 @functools.cache

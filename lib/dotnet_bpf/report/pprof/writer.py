@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,17 @@ from itertools import pairwise
 from operator import attrgetter
 
 from dotnet_bpf.analysis.grouping import weights_by_root
+from dotnet_bpf.analysis.ownership import own_assemblies
 from dotnet_bpf.model import Frame, Labels, Profile, Recording, Stack, Unit
 from dotnet_bpf.model.units import measure
-from dotnet_bpf.report.pprof.schema import EVENT_MARK, LABEL_KEYS, MAPPING_TAGS, profile_class
+from dotnet_bpf.report.pprof.schema import (
+    CLOSURES_NOTE,
+    EVENT_MARK,
+    LABEL_KEYS,
+    MAPPING_TAGS,
+    OWN_ASSEMBLIES_NOTE,
+    profile_class,
+)
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
 
@@ -52,6 +61,9 @@ def _pieces(profiles: Sequence[Profile]) -> Iterator[bytes]:
         scales = [[*row, message.period * (each is timed)] for row, each in zip(scales, profiles, strict=True)]
     for profile, scale in zip(profiles, scales, strict=True):
         yield from _samples(profile, scale, tables)
+    closures = dict(sorted((frame.name, frame.within) for frame in tables.frames if frame.within))
+    notes = (OWN_ASSEMBLIES_NOTE, own_assemblies(tables.frames)), (CLOSURES_NOTE, closures)
+    message.comment.extend(string(mark + json.dumps(note)) for mark, note in notes if note)
     yield message.SerializeToString()
 
 
@@ -98,6 +110,7 @@ class Tables:
 
     def __init__(self, program: str) -> None:
         self.message = profile_class()()
+        self.frames: set[Frame] = set()  # those of the locations
         self.string = functools.cache(self._add_string)
         self._location = functools.cache(self._add_location)
         self._mapping = functools.cache(self._add_mapping)
@@ -149,6 +162,7 @@ class Tables:
         number, holder = len(self.message.location) + 1, frames[-1]
         mapping = self._mapping(f"{holder.module} {MAPPING_TAGS.get(holder.kind, '')}".strip())
         location = self.message.location.add(id=number, mapping_id=mapping)
+        self.frames.update(frames)
         for frame in frames:
             function = self._function(frame.name, frame.file, frame.module if frame.inlined else "")
             location.line.add(function_id=function, line=frame.line)

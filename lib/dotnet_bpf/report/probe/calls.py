@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 
+from dotnet_bpf.analysis.async_frames import readable_stack
 from dotnet_bpf.model import Stack
 from dotnet_bpf.probe.results import Call
 from dotnet_bpf.report.probe.text import await_text, duration, shown_stacks, value_text
@@ -34,7 +35,7 @@ class SlowCalls:
         if len(self._numbers) == _MAX_STACKS:
             self._numbers.clear()
         self._numbers[labels] = self._printed = self._printed + 1
-        rows = (f"    {row}" for row in stack_rows(labels))
+        rows = (f"    {row}" for row in stack_rows(labels, readable_stack(call.stack, self._style.plumbing)))
         return "\n".join([f"{heading} (stack {self._printed}):", *waits, *rows, ""])
 
 

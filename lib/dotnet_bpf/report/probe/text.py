@@ -14,6 +14,7 @@ from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.layout import table
 from dotnet_bpf.report.terminal.stacks import stack_rows
+from dotnet_bpf.report.terminal.table import top_stacks
 from dotnet_bpf.report.text import bar, log2_histogram, printable
 
 _STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
@@ -109,13 +110,14 @@ def _figures(method: MethodReport, style: Style) -> Iterator[str]:
 
 
 def _stacks(method: MethodReport, style: Style) -> Iterator[str]:
-    stacks = shown_stacks(method.stacks, style)
-    top = stacks.most_common(style.top)
-    for labels, count in top:
-        heading = f"{count:>10,} {percent(count, method.calls):>7} {bar(count, top[0][1])}"
-        yield "\n".join([heading, *(f"    {row}" for row in stack_rows(labels))])
+    shown = readable_stacks(method.stacks, style.plumbing)
+    stacks = top_stacks(shown, len(shown), style)
+    top = stacks[: style.top]
+    for labels, stack, count in top:
+        heading = f"{count:>10,} {percent(count, method.calls):>7} {bar(count, top[0][2])}"
+        yield "\n".join([heading, *(f"    {row}" for row in stack_rows(labels, stack))])
     if len(stacks) > len(top):
-        rest = quantity(method.calls - sum(count for _, count in top), Unit.CALLS)
+        rest = quantity(method.calls - sum(count for _, _, count in top), Unit.CALLS)
         yield f"{rest} more, in {len(stacks) - len(top):,} other stacks. --top shows more."
 
 

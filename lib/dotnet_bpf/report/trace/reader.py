@@ -29,6 +29,7 @@ def read_trace(file: BinaryIO, path: str, options: SymbolOptions) -> Profile:
     additions = read_additions(trace)
     namer = TraceSymbolizer(options, os.path.dirname(path))
     frames = namer.name_places(additions, regions_by_dump(trace))
+    frames = [frame._replace(own=additions.own_assemblies.get(frame.module)) for frame in frames]
     additions.recording.diagnostics += namer.diagnostics
     with damage_as_format_error():
         return Profile(additions.recording, *_add_up(trace, frames))

@@ -41,7 +41,7 @@ def write_trace(raw: RawRecording, grouping: Grouping) -> bytes:
         latest = next((dump for owner, dump, _ in reversed(dumps) if owner == pid), "0x0")
         dumps.append((pid, latest, {"heaps_v2": tree.heap_dump(raw.recording.event, sizes)}))
     events += [_dump_event(*dump, time_us=samples[-1]["ts"]) for dump in dumps]
-    additions = Additions(raw.recording, list(tree.places), raw.signatures, raw.lines)
+    additions = Additions(raw.recording, list(tree.places), raw.signatures, raw.lines, raw.own_assemblies)
     trace = {"traceEvents": events, "stackFrames": tree.stack_frames(), "samples": samples}
     return trace_json(trace | {"metadata": {KEY: write_additions(additions)}}).encode()
 
