@@ -76,6 +76,11 @@ class Tab:
     def choose(self, key, value):
         Select(self.find(f"#filter-{key}")).select_by_value(value)
 
+    def show_list(self, name):
+        """Chooses the table's rows, and gives the keys back to the graph."""
+        Select(self.find("#list")).select_by_value(name)
+        self.run("document.getElementById('graph').focus()")
+
     def rows(self):
         cells = "return [...document.querySelectorAll('tbody tr')].map(row => [...row.cells].map(c => c.textContent))"
         return self.run(cells)
@@ -96,6 +101,17 @@ class Tab:
         actions.w3c_actions.pointer_action.move_to_location(x + 1, y).move_to_location(x, y)
         (actions.click() if click else actions).perform()
         return self.text("#status")
+
+    def click_at(self, x, y):
+        """Clicks at a place in the window, without scrolling to anything."""
+        actions = ActionChains(self.driver, duration=0)
+        actions.w3c_actions.pointer_action.move_to_location(int(x), int(y))
+        actions.click().perform()
+
+    def area(self, selector):
+        """Its place in the window."""
+        self.settle()
+        return self.run("return arguments[0].getBoundingClientRect().toJSON()", self.find(selector))
 
     def drag(self, start, end, strip=0, release=True):
         """From one fraction of a strip's width to another."""

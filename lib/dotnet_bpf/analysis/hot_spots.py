@@ -22,7 +22,7 @@ _HOST_RUN = r"(WebApplication|WebHostExtensions|HostingAbstractionsHostExtension
 _MAIN = r".*::(Main|<Main>\$?)(\(|$)"
 _PARKED = r"""(?x) Console::Read | Thread::(Sleep|Join) | \[Thread\.(Sleep|Join)
     | (WaitHandle|ManualResetEventSlim|SemaphoreSlim|Task)::(Internal)?Wait | TaskAwaiter """
-_WHOLE_RUN = 0.9
+WHOLE_RUN = 0.9  # the least share of a run that counts as all of it
 
 
 class Group(NamedTuple):
@@ -43,13 +43,7 @@ class HotSpots:
 
     @cached_property
     def shutdown_waits(self) -> dict[Stack, int]:
-        """The stacks in which a main thread only waits for the program's end, unless there are no others."""
-        recording, stacks = self.profile.recording, self.profile.stacks
-        if recording.event not in ("offcpu", "wall"):
-            return {}
-        whole_run = _WHOLE_RUN * recording.duration_ns / 1000
-        found = {stack: weight for stack, weight in stacks.items() if _awaits_shutdown(stack, weight >= whole_run > 0)}
-        return found if len(found) < len(stacks) else {}
+        return shutdown_waits(self.profile)
 
     @cached_property
     def stacks(self) -> Mapping[Stack, int]:
@@ -121,7 +115,17 @@ def notable_callers(*each: Mapping[Stack, int], own_only: bool = False) -> tuple
     return (names, f"total ({which} only)") if names and names != code else (code, "total")
 
 
-def _awaits_shutdown(stack: Stack, for_the_whole_run: bool) -> bool:
+def shutdown_waits(profile: Profile) -> dict[Stack, int]:
+    """The readable stacks in which a main thread only waits for the program's end, unless there are no others."""
+    recording, stacks = profile.recording, profile.stacks
+    if recording.event not in ("offcpu", "wall"):
+        return {}
+    whole_run = WHOLE_RUN * recording.duration_ns / 1000
+    found = {stack: weight for stack, weight in stacks.items() if awaits_shutdown(stack, weight >= whole_run > 0)}
+    return found if len(found) < len(stacks) else {}
+
+
+def awaits_shutdown(stack: Stack, for_the_whole_run: bool) -> bool:
     method, doing = blame(stack, waiting=True)
     if method is None:
         return False

@@ -1,9 +1,13 @@
 """The search, the table and the callers, in the cases that are easy to get wrong."""
 
+from dataclasses import replace
+
 import pytest
 from selenium.webdriver import Keys
 
-from harness.profiles import profile_of
+from dotnet_bpf.model import Labels
+from harness.profiles import labelled, profile_of
+from harness.tab import ROW
 
 NAMES = {
     "Shop.App::Main;[continuation];Shop.Catalog::SearchAsync": 20,
@@ -11,6 +15,8 @@ NAMES = {
     "Shop.App::Main;Shop.Cart`1+Line::Add(int32[])": 30,
     "Shop.App::Main;Shop.Api::Round|3_1": 45,
 }
+# Depths and weights. The last ones are so narrow that a step to them zooms, which lengthens the text beside the button.
+MATCHES = [(12, 900), (60, 800), (0, 700), (9, 2), (90, 1)]
 LONG = "Microsoft.AspNetCore.Server.Kestrel.Core.Internal.Http.HttpProtocol.Features.Deeply.Nested." * 2 + "Io::Flush"
 
 
@@ -110,6 +116,7 @@ def test_c_acts_on_the_frame_that_is_named(tab):
 
 
 def test_the_mouse_leads_to_the_callers_and_back_to_the_zoom(tab):
+    tab.show_list("all")
     tab.point(0.8, 2, click=True)
     for enter, name in ((lambda: tab.click("#callers"), "Shop.Größe"), (lambda: tab.click_row("write"), "write")):
         enter()
@@ -132,3 +139,42 @@ def test_a_url_that_makes_no_sense_shows_the_whole_profile(tab):
     tab.load(tab.html, "event=x&time=9-1&thread=1&zoom=a.b&callers=constructor&widths=before&sort=%&__proto__=1")
     assert tab.point(0.4, 2) == "Shop.Cart::Add (Cart.cs:12): 600 samples (60.0%)"
     assert "has no width here" in tab.text("#notice")
+
+
+@pytest.mark.parametrize("size", [(390, 660), (640, 400, 2), (1100, 700)], ids=["phone", "zoomed", "laptop"])
+def test_each_match_comes_into_sight_while_the_button_stays_under_the_pointer(tab, size):
+    stacks = {f"caller{n};{'f;' * depth}match": weight for n, (depth, weight) in enumerate(MATCHES)}
+    profile = labelled({Labels(): stacks, Labels(tid=1): {"other": 5000}}, duration_ns=10**9, slice_ms=100)
+    tab.open(profile, *(replace(profile, recording=replace(profile.recording, event=name)) for name in "abc"))
+    tab.resize(*size)
+    tab.search("match")
+    button = tab.area("#next")
+    for place, (depth, _) in enumerate(MATCHES, 1):
+        tab.click_at(button["x"] + 5, button["y"] + 5)
+        assert (tab.text("#place"), tab.area("#next")) == (f"{place} of {len(MATCHES)}", button)
+        top = tab.area("#graph")["top"]
+        row = top + (depth + 2) * ROW - tab.find("#graph").get_property("scrollTop")
+        assert max(0, top) - 1 <= row <= min(tab.area("footer")["top"], tab.area("#graph")["bottom"]) - ROW, place
+
+
+@pytest.mark.both_browsers
+def test_enter_zooms_after_a_click_on_a_button_and_presses_one_that_keys_led_to(tab):
+    for button in ("#theme", "th:nth-child(3) button"):
+        tab.load(tab.html)
+        tab.click(button)
+        theme = tab.find("html").get_attribute("class")
+        tab.press(Keys.DOWN, Keys.ENTER)
+        assert "zoom=" in tab.view and tab.find("html").get_attribute("class") == theme
+    tab.press(Keys.TAB, shift=True)
+    tab.press(Keys.ENTER)
+    assert tab.driver.switch_to.active_element == tab.find("#help") and tab.find("#notes").is_displayed()
+
+
+def test_the_graph_has_a_focus_ring_and_help_has_every_key(tab):
+    tab.press("?", "/")
+    assert tab.find("#graph").value_of_css_property("outline-style") == "none"
+    tab.press(Keys.DOWN)
+    assert tab.find("#graph").value_of_css_property("outline-style") == "solid"
+    letters = tab.run("return Object.keys(keys).filter(key => /^[a-z]$/.test(key))")
+    assert "b" in letters and set(letters) <= {key.lower() for key in tab.texts("kbd")}
+    assert "↓ leave the search box" in tab.text("#notes")

@@ -47,6 +47,8 @@ def test_reverse_puts_callers_below_the_leaves(tab):
 
 
 def test_the_table_sorts_and_leads_to_a_methods_callers(tab):
+    assert tab.rows()[0] == ["600", "60.0%", "600", "60.0%", "Shop.Cart::Add", "Shop"]
+    tab.show_list("all")
     assert tab.rows()[1] == ["401", "40.1%", "600", "60.0%", "Shop.Cart::Add", "Shop"]
     tab.find("th:nth-child(3) button").click()
     assert tab.rows()[0][4] == "Shop.App::Main"

@@ -44,7 +44,8 @@ def test_what_is_gone_or_new_is_marked_and_can_be_seen(difference):
     marks = zip(difference.texts("td.name:has(.mark) bdi"), difference.texts(".mark"), strict=True)
     assert dict(marks) == {"old": "gone", "fresh": "new"}
     difference.click_row("old")
-    assert difference.point(0.5, 2) == "b: 20 samples (20.0%) before, 0 samples (0.0%) after: -20, gone"
+    assert difference.point(0.5, 2) == "b: 20 samples (20.0%) before, 0 samples (0.0%) after: -20"
+    assert difference.point(0.5, 1).endswith("after: -20, gone")
     assert difference.text("#notice") == "This is gone, so the widths are those of before."
     difference.click("#callers")
     difference.search("old")
@@ -69,7 +70,8 @@ def test_widths_of_before_keeps_the_zoom(difference):
 
 
 def test_a_heap_has_its_own_words(heap):
-    assert heap.texts("th") == ["Own bytes", "Own %", "Retained bytes", "Retained %", "Type"]
+    assert heap.texts("th button") == ["Own bytes", "Own %", "Retained bytes", "Retained %"]
+    assert heap.texts("#list option") == ["All types", "Application types"]
     assert ["300 B", "30.0%", "500 B", "50.0%", "Shop.Orders.Order"] in heap.rows()
     heap.click("#help")
     heap.point(0.7, 3)
@@ -113,9 +115,61 @@ def test_an_inlined_frame_is_marked_and_is_one_method_with_its_compiled_self(tab
     tab.open(profile_of({"A.B::Run;A.B::Add_[i];[GC];libcoreclr.so+0x10": 60, "A.B::Run;A.B::Add": 40}))
     assert {"A.B::Add [inlined]", "A.B::Add", "[GC]"} <= set(tab.painted_labels())
     assert tab.point(0.8, 2).startswith("A.B::Add [inlined]: 60")
+    tab.show_list("all")
     assert sorted(tab.names()) == ["A.B::Add", "A.B::Run", "[GC]"]
 
 
 def test_a_difference_does_not_show_a_change_of_inlining(tab):
     tab.compare(profile_of({"A.B::Run;A.B::Add_[i];f": 60}), profile_of({"A.B::Run;A.B::Add;f": 60}))
     assert tab.point(0.5, 2).startswith("A.B::Add: 60 samples (100.0%) before, 60")
+
+
+def test_runs_that_differ_by_a_framework_frame_near_the_root_share_their_paths(tab):
+    wrapped = "start;System.Host::Run;System.Context::Flow;Microsoft.Web::Serve"
+    before = profile_of({f"{wrapped};A.B::Price": 375, f"{wrapped};A.B::Tax": 100, "start;A.B::Old": 25})
+    plain = "start;System.Host::Run;Microsoft.Web::Serve"
+    tab.compare(before, profile_of({f"{plain};A.B::Price": 272, f"{plain};A.B::Tax": 228}))
+    assert tab.point(0.2, 4) == "A.B::Price: 375 samples (75.0%) before, 272 samples (54.4%) after: -103"
+    red, _, blue = tab.colour(0.2, 4)
+    assert blue > red and "line up the paths" in tab.text("#caveats")
+    assert (tab.search("price"), tab.text("#place")) == (
+        "Matched 375 samples (75.0%) before, 272 samples (54.4%) after: -103",
+        "1 match",
+    )
+    # The frame that the graph leaves out keeps its figures and its callers.
+    assert tab.search("flow").startswith("Matched 475 samples (95.0%) before, 0 samples")
+    tab.click_row("System.Context::Flow")
+    assert tab.point(0.5, 2).startswith("System.Host::Run: 475 samples")
+
+
+def test_a_method_that_moved_to_another_caller_is_neither_new_nor_gone(tab):
+    tab.compare(profile_of({"A.B::Old;A.B::Price": 375}), profile_of({"A.B::New;A.B::Price": 272}))
+    assert tab.point(0.5, 1).endswith("+272, new")
+    assert tab.point(0.5, 2).endswith("+272. It grew on this path, but over all paths the method shrank (-103).")
+    assert "new" not in tab.text("#tip")
+    tab.press("b")
+    assert tab.point(0.5, 1).endswith("-375, gone") and tab.point(0.5, 2).endswith("after: -375")
+    assert "gone" not in tab.text("#tip")
+    for choice, names in (("new", ["A.B::New"]), ("gone", ["A.B::Old"])):
+        tab.show_list(choice)
+        assert (tab.names(), tab.view) == (names, f"widths=before&list={choice}")
+
+
+def test_the_table_of_waits_opens_with_the_applications_longest_wait_and_a_phone_shows_its_time(tab):
+    waiting = ";".join(f"System.Threading.Wait::Step{step}" for step in range(25)) + ";futex_[k]"
+    stacks = {
+        f"System.Pool::Run;A.B::Serve;A.B::Report;{waiting}": 12_000_000,
+        "System.Pool::Run;A.B::Serve;A.B::Brief": 7_000,
+        f"A.P::Main;Microsoft.AspNetCore.Builder.WebApplication::Run;{waiting}": 13_000_000,
+    }
+    tab.open(profile_of(stacks, Unit.MICROSECONDS, "offcpu", duration_ns=13 * 10**9))
+    assert tab.rows()[:2] == [
+        ["12.00 s", "48.0%", "12.00 s", "48.0%", "A.B::Report"],
+        ["7.00 ms", "<0.1%", "7.00 ms", "<0.1%", "A.B::Brief"],
+    ]
+    assert tab.names()[2:] == ["A.P::Main", "A.B::Serve"]  # which tie, and so go by their totals
+    assert tab.text("#more") == "52.0% has no application method, or is a wait for shutdown."
+    tab.resize(390)
+    assert tab.text("tbody tr").split() == ["12.00", "s", "12.00", "s", "A.B::Report"]
+    tab.show_list("all")
+    assert tab.names()[:3] == ["futex", "A.B::Brief", "System.Threading.Wait::Step0"]

@@ -45,12 +45,13 @@ def marked(tab, across):
 
 @pytest.mark.both_browsers
 def test_the_graph_and_the_table_follow_a_drag(tab):
+    tab.show_list("all")
     tab.drag(0.005, 0.195)
-    assert (tab.view, own_weights(tab)) == ("time=0-2", {"Shop.App::A": "160", "other": "40"})
+    assert (tab.view, own_weights(tab)) == ("time=0-2&list=all", {"Shop.App::A": "160", "other": "40"})
     assert tab.point(0.5, 2) == "Shop.App::A: 160 samples (80.0%)"
     assert tab.text("#selected") == "Selected 200 samples, 20.0% of the recording"
     tab.drag(0.495, 0.205, strip=2)  # backwards, and on another event's strip
-    assert (tab.view, own_weights(tab)) == ("time=2-5", {"Shop.App::B": "240", "other": "60"})
+    assert (tab.view, own_weights(tab)) == ("time=2-5&list=all", {"Shop.App::B": "240", "other": "60"})
     assert tab.texts("#events small") == ["300", "30.00 KiB", "60.00 ms"]
     tab.travel(-1)
     assert "Shop.App::A" in tab.names()
@@ -152,3 +153,47 @@ def test_a_route_can_be_chosen(tab):
     tab.open(labelled({cart: {"main;Shop.App::A": 30}, idle: {"main;Shop.App::B": 10}}))
     tab.choose("route", "GET /cart/{id}")
     assert own_weights(tab) == {"Shop.App::A": "30"}
+
+
+@pytest.mark.both_browsers
+def test_the_ends_of_a_stretch_can_be_typed_in_either_order(tab):
+    for order in ((("#from", "4.8"), ("#to", "5.1")), (("#to", "5.1"), ("#from", "4.8"))):
+        for box, text in order:
+            tab.click(box)
+            tab.press(text)
+        tab.press(Keys.ENTER)
+        assert (tab.view, own_weights(tab)) == ("time=4.8-5.1", {"Shop.App::B": "24"})
+        tab.click("#whole")
+
+
+def test_a_stretch_may_lack_an_end_and_one_past_the_recording_says_so(tab):
+    for view, selected in (("time=8-", 200), ("time=-0.5", 50), ("time=9-99", 100)):
+        tab.load(tab.html, view)
+        assert tab.text("#selected").startswith(f"Selected {selected} samples"), view
+    tab.load(tab.html)
+    tab.find("#from").send_keys("12", Keys.ENTER)
+    for arrive in (tab.settle, lambda: tab.load(tab.html, "time=12-&magnify=12-")):
+        arrive()
+        assert (tab.text("#selected"), tab.rows()) == ("The recording ends at 10 s", [])
+        assert tab.find("#from").get_property("value") == "12"
+
+
+def test_a_new_selection_shows_its_graph_from_the_top(tab):
+    deep, shallow = WORKERS[0]._replace(time_ms=0), WORKERS[1]._replace(time_ms=900)
+    tab.open(labelled({deep: {"f;" * 200 + "deep": 5}, shallow: {"cause": 5}}, duration_ns=10**9, slice_ms=100))
+    for select in (lambda: tab.drag(0.85, 0.95), lambda: tab.choose("thread", "worker (tid 12)")):
+        tab.load(tab.html)
+        tab.settle()
+        assert tab.run("arguments[0].scrollTop = 2000; return arguments[0].scrollTop", tab.find("#graph")) == 2000
+        select()
+        assert "cause" in tab.painted_labels()
+
+
+def test_a_route_that_the_event_lacks_still_shows_and_can_be_undone(tab):
+    routes = {Labels(route="GET /cart"): {"a": 30}, Labels(route="GET /pay"): {"b": 10}}
+    cpu, alloc = labelled(routes, slice_ms=100), labelled({Labels(): {"c": 5}}, Unit.BYTES, "alloc", slice_ms=100)
+    tab.open(cpu, alloc, view="route=GET+/pay&event=alloc")
+    assert (tab.texts("#filter-route :checked"), tab.texts("#events small")) == (["GET /pay"], ["10", "5 B"])
+    assert tab.text("#selected") == "alloc is not split by route"
+    tab.choose("route", "")
+    assert tab.texts("#events small") == ["40", "5 B"] and not tab.find("#filter-route").is_enabled()

@@ -7,20 +7,20 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.alignment import Row, aligned
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.analysis.categories import Category, category
+from dotnet_bpf.analysis.hot_spots import shutdown_waits
+from dotnet_bpf.analysis.noise import Noise
 from dotnet_bpf.model import Frame, Labels, Profile, Stack, Unit
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.flamegraph.subjects import HEAP, Subject, drawn_label, heap_category, subject_of
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal import difference
 
-
-class Row(NamedTuple):
-    """One distinct stack."""
-
-    path: tuple[int, ...]  # indexes of frames, root first
-    weights: list[int]  # one, or in a difference two: after and before
+_ALIGNED = (
+    "To line up the paths, the graph leaves out library frames that only one run has there. --plumbing keeps them."
+)
 
 
 class Graph(NamedTuple):
@@ -37,6 +37,8 @@ class Graph(NamedTuple):
     rows: list[Row]  # sorted, so the stacks under any frame are neighbours
     by_labels: dict[Labels, dict[Stack, int]]  # empty in a difference
     row_numbers: dict[Stack, int]  # for each stack of by_labels that is drawn
+    shutdown_rows: set[int]  # those in which a main thread only waits for the program's end
+    aligned_rows: list[Row] | None = None  # in a difference, what is drawn in place of `rows`, if that differs
 
     @property
     def notes(self) -> dict[str, str]:
@@ -64,7 +66,11 @@ def profile_graph(profile: Profile, style: Style) -> Graph:
 
 def difference_graph(before: Profile, after: Profile, style: Style) -> Graph:
     words = difference.title(before, after), difference.facts(before, after), difference.caveats(before, after)
-    return _graph(*words, [replace(side, by_labels={}) for side in (after, before)], style)
+    graph = _graph(*words, [replace(side, by_labels={}) for side in (after, before)], style)
+    if style.plumbing or graph.subject is HEAP:
+        return graph
+    rows = aligned(graph.rows, graph.frames, Noise.between(before, after))
+    return graph if rows == graph.rows else graph._replace(aligned_rows=rows, caveats=[*graph.caveats, _ALIGNED])
 
 
 def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[Profile], style: Style) -> Graph:
@@ -83,8 +89,9 @@ def _graph(title: str, facts: list[str], caveats: list[str], profiles: Sequence[
     row_numbers = {stack: row_of_path[path] for stack, path in paths.items()}
     recording = sides[0].recording
     subject = subject_of(recording)
-    drawn = frames, _categories(subject, frames, rows), rows
-    return Graph(title, facts, caveats, subject, recording.unit, compared, *drawn, sides[0].by_labels, row_numbers)
+    drawn = frames, _categories(subject, frames, rows), rows, sides[0].by_labels, row_numbers
+    shutdown_rows = {row_numbers[stack] for side in sides for stack, weight in shutdown_waits(side).items() if weight}
+    return Graph(title, facts, caveats, subject, recording.unit, compared, *drawn, shutdown_rows)
 
 
 def _number_frames(profiles: Sequence[Profile], in_detail: bool) -> tuple[list[Frame], dict[Frame, int]]:

@@ -7,14 +7,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from dotnet_bpf.analysis.alignment import Row
 from dotnet_bpf.analysis.categories import Category
+from dotnet_bpf.analysis.own_code import is_own, nearest_own
 from dotnet_bpf.model import Frame, Profile
 from dotnet_bpf.model.units import measure
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.flamegraph.filters import LabelSets
-from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
+from dotnet_bpf.report.flamegraph.graph import Graph, difference_graph, profile_graph
 from dotnet_bpf.report.flamegraph.packing import pack
-from dotnet_bpf.report.flamegraph.subjects import short_labels
+from dotnet_bpf.report.flamegraph.subjects import HEAP, short_labels
 from dotnet_bpf.report.labels import source_place
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.text import printable
@@ -97,7 +99,21 @@ def _event(name: str, graph: Graph) -> dict[str, object]:
         "compared": graph.compared,
         "frames": [_frame(frame, category) for frame, category in zip(graph.frames, graph.categories, strict=True)],
         "stacks": pack(_encode(graph.rows)),
+        "alignedStacks": pack(_encode(graph.aligned_rows or [])),
+        **_own_code(graph),
     }
+
+
+def _own_code(graph: Graph) -> dict[str, str]:
+    """The application's frames, and for each row its nearest one plus 1, or else 0."""
+    if graph.subject is HEAP:
+        return {"own": pack(n for n, each in enumerate(graph.categories) if each is Category.APPLICATION)}
+    nearest = []
+    for number, (path, _) in enumerate(graph.rows):
+        at = None if number in graph.shutdown_rows else nearest_own(tuple(map(graph.frames.__getitem__, path[::-1])))
+        nearest.append(0 if at is None else path[-1 - at] + 1)
+    own = {n for n, frame in enumerate(graph.frames) if is_own(frame)} | {each - 1 for each in nearest if each}
+    return {"own": pack(sorted(own)), "nearest": pack(nearest)}
 
 
 def _frame(frame: Frame, category: Category) -> tuple[object, ...]:

@@ -10,10 +10,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.alignment import Row, sums
 from dotnet_bpf.analysis.categories import Category
 from dotnet_bpf.model import Frame, FrameKind, Profile
 from dotnet_bpf.model.units import percent, quantity
-from dotnet_bpf.report.flamegraph.graph import Graph, Row, difference_graph, profile_graph
+from dotnet_bpf.report.flamegraph.graph import Graph, difference_graph, profile_graph
 from dotnet_bpf.report.flamegraph.subjects import drawn_label, short_labels
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.difference import ratio
@@ -53,7 +54,8 @@ def _picture(graph: Graph) -> bytes:
     top = y + 10 + ROW + 6
     total = sum(row.weights[0] for row in graph.rows)
     boxes = list(_boxes(graph, total)) if total else []
-    parts += (_draw(box, graph, total, top) for box in boxes)
+    in_both = _in_both(graph) if graph.compared else set()
+    parts += (_draw(box, graph, total, top, in_both) for box in boxes)
     height = top + ROW * (1 + max((box.depth for box in boxes), default=0)) + MARGIN
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
@@ -65,13 +67,13 @@ def _picture(graph: Graph) -> bytes:
 
 def _boxes(graph: Graph, total: int) -> Iterator[_Box]:
     least = total * NARROWEST / (WIDTH - 2 * MARGIN)
-    pending = [(_Box(_ROOT, Category.OTHER, 0, 0, _sums(graph.rows)), graph.rows)]
+    pending = [(_Box(_ROOT, Category.OTHER, 0, 0, sums(graph.rows)), graph.aligned_rows or graph.rows)]
     while pending:
         box, rows = pending.pop()
         yield box
         offset = box.offset
         for step, members in _branches(rows, box.depth):
-            weights = _sums(members)
+            weights = sums(members)
             if weights[0] >= least:
                 child = _Box(graph.frames[step], graph.categories[step], box.depth + 1, offset, weights)
                 pending.append((child, members))
@@ -83,17 +85,20 @@ def _branches(rows: list[Row], depth: int) -> Iterator[tuple[int, list[Row]]]:
     return ((step, list(group)) for step, group in groupby(deeper, lambda row: row.path[depth]))
 
 
-def _sums(rows: list[Row]) -> list[int]:
-    return [sum(side) for side in zip(*(row.weights for row in rows), strict=True)]
+def _in_both(graph: Graph) -> set[Frame]:
+    """The frames that both sides of a difference have, on any path."""
+    after, before = ({step for row in graph.rows if row.weights[side] for step in row.path} for side in (0, 1))
+    return {graph.frames[step] for step in after & before}
 
 
-def _draw(box: _Box, graph: Graph, total: int, top: int) -> str:
+def _draw(box: _Box, graph: Graph, total: int, top: int, in_both: set[Frame]) -> str:
     scale = (WIDTH - 2 * MARGIN) / total
     weight, label = box.weights[0], drawn_label(box.frame)
     x, y, width = MARGIN + box.offset * scale, top + box.depth * ROW, weight * scale
     details = f"{quantity(weight, graph.unit)}, {percent(weight, total)}"
     if graph.compared:
-        details += f"; before {quantity(box.weights[1], graph.unit)}, {ratio(box.weights[1], weight)}"
+        change = ratio(box.weights[1], weight, is_in_both=box.frame in in_both)
+        details += f"; before {quantity(box.weights[1], graph.unit)}, {change}"
         fill = _change_colour(box.weights[1], weight)
     else:
         fill = _colour(*box.category.value, 68 + zlib.crc32(label.encode()) % 10)

@@ -38,9 +38,10 @@ def write_table(before: Profile, after: Profile, style: Style) -> bytes:
     (old_self, old_total), (new_self, new_total) = map(method_weights, shown)
     callers, by_total = notable_callers(*shown)
     unit, noise = after.recording.unit, Noise.between(before, after)
+    in_both = set(old_total & new_total)
     sections = [
-        *_changes("self", old_self, new_self, old_self.keys() | new_self.keys(), unit, noise, style),
-        *_changes(by_total, old_total, new_total, callers, unit, noise, style),
+        *_changes("self", old_self, new_self, old_self.keys() | new_self.keys(), in_both, unit, noise, style),
+        *_changes(by_total, old_total, new_total, callers, in_both, unit, noise, style),
     ]
     if sections and any(noise):
         heading += f"\nA change with {WITHIN_NOISE} is within sampling noise."
@@ -48,19 +49,31 @@ def write_table(before: Profile, after: Profile, style: Style) -> bytes:
 
 
 def _changes(
-    order: str, old: Counter[str], new: Counter[str], names: set[str], unit: Unit, noise: Noise, style: Style
+    order: str,
+    old: Counter[str],
+    new: Counter[str],
+    names: set[str],
+    in_both: set[str],
+    unit: Unit,
+    noise: Noise,
+    style: Style,
 ) -> Iterator[str]:
     for verb, changes, sign in (("Grew", new - old, "+"), ("Shrank", old - new, "-")):
         rows = []
         for name in sorted(changes.keys() & names, key=lambda name: (-changes[name], name))[: style.top]:
             change, sides = sign + amount(changes[name], unit), (amount(side[name], unit) for side in (old, new))
             mark = WITHIN_NOISE if noise.explains(old[name], new[name]) else ""
-            rows.append((mark + change, ratio(old[name], new[name]), *sides, printable(name)))
+            rows.append(
+                (mark + change, ratio(old[name], new[name], is_in_both=name in in_both), *sides, printable(name))
+            )
         if rows:
             yield columns(f"{verb}, by {order}", ("CHANGE", "CHANGE%", "BEFORE", "AFTER", "METHOD"), rows, style)
 
 
-def ratio(before: int, after: int) -> str:
-    if not before or not after:
-        return "new" if after else "gone"
+def ratio(before: int, after: int, *, is_in_both: bool = False) -> str:
+    """A method that both profiles have is never new or gone, though these weights of it may be 0."""
+    if not before:
+        return "from 0" if is_in_both else "new"
+    if not (after or is_in_both):
+        return "gone"
     return f"{100 * (after - before) / before:+,.1f}%"

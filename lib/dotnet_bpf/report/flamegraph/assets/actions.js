@@ -45,6 +45,7 @@ function select(box, zoomed = box && flames.zoomToSee(box)) {
   hideTip();
   flames.select(box);
   renderControls();
+  flames.reveal(box);
 }
 
 function zoom(box) {
@@ -70,15 +71,22 @@ function undo() {
   if (key) go({ [key]: "" });
 }
 
+/** In a small window, scrolls the header away, so that the search's buttons and the graph are both in sight. */
+function makeRoomForMatches() {
+  const [from, to] = flames.inSight;
+  if (shown.search?.nodes.length && to - from < 4 * ROW) document.querySelector("nav").scrollIntoView();
+}
+
 /** Goes through the matches in the usual view, widest first. */
 function stepThroughMatches(step) {
   const nodes = shown.search?.nodes;
   if (!nodes?.length) return;
   const place = nodes.indexOf(flames.selected?.node);
   const node = nodes.at(place < 0 ? Math.min(0, step) : (place + step) % nodes.length);
-  const widths = shown.selection.total[flames.side][node] ? view.widths : flames.side ? "" : "before";
+  const widths = shown.selection.drawn.total[flames.side][node] ? view.widths : flames.side ? "" : "before";
   if (shown.zoomKey !== "zoom" || widths !== view.widths) go({ ...NO_CALLERS, reverse: "", widths });
   const box = flames.root.descendant(node);
+  makeRoomForMatches();
   select(box, flames.zoomToSee(box, flames.root));
 }
 

@@ -69,6 +69,12 @@ let typedAt = null;
 function onSearch({ target }) {
   go({ search: target.value }, { replace: location.hash === typedAt && target.value !== "" });
   typedAt = target.value ? location.hash : null;
+  makeRoomForMatches();
+}
+
+/** A button that the mouse pressed does not keep the keys. One that a key pressed has a `detail` of 0, and does. */
+function onClick({ target, detail }) {
+  if (detail && target.closest("button")) byId("graph").focus({ preventScroll: true });
 }
 
 function followUrl() {
@@ -86,6 +92,7 @@ byId("canvas").addEventListener("mousemove", (event) => hover(flames.boxAt(event
 byId("canvas").addEventListener("mouseleave", () => hover(null));
 byId("graph").addEventListener("scroll", () => hover(null));
 document.addEventListener("keydown", onKey);
+document.addEventListener("click", onClick);
 document.addEventListener("copy", onCopy);
 addEventListener("popstate", followUrl);
 darkScheme.addEventListener("change", () => {

@@ -1,7 +1,7 @@
 // Makes the page show the view. Each step is done again only if what it depends on has changed.
 
-const flames = new Flames(byId("graph"), byId("extent"), byId("canvas"));
-const table = new MethodTable(byId("methods"), (method) => showCallers(method), (sort) => go({ sort }));
+const flames = new Flames(byId("graph"), byId("extent"), byId("canvas"), document.querySelector("footer"));
+const table = new MethodTable(byId("methods"), (method) => showCallers(method), (changes) => go(changes));
 const timeline = new Timeline(byId("timeline"), (event) => showEvent(event), (stretch, done) => selectStretch(stretch, done));
 const filterBar = new FilterBar(byId("filters"), (changes) => go(changes));
 
@@ -13,7 +13,7 @@ const chosenLabels = whenChanged((...texts) =>
 const selectionOf = whenChanged((event, time, chosen) => new Selection(event, axis.parse(time), chosen));
 const searchOf = whenChanged((selection, query) => (query ? new Search(selection, query) : null));
 const rootOf = { zoom: whenChanged(calleeBoxes), "reverse-zoom": whenChanged(leafBoxes), "callers-zoom": whenChanged(callerBoxes) };
-const showTable = whenChanged((selection, search, sort) => table.show(selection, search?.methods, sort));
+const showTable = whenChanged((selection, search, list, sort) => table.show(selection, search?.methods, list, sort));
 const scrollToTop = whenChanged(() => flames.scrollTo(0));
 
 const showWords = whenChanged((event) => {
@@ -39,10 +39,15 @@ function hintsOf({ compared, states, notes }) {
   ].filter(Boolean);
 }
 
+function magnifiedSpan() {
+  const span = axis.parse(view.magnify);
+  return axis.isPastEnd(span) ? null : span;
+}
+
 function render() {
   const event = (events.find(({ name }) => name === view.event) ?? events[0]).build();
   const chosen = chosenLabels(...Array.from(filters.keys(), (key) => view[key]));
-  const [stretch, magnified] = [view.time, view.magnify].map(axis.parse);
+  const [stretch, magnified] = [axis.parse(view.time), magnifiedSpan()];
   const selection = selectionOf(event, view.time, chosen), search = searchOf(selection, view.search.trim());
   const method = event.methodNumbers.get(view.callers);
   const zoomKey = method !== undefined ? "callers-zoom" : view.reverse ? "reverse-zoom" : "zoom";
@@ -51,7 +56,7 @@ function render() {
   showWords(event, isDark());
   timeline.show(event, chosen, stretch, magnified ?? [0, axis.slices]);
   filterBar.show(selection, chosen, stretch, magnified);
-  showTable(selection, search, view.sort, isDark());
+  showTable(selection, search, view.list, view.sort, isDark());
   if (byId("search").value !== view.search) byId("search").value = view.search;
   renderGraph();
   renderControls();
@@ -67,7 +72,7 @@ function renderGraph() {
   const { box, reached } = findZoom(root, view[zoomKey], event.frames, side);
   const kind = { "callers-zoom": `${parents} of ${view.callers}`, "reverse-zoom": `all leaves, with their ${parents} below` }[zoomKey];
   const rootLabel = [kind ?? "all", selection.name].filter(Boolean).join(", ");
-  scrollToTop(event, zoomKey, method);
+  scrollToTop(selection, zoomKey, method);
   flames.show({ selection, root, rootLabel, zoomed: box, side, matched: search?.frames });
 
   let notice = "";
@@ -96,11 +101,12 @@ function renderControls() {
   if (!search) return;
   const [place, count] = [search.nodes.indexOf(flames.selected?.node) + 1, search.nodes.length].map(WHOLE.format);
   byId("place").textContent = place === "0" ? `${count} match${count === "1" ? "" : "es"}` : `${place} of ${count}`;
+  byId("place").style.width = `${Math.max(8, count.length + 4) + count.length}ch`; // of its longest text, so › stays put
 }
 
 const matchedText = whenChanged((search, zoomed) => {
   if (!search) return "";
-  if (!search.nodes.length) return search.invalid ? "No match, and not a valid regular expression" : "No match";
+  if (!search.weights.some(Boolean)) return search.invalid ? "No match, and not a valid regular expression" : "No match";
   const { selection, method } = shown, text = `Matched ${selection.describe(search.weights)}`;
   if (!zoomed.parent && method === undefined) return text;
   const part = zoomed.parent ? "the zoom" : `these ${selection.event.words.parents}`;

@@ -1,12 +1,12 @@
 // The three ways to draw a weighted tree, as boxes.
 
 /** The usual view: callees below their callers. */
-function calleeBoxes(weighted) {
-  return new CalleeBox(weighted, null, 0);
+function calleeBoxes({ drawn }) {
+  return new CalleeBox(drawn, null, 0);
 }
 
 /** The reversed view: the leaves, with their callers below. */
-function leafBoxes({ tree, self }) {
+function leafBoxes({ drawn: { tree, self } }) {
   const nodes = Array.from(tree.nodeOfRow).filter((node) => self.some((side) => side[node] > 0));
   return new CallerBox(tree, null, ROOT_FRAME, self, nodes, nodes);
 }
@@ -62,7 +62,8 @@ class CalleeBox extends Box {
   }
 
   /** The weights of those of its stacks that hold a match. */
-  matchedWeights({ nodes, covered }) {
+  matchedWeights(search) {
+    const { nodes, covered } = search.in(this.weighted.tree);
     if (covered[this.node]) return this.weights;
     const end = this.weighted.tree.end[this.node];
     return sumOf(this.weighted.total, nodes.filter((node) => node > this.node && node < end));
@@ -94,7 +95,8 @@ class CallerBox extends Box {
     return children.sort((a, b) => b.weights[0] - a.weights[0] || a.frame - b.frame);
   }
 
-  matchedWeights({ covered }) {
+  matchedWeights(search) {
+    const { covered } = search.in(this.tree);
     return sumOf(this.source, this.origins.filter((node) => covered[node]));
   }
 }

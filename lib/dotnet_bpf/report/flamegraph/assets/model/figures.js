@@ -33,9 +33,4 @@ function percent(part, whole) {
   return share >= 99.95 && share < 100 ? ">99.9%" : `${share.toFixed(1)}%`;
 }
 
-/** In a difference, "new" or "gone" for what only one side has. */
-function novelty([after, before]) {
-  return after && !before ? "new" : before && !after ? "gone" : "";
-}
-
 const capitalized = (text) => text[0].toUpperCase() + text.slice(1);

@@ -25,10 +25,10 @@ function unpack(text) {
 
 /** One event's profile. Its tree is built when it is first shown. */
 class EventProfile {
-  constructor({ frames, stacks, cells = "", states = [], unit, steps, notes, legend, ...texts }) {
+  constructor({ frames, stacks, alignedStacks, own, nearest = "", cells = "", states = [], unit, steps, notes, legend, ...texts }) {
     Object.assign(this, texts, { states, unit: new Unit(unit, steps), notes: new Map(notes), legend: new Map(legend) });
     this.cells = unpack(cells);
-    this.encoded = { frames, stacks };
+    this.encoded = { frames, stacks, alignedStacks, own, nearest };
     const used = new Uint8Array(LABEL_SETS);
     this.slices = 0;
     this.forEachGroup((labelSet, slice) => {
@@ -64,7 +64,11 @@ class EventProfile {
       const label = (place ? `${name} (${place})` : name) + (inlined ? " [inlined]" : "");
       return { name, module, category, inlined, shorter, label, method: this.methodNumbers.get(name) };
     });
-    this.tree = new CallTree(unpack(this.encoded.stacks), this.compared ? 2 : 1, Int32Array.from(this.frames, (frame) => frame.method));
+    const { stacks, alignedStacks, own, nearest } = this.encoded, methodOf = Int32Array.from(this.frames, (frame) => frame.method);
+    this.tree = new CallTree(unpack(stacks), this.compared ? 2 : 1, methodOf);
+    this.alignedTree = alignedStacks && new CallTree(unpack(alignedStacks), 2, methodOf);
+    this.own = new Set(Array.from(unpack(own), (frame) => methodOf[frame])); // the application's methods
+    this.nearestOfRow = Int32Array.from(unpack(nearest), (frame) => (frame ? methodOf[frame - 1] : -1)); // empty for a heap
     this.total = this.tree.recorded[0].reduce((sum, weight) => sum + weight, 0);
     this.encoded = null;
     return this;
@@ -108,14 +112,16 @@ const axis = {
   slices: recording.sliceMs && Math.max(1, Math.ceil(recording.durationMs / recording.sliceMs), ...events.map((event) => event.slices)),
 
   seconds: (slice) => (slice * axis.sliceMs) / 1000,
-  spell: (stretch) => (stretch ? stretch.map(axis.seconds).join("-") : ""),
-  describe: (stretch) => `${stretch.map(axis.seconds).join(" to ")} s`,
+  isPastEnd: (stretch) => stretch?.[0] >= axis.slices,
+  spell: (stretch) => (axis.isPastEnd(stretch) ? `${axis.seconds(stretch[0])}-` : stretch?.map(axis.seconds).join("-") ?? ""),
+  describe: (stretch) => (axis.isPastEnd(stretch) ? `from ${axis.seconds(stretch[0])} s` : `${stretch.map(axis.seconds).join(" to ")} s`),
 
-  /** The slices that "12-14.5" touches, or null if there are none. */
+  /** The slices that "12-14.5", "12-" or "-14.5" touches, which are none past the end. Null if it is no stretch. */
   parse(text) {
-    const found = /^(\d*\.?\d+)-(\d*\.?\d+)$/.exec(text);
-    if (!found || !axis.slices) return null;
-    const [from, to] = found.slice(1).map((seconds) => Math.round(1000 * seconds) / axis.sliceMs);
+    const found = /^(\d*\.?\d+)?-(\d*\.?\d+)?$/.exec(text);
+    if (!found || text === "-" || !axis.slices) return null;
+    const [from, to] = [found[1] ?? 0, found[2] ?? Infinity].map((seconds) => Math.round(1000 * seconds) / axis.sliceMs);
+    if (from >= axis.slices && from < to) return [Math.floor(from), Math.floor(from)];
     const stretch = [Math.floor(from), Math.min(Math.ceil(to), axis.slices)];
     return stretch[0] < stretch[1] ? stretch : null;
   },

@@ -31,7 +31,8 @@ function matchFrames(frames, query) {
 
 /** What a query finds in a selection. */
 class Search {
-  constructor({ event, tree, total }, query) {
+  constructor(selection, query) {
+    const { event, drawn } = selection;
     try {
       this.frames = matchFrames(event.frames, query);
     } catch (error) {
@@ -41,10 +42,21 @@ class Search {
     }
     this.methods = new Uint8Array(event.methods.length);
     event.frames.forEach((frame, index) => (this.methods[frame.method] |= this.frames[index]));
+    this.byTree = new Map(Array.from(new Set([selection, drawn]), (each) => [each.tree, this.find(each)]));
+    this.nodes = this.in(drawn.tree).nodes; // those that can be stepped to
+    this.weights = sumOf(selection.total, this.in(selection.tree).nodes);
+  }
+
+  /** The outermost nodes that match, widest first, and by node whether it or a caller matches. */
+  find({ tree, total }) {
     const width = (node) => Math.max(total[0][node], total[1]?.[node] ?? 0);
-    this.nodes = tree.outermost((frame) => this.frames[frame]).filter(width).sort((a, b) => width(b) - width(a));
-    this.covered = new Uint8Array(tree.size); // by node, whether it or a caller matches
-    for (const node of this.nodes) this.covered.fill(1, node, tree.end[node]);
-    this.weights = sumOf(total, this.nodes);
+    const nodes = tree.outermost((frame) => this.frames[frame]).filter(width).sort((a, b) => width(b) - width(a));
+    const covered = new Uint8Array(tree.size);
+    for (const node of nodes) covered.fill(1, node, tree.end[node]);
+    return { nodes, covered };
+  }
+
+  in(tree) {
+    return this.byTree.get(tree);
   }
 }

@@ -42,9 +42,28 @@ class Selection extends WeightedTree {
   constructor(event, stretch, chosen) {
     super(event.tree, selfWeights(event, stretch, chosen));
     this.event = event;
-    this.byMethod = this.methodWeights(event.methods.length);
+    this.byMethod = { ...this.methodWeights(event.methods.length), nearest: this.nearestWeights() };
+    // What the graph draws. The figures of a method come from the stacks as they were recorded.
+    this.drawn = event.alignedTree ? new WeightedTree(event.alignedTree, event.alignedTree.recorded) : this;
     const labels = chosen.filter(([filter]) => filter.appliesTo(event)).map(([filter, text]) => `${filter.key} ${text}`);
     this.name = [...(stretch ? [axis.describe(stretch)] : []), ...labels].join(", "); // empty for the whole recording
+  }
+
+  /** By side and method, the weight of the stacks in which it is the application's nearest to the leaf. */
+  nearestWeights() {
+    const { methods, nearestOfRow } = this.event;
+    return this.self.map((self) => {
+      const sums = new Float64Array(methods.length);
+      nearestOfRow.forEach((method, row) => method >= 0 && (sums[method] += self[this.tree.nodeOfRow[row]]));
+      return sums;
+    });
+  }
+
+  /** In a difference, "new" or "gone" for a method that only one side has, on any path. */
+  novelty(method) {
+    if (!this.event.compared || method === undefined) return "";
+    const [after, before] = weightsAt(this.byMethod.total, method);
+    return after && !before ? "new" : before && !after ? "gone" : "";
   }
 
   /** "503 samples (25.0%)", and in a difference the earlier weight and the change too. */
@@ -52,7 +71,7 @@ class Selection extends WeightedTree {
     const { unit, compared } = this.event;
     const share = (side) => `${unit.quantity(weights[side])} (${percent(weights[side], wholes[side])})`;
     if (!compared) return share(0);
-    return `${share(1)} before, ${share(0)} after: ${[unit.signed(weights[0] - weights[1]), novelty(weights)].filter(Boolean).join(", ")}`;
+    return `${share(1)} before, ${share(0)} after: ${unit.signed(weights[0] - weights[1])}`;
   }
 
   /** The part of a wall profile's weights that was spent off the CPU. */

@@ -3,7 +3,7 @@
 
 const VIEW_KEYS = [
   ...["event", "time", "magnify", ...filters.keys()],
-  ...["search", "widths", "sort", "zoom", "reverse", "reverse-zoom", "callers", "callers-zoom"],
+  ...["search", "widths", "list", "sort", "zoom", "reverse", "reverse-zoom", "callers", "callers-zoom"],
 ];
 
 const view = {};

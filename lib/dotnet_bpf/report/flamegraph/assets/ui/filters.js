@@ -1,5 +1,7 @@
 // The row that narrows the selection: the stretch's two ends, and a menu for each label.
 
+const LATEST = 1e9; // seconds; a far larger number would be spelled with an exponent
+
 class FilterBar {
   constructor(section, onChange) {
     this.menus = new Map();
@@ -18,10 +20,10 @@ class FilterBar {
     this.ends.forEach((end, index) => {
       Object.assign(end, { placeholder: axis.seconds(index * axis.slices), step: axis.seconds(1) || "any" });
       end.addEventListener("change", () => {
-        const [from, to] = this.ends.map((each) => Math.max(0, each.value || each.placeholder));
+        const ends = this.ends.map(({ value }) => value && Math.min(Math.max(0, value), LATEST).toFixed(3));
         // An end that passes the other leaves that one open.
-        const [start, stop] = from < to ? [from, to] : index ? [0, to] : [from, axis.seconds(axis.slices)];
-        onChange({ time: axis.spell(axis.parse(`${start}-${stop}`)) });
+        if (ends.every(Boolean) && Number(ends[0]) >= Number(ends[1])) ends[1 - index] = "";
+        onChange({ time: axis.spell(axis.parse(ends.join("-"))) });
       });
     });
     this.listChoices = whenChanged((event) => this.fillMenus(event));
@@ -34,19 +36,29 @@ class FilterBar {
       const weigh = (sets) => [...sets].reduce((sum, labelSet) => sum + weights[labelSet], 0);
       const choices = Array.from(filter.choices, ([text, sets]) => [text, weigh(sets)]).sort((a, b) => b[1] - a[1]);
       menu.replaceChildren(element("option", `Every ${filter.key}`, { value: "" }));
-      for (const [value, weight] of choices) menu.append(element("option", `${value}: ${percent(weight, event.total)}`, { value }));
-      menu.disabled = !filter.appliesTo(event);
-      menu.title = menu.disabled ? `${event.name} is not split by ${filter.key}` : "";
+      const applies = filter.appliesTo(event);
+      for (const [value, weight] of choices) menu.append(element("option", applies ? `${value}: ${percent(weight, event.total)}` : value, { value }));
+      menu.title = applies ? "" : `${event.name} is not split by ${filter.key}`;
     }
   }
 
   show({ event, name, totals }, chosen, stretch, magnified) {
     this.listChoices(event);
-    for (const [filter, menu] of this.menus) menu.value = (!menu.disabled && new Map(chosen).get(filter)) || "";
-    this.ends.forEach((end, index) => (end.value = stretch ? axis.seconds(stretch[index]) : ""));
-    byId("magnify").disabled = !stretch || axis.spell(stretch) === axis.spell(magnified);
+    // A choice that this event ignores still filters the other strips, so it shows, and can be undone.
+    for (const [filter, menu] of this.menus) {
+      menu.value = new Map(chosen).get(filter) ?? "";
+      menu.disabled = !menu.value && !filter.appliesTo(event);
+    }
+    // An open end stays empty, since it may be about to be typed into.
+    const [first, after] = stretch ?? [0, axis.slices];
+    this.ends[0].value = first ? axis.seconds(first) : "";
+    this.ends[1].value = after < axis.slices ? axis.seconds(after) : "";
+    byId("magnify").disabled = !stretch || axis.isPastEnd(stretch) || axis.spell(stretch) === axis.spell(magnified);
     byId("whole").disabled = !stretch && !magnified;
     const share = `Selected ${event.unit.quantity(totals[0])}, ${percent(totals[0], event.total)} of the recording`;
-    byId("selected").textContent = name ? share : axis.slices ? "Drag over a strip to select a stretch." : "";
+    const ignored = chosen.filter(([filter]) => !filter.appliesTo(event)).map(([filter]) => filter.key).join(" or ");
+    const texts = [name && share, ignored && `${event.name} is not split by ${ignored}`];
+    if (axis.isPastEnd(stretch)) texts[0] = `The recording ends at ${axis.seconds(axis.slices)} s`;
+    byId("selected").textContent = texts.filter(Boolean).join(". ") || (axis.slices ? "Drag over a strip to select a stretch." : "");
   }
 }

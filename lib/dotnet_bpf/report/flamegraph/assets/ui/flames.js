@@ -3,8 +3,8 @@
 const ROW = 18, NARROWEST = 1;
 
 class Flames {
-  constructor(scroller, extent, canvas) {
-    Object.assign(this, { scroller, extent, canvas, drawn: [], pending: false });
+  constructor(scroller, extent, canvas, footer) {
+    Object.assign(this, { scroller, extent, canvas, footer, drawn: [], pending: false });
     new ResizeObserver(() => this.redraw()).observe(scroller);
     scroller.addEventListener("scroll", () => this.redraw());
   }
@@ -33,9 +33,21 @@ class Flames {
   select(box) {
     this.selected = box;
     this.hovered = null;
-    const { scrollTop, clientHeight } = this.scroller, top = box.depth * ROW;
-    this.scrollTo(Math.min(top, Math.max(scrollTop, top + 2 * ROW - clientHeight)));
     this.redraw();
+  }
+
+  /** The part of the graph that is in the window, above the footer, in pixels from the graph's top. */
+  get inSight() {
+    const { top, bottom } = this.scroller.getBoundingClientRect();
+    return [Math.max(0, -top), Math.min(bottom, this.footer.getBoundingClientRect().top) - top];
+  }
+
+  /** Scrolls to a box. The page itself moves only if it must, since the pointer may be on a button. */
+  reveal(box) {
+    const top = box.depth * ROW, [from, to] = this.inSight;
+    if (to - from < 2 * ROW || top < from) this.scroller.scrollIntoView();
+    const [first, last] = this.inSight;
+    this.scrollTo(Math.max(0, Math.min(top - first, Math.max(this.scroller.scrollTop, top + 2 * ROW - last))));
   }
 
   scrollTo(top) {

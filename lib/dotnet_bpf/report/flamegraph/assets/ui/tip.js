@@ -25,16 +25,20 @@ function contrast(selection, box) {
   return `It ${verb(here)} on this path, but over all paths the ${words.item} ${whole}.`;
 }
 
+function describeBox(selection, box) {
+  return [selection.describe(box.weights), selection.novelty(selection.event.frames[box.frame]?.method)].filter(Boolean).join(", ");
+}
+
 function statusOf(selection, box, label) {
-  const figures = [selection.describe(box.weights), selection.describeStates(box.weights)].filter(Boolean).join(", ");
+  const figures = [describeBox(selection, box), selection.describeStates(box.weights)].filter(Boolean).join(", ");
   return [`${label}: ${figures}`, contrast(selection, box)].filter(Boolean).join(". ");
 }
 
 function tipOf(selection, box, label) {
   const { compared, frames, words, legend, notes } = selection.event, frame = frames[box.frame];
-  const texts = [label, selection.describe(box.weights), selection.describeStates(box.weights)];
+  const texts = [label, describeBox(selection, box), selection.describeStates(box.weights)];
   if (!frame) return texts;
-  if (box instanceof CalleeBox) texts.push(`${capitalized(words.own)}: ${selection.describe(weightsAt(selection.self, box.node))}`);
+  if (box instanceof CalleeBox) texts.push(`${capitalized(words.own)}: ${selection.describe(weightsAt(box.weighted.self, box.node))}`);
   if (compared) texts.push(`Over all paths: ${selection.describe(weightsAt(selection.byMethod.total, frame.method))}`);
   const origin = [legend.get(frame.category), frame.module].filter(Boolean).join(", ");
   return [...texts, contrast(selection, box), origin, notes.get(frame.name)];
