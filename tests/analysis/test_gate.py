@@ -62,6 +62,16 @@ def test_the_cost_of_being_profiled_comes_last_without_its_callees():
     assert [culprit.name for culprit in verdict.culprits] == ["Price", "[EventPipe]"]
 
 
+@pytest.mark.parametrize(
+    ("jit", "work", "culprits"),
+    [(7020, 3000, None), (6000, 4500, ["Work"]), (7020, 4500, ["Work"]), (9500, 3000, ["[JIT]"])],
+)
+def test_the_jit_may_vary_by_a_quarter_and_that_excuses_nothing_else(jit, work, culprits):
+    before, after = (profile_of({"start;[JIT]": a, "Main;Work": b}) for a, b in ((6000, 3000), (jit, work)))
+    verdict = judge(before, after, 10)
+    assert ([culprit.name for culprit in verdict.culprits] if verdict.failed else None) == culprits
+
+
 def test_methods_that_call_each_other_are_named():
     verdict = judge(profile_of({"A;B;A;B": 1000}), profile_of({"A;B;A;B": 2000}), 10)
     assert [(culprit.name, culprit.callers) for culprit in verdict.culprits] == [("A", ["B"]), ("B", ["A"])]

@@ -16,11 +16,15 @@ _NOTABLE_SHARE = 0.1
 # Mostly the cost of being profiled. It is small and uneven, so its percentage can outdo the true culprit's.
 _OBSERVING = Activity.EVENTS.value
 
+# Timers decide how much is compiled again before a program ends, so equal runs differ in these by more than chance.
+_WARMING = {each.value for each in (Activity.JIT, Activity.INSTRUMENTATION, Activity.OSR)}
+_WARMING_VARIANCE = 0.25
+
 
 class Change(NamedTuple):
     before: int
     after: int
-    margin: float  # the greatest difference that sampling noise explains
+    margin: float  # the greatest difference that noise explains
 
     @property
     def growth(self) -> int:
@@ -51,7 +55,16 @@ class Verdict(NamedTuple):
 
 
 def total_change(before: Profile, after: Profile) -> Change:
-    return Change(before.total, after.total, Noise.between(before, after).margin(before.total, after.total))
+    """The margin allows for the runtime's warming up only as far as that itself has changed."""
+    old, new = _warming(before), _warming(after)
+    margin = Noise.between(before, after).margin(before.total, after.total)
+    same_way = (new - old) * (after.total - before.total) > 0
+    return Change(before.total, after.total, margin + (min(abs(new - old), _WARMING_VARIANCE * old) if same_way else 0))
+
+
+def _warming(profile: Profile) -> int:
+    marks = {frame for frame in profile.frames if frame.name in _WARMING}
+    return sum(weight for stack, weight in profile.stacks.items() if not marks.isdisjoint(stack)) if marks else 0
 
 
 def judge(before: Profile, after: Profile, limit_percent: float) -> Verdict:
@@ -77,7 +90,13 @@ def _culprits(before: Profile, after: Profile) -> list[Culprit]:
     own = [name for name, change in grown.items() if change.growth - passed_on[name] > max(least, change.margin)]
     # Methods that call each other pass all their growth on.
     names = sorted(own or grown, key=lambda name: (name == _OBSERVING, -grown[name].percent, -grown[name].growth, name))
-    return [Culprit(name, grown[name], _call_path(name, callers)) for name in names]
+    return [
+        Culprit(name, grown[name], _call_path(name, callers)) for name in names if not _only_varied(name, grown[name])
+    ]
+
+
+def _only_varied(name: str, change: Change) -> bool:
+    return name in _WARMING and change.growth <= change.margin + _WARMING_VARIANCE * change.before
 
 
 def _is_only_used_more(callee: Change, call: Change) -> bool:
