@@ -51,8 +51,9 @@ def test_threads_add_up_whatever_their_kind_and_unit_of_time(read):
     assert weights_of(profile) == {"a;b": 500_500, "a": 1_002_500, "b": 1000}
 
 
-def test_a_file_of_dotnet_trace_reads_like_its_nettrace(read):
-    names = ["Process64 Shop (42) Args: x", "(Non-Activities)", "Threads", "Thread (7)"]
+@pytest.mark.parametrize("process", ["Shop (42) Args: x", 'Shop" (42) Args: x', 'dotnet" (42) Args: "/app/Shop.dll" x'])
+def test_a_file_of_dotnet_trace_reads_like_its_nettrace(read, process):
+    names = [f"Process64 {process}", "(Non-Activities)", "Threads", "Thread (7)"]
     names += ["Shop!Shop.App.Main(class System.String[])", "Shop!Shop.Box`1[System.__Canon]..ctor(!0)", "?!?"]
     opening = "O0@0 O1@0 O2@0 O3@0 O4@0 O5@0 O7@0 C7@3 C5@3 O6@3 O8@3"
     file = document([*names, "CPU_TIME", "UNMANAGED_CODE_TIME"], evented(opening, end=10))

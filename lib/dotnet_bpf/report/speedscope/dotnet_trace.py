@@ -12,7 +12,7 @@ from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Profile, Stack
 from dotnet_bpf.report.nettrace.samples import SAMPLER_FRAMES, sampler_note
 
 _RUNNING, _WAITING = "CPU_TIME", "UNMANAGED_CODE_TIME"
-_PROCESS = re.compile(r"Process(?:32|64)?\s(.*?)\s\((\d{1,9})\)")
+_PROCESS = re.compile(r"Process(?:32|64)?\s(.*?)\s\((\d{1,9})\)(?:\sArgs:\s(\S+))?")
 _GROUPS = re.compile(r"\(Non-Activities\)$|Threads$|Thread\s\(\d+\)")
 
 
@@ -31,14 +31,21 @@ def split(profile: Profile, signatures: bool) -> list[Profile]:
         return tuple(frames) or (UNKNOWN_FRAME,)
 
     cpu = profile.map_stacks(lambda stack: code(stack) if stack[0].name == _RUNNING else ())
-    processes = {found.groups() for stack in profile.stacks if (found := _PROCESS.match(stack[-1].name))}
-    name, pid = processes.pop() if len(processes) == 1 else ("", 0)
+    processes = {found.groups("") for stack in profile.stacks if (found := _PROCESS.match(stack[-1].name))}
+    program, pid, argument = processes.pop() if len(processes) == 1 else ("", 0, "")
+    name = _application(program, argument)
     profiles = []
     for event, each in (("cpu", cpu), ("wall", profile.map_stacks(code))):
         recording = replace(each.recording, event=event, process=name, pid=int(pid))
         if each.stacks or event == "wall":
             profiles.append(replace(each, recording=recording.noting(sampler_note(event, bool(cpu.stacks)))))
     return profiles
+
+
+def _application(program: str, first_argument: str) -> str:
+    """The program's name keeps the closing quote of the path that it was cut from."""
+    program, file = program.strip('"'), first_argument.strip('"').rpartition("/")[2]
+    return file.removesuffix(".dll") if program == "dotnet" and file.endswith(".dll") else program
 
 
 def _frame(frame: Frame, signatures: bool) -> Frame | None:
