@@ -17,7 +17,6 @@ from harness import dotnet
 # It may still read files, so that the checkout can be anywhere.
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-_BUSIER = r"(?m)^warning: .*(?:it is not in the profile, and used|\(work-elsewhere\)).*\n"
 
 
 def as_nobody_with(*capabilities):
@@ -123,9 +122,6 @@ def run(command, *arguments, status=0, prefix=(), **options):
 
 def _checked(result, status):
     result.stderr = re.sub(r"(?m)^Waiting for .*\n", "", result.stderr)  # which any start says on a slow machine
-    # Any launch may say this, since other tests run their targets at the same time.
-    result.busier = re.findall(_BUSIER, result.stderr)
-    result.stderr = re.sub(_BUSIER, "", result.stderr)
     assert "Traceback" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stderr
     return result

@@ -7,7 +7,7 @@ import ctypes
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -49,16 +49,19 @@ def socket_beside(pid: int, *arguments: int) -> socket.socket:
 
 def tcp_sockets(pid: int) -> list[TcpSocket]:
     """All of its network namespace. It is empty if that cannot be entered, or the kernel has no sock_diag."""
-    found: list[TcpSocket] = []
-    with (
-        contextlib.suppress(OSError),
-        socket_beside(pid, socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as link,
-    ):
-        for family in (socket.AF_INET, socket.AF_INET6):
-            request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, 0xFFF & ~(1 << _TIME_WAIT))
+    wanted = socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, 0xFFF & ~(1 << _TIME_WAIT)
+    requests = [_REQUEST.pack(family, *wanted) for family in (socket.AF_INET, socket.AF_INET6)]
+    with contextlib.suppress(OSError):
+        return list(map(_parse, ask_sock_diag(pid, requests)))
+    return []
+
+
+def ask_sock_diag(pid: int, requests: Iterable[bytes]) -> Iterator[bytes]:
+    """A message for each socket of its network namespace that a request asks for. Raises OSError."""
+    with socket_beside(pid, socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as link:
+        for request in requests:
             link.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP, 0, 0) + request)
-            found += map(_parse, _messages(link))
-    return found
+            yield from _messages(link)
 
 
 def _messages(link: socket.socket) -> Iterator[bytes]:
