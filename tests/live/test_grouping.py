@@ -30,6 +30,19 @@ def test_threads_have_their_full_names_even_if_they_exit_before_the_report(versi
     assert set(nappers(tool.result)) == set(NAMES)
 
 
+@pytest.mark.parametrize("version", ["6.0", "10.0"])
+def test_a_thread_that_the_pool_started_is_not_called_a_pool_thread(version):
+    with start_target("Waits.cs", version) as target:
+        target.ask("block")
+        with Tool("dotnet-profile", "-e", "offcpu", "--by", "thread", target.pid) as tool:
+            for order in ("heir 600000", "heir 5", "nap 100"):  # the second ends before it can be seen
+                target.ask(order)
+    names = {stack[0].rpartition("/")[0]: stack for stack in tool.result.folded if "Demo.Waits::WaitForResult" in stack}
+    assert list(names) == [".NET TP Worker" if version == "10.0" else ".NET ThreadPool Worker"]
+    heirs = {stack[0] for stack in tool.result.folded if NAP in stack and "Demo.Waits::Main" not in stack}
+    assert [name.rpartition("/")[0] for name in heirs] == ["[unnamed]"] * 2
+
+
 def test_a_containers_threads_have_their_full_names(tmp_path):
     with Container(tmp_path, "Waits.cs") as container:
         for order in (f"named 600000 {NAMES[0]}", "nap 100"):
@@ -59,15 +72,16 @@ def test_several_processes_are_profiled_until_the_last_exits_and_a_file_can_be_g
 
 
 @pytest.mark.statistical
-def test_a_server_that_does_a_commands_work_is_named():
-    with start_target("Busy.cs") as server, start_target("Busy.cs") as idle:
+def test_a_server_that_does_a_commands_work_is_named_and_a_busy_neighbour_is_not():
+    with start_target("Busy.cs") as server, start_target("Busy.cs") as neighbour:
+        neighbour.send("burn 1200")
         client = f"echo burn 600 >/proc/{server.pid}/fd/0; head -1 /proc/{server.pid}/fd/1"
-        handed_over = "".join(run("dotnet-profile", "--", "sh", "-c", client).busier)
+        handed_over = run("dotnet-profile", "--", "sh", "-c", client).stderr
         job = shlex.join(dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "10.0", "burn 900"))
-        done_itself = run("dotnet-profile", "--", "sh", "-c", f"{job}; {client}", env=dotnet.environment()).busier
+        done_itself = run("dotnet-profile", "--", "sh", "-c", f"{job}; {client}", env=dotnet.environment()).stderr
     said = re.search(rf"Busy \(pid {server.pid}\): it is not in the profile, and used ([\d.]+) s", handed_over)
     assert float(said[1]) == pytest.approx(0.6, abs=0.15)
-    assert f"pid {idle.pid})" not in handed_over and f"pid {server.pid})" not in "".join(done_itself)
+    assert f"pid {neighbour.pid})" not in handed_over and f"pid {server.pid})" not in done_itself
 
 
 def test_a_file_without_the_label_and_a_second_pid_for_another_command_are_refused(tmp_path):

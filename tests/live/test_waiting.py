@@ -85,6 +85,23 @@ def test_idle_threads_are_kept_on_request_and_short_waits_left_out():
 
 
 @pytest.mark.statistical
+def test_the_applications_idle_loops_take_one_line_and_a_saved_profile_keeps_them(tmp_path):
+    saved = tmp_path / "x.pb.gz"
+    with start_target("Waits.cs") as target:
+        for order in ("loops", "deep 2", "nap 100"):
+            target.ask(order)
+        live = run("dotnet-profile", "-e", "offcpu", "-o", saved, "-o", tmp_path / "x.txt", target.pid, 1)
+    for table in ((tmp_path / "x.txt").read_text(), run("dotnet-profile", "--from", saved, "--format", "table").stdout):
+        assert re.search(r"3\.\d\d s of 3 threads that only waited for work is left out, in Waits::AwaitJobs;", table)
+        rows = re.findall(r"(?m)^ *([\d.]+) s +[\d.]+%  (\S+) +(.*)", table)
+        assert {name: float(seconds) for seconds, name, _ in rows} == approx(
+            {"Demo.Waits::AwaitTurn": 5, LONG: 5, BLOCKED: 1}, rel=0.15
+        ), live.stderr
+        assert rows[-1][1:] == (BLOCKED, "Task::Wait, for the whole run")
+    assert "Demo.Waits::AwaitJobs" in run("dotnet-profile", "--from", saved, "-I", "--format", "table").stdout
+
+
+@pytest.mark.statistical
 def test_a_wait_is_shared_among_the_intervals_that_it_spans(tmp_path):
     with start_target("Waits.cs") as target:
         target.ask("block")

@@ -81,6 +81,17 @@ namespace Demo
             return thread;
         }
 
+        [MethodImpl(Apart)] static void AwaitJobs(WaitHandle jobs) { while (!jobs.WaitOne(200)) sink++; }
+        [MethodImpl(Apart)] static void AwaitTurn(WaitHandle turn) { turn.WaitOne(30); sink++; }
+
+        // Three threads that only wait for work, and ten that spend half of their time in the same kind of wait.
+        static void StartLoops()
+        {
+            var silent = new ManualResetEvent(false);
+            for (int i = 0; i < 3; i++) Start("Loop", () => AwaitJobs(silent));
+            for (int i = 0; i < 10; i++) Start("Worker", () => { for (;;) { AwaitTurn(silent); Long(); } });
+        }
+
         static string Obey(string order)
         {
             string[] words = order.Split(' ');
@@ -91,6 +102,8 @@ namespace Demo
                 case "mixed": return InTurn(number, () => Work(30), Short);
                 case "nap": return InTurn(1, () => Nap(number), Short);
                 case "idle": StartIdleThreads(); break;
+                case "loops": StartLoops(); break;
+                case "heir": Task.Run(() => Start(null, () => Nap(number))); break;
                 case "block": Task.Run(() => WaitForResult()); arrived.Wait(); break;
                 case "deep": Start("Deep", () => Descend(number)); arrived.Wait(); break;
                 case "named": Start(order.Substring(order.IndexOf(' ', 6) + 1), () => Nap(number)); break;

@@ -19,7 +19,7 @@ from dotnet_bpf.model import FrameKind, Profile, Stack
 
 _WAITS = ("offcpu", "wall", "lock")
 _HOST_RUN = r"(WebApplication|WebHostExtensions|HostingAbstractionsHostExtensions)::(Run|WaitForShutdown)\b"
-_MAIN = r".*::(Main|<Main>\$?)(\(|$)"
+_MAIN = r".*::([Mm]ain|<Main>\$?)(\(|$)"
 _PARKED = r"""(?x) Console::Read | Thread::(Sleep|Join) | \[Thread\.(Sleep|Join)
     | (WaitHandle|ManualResetEventSlim|SemaphoreSlim|Task)::(Internal)?Wait | TaskAwaiter """
 WHOLE_RUN = 0.9  # the least share of a run that counts as all of it

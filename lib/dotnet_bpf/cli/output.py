@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import re
 import sys
 import time
@@ -12,6 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from dotnet_bpf.analysis.filters import Filters
+from dotnet_bpf.analysis.idle_threads import without_idle_threads
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import was_given, whole_number
 from dotnet_bpf.cli.console import say
@@ -29,7 +31,7 @@ from dotnet_bpf.report.writers import WRITERS, Writer, format_for
 
 TIME_MARK = "%t"
 
-_JSON = Writer((".json",), json.write, several_events=True)
+_JSON = Writer((".json",), json.write, several_events=True, is_view=True)
 
 
 def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, push: bool = True) -> None:
@@ -89,6 +91,7 @@ class ProfileOutput:
             raise UsageError("with several -o, each file's suffix gives its format. Leave out -f and --format.")
         self._destinations = [_Destination(path, self._choose_format(path, options)) for path in paths]
         self._filters = Filters(options.focus, options.ignore, options.hide)
+        self._keeps_idle = bool(getattr(options, "include_idle", False))
         height = None if was_given(options, "top") else Style().height
         self._style = Style(options.annotations, options.plumbing, options.top, console.terminal_width(), height)
         self._pusher = make_pusher(options)
@@ -133,9 +136,14 @@ class ProfileOutput:
         if self._pusher:
             for profile in shown:
                 self._pusher.push(profile)
-        self._deliver(lambda writer, style: writer.write(shown, style) if writer.write else [raw], shown)
+        viewed = functools.cache(lambda: self._viewed(shown))
+
+        def render(writer: Writer, style: Style) -> Iterable[bytes]:
+            return writer.write(viewed() if writer.is_view else shown, style) if writer.write else [raw]
+
+        self._deliver(render, shown)
         if self._json and all(each.writer is not _JSON for each in self._destinations):
-            console.write(json.write(shown, self._style))
+            console.write(json.write(viewed(), self._style))
         for profile, whole in zip(shown, profiles, strict=True) if not self.shows_table else ():
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
@@ -144,7 +152,7 @@ class ProfileOutput:
                     say(diagnostic.text)
 
     def live_lines(self, profiles: Sequence[Profile], width: int, height: int) -> list[str]:
-        return profile_lines(list(map(self._filters.apply, profiles)), self._style, width, height)
+        return profile_lines(self._viewed(map(self._filters.apply, profiles)), self._style, width, height)
 
     def write_difference(self, before: Profile, after: Profile, in_place_of_table: bytes | None = None) -> None:
         """Writes how two comparable, filtered profiles differ. If that goes to files, a table is printed too."""
@@ -167,6 +175,9 @@ class ProfileOutput:
         pusher.close()
         say(f"Pushed {pusher.delivered} of {pusher.offered} profiles.")
         return pusher.delivered == pusher.offered
+
+    def _viewed(self, profiles: Iterable[Profile]) -> list[Profile]:
+        return list(profiles if self._keeps_idle else map(without_idle_threads, profiles))
 
     def _deliver(
         self,

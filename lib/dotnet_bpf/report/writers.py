@@ -23,6 +23,7 @@ class Writer(NamedTuple):
     binary: bool = False
     several_events: bool = False
     timeline: bool = False
+    is_view: bool = False  # it is for people, and may leave out what a saved profile keeps
 
 
 def _tables(profiles: Sequence[Profile], style: Style) -> list[bytes]:
@@ -30,7 +31,7 @@ def _tables(profiles: Sequence[Profile], style: Style) -> list[bytes]:
 
 
 WRITERS = {
-    "table": Writer((".txt",), _tables, difference.write_table, several_events=True),
+    "table": Writer((".txt",), _tables, difference.write_table, several_events=True, is_view=True),
     "folded": Writer(
         (".folded", ".collapsed"), lambda only, style: folded.write(only[0], style), folded.write_difference
     ),
@@ -40,8 +41,9 @@ WRITERS = {
         page.write_difference,
         several_events=True,
         timeline=True,
+        is_view=True,
     ),
-    "svg": Writer((".svg",), lambda only, style: [svg.write(only[0], style)], svg.write_difference),
+    "svg": Writer((".svg",), lambda only, style: [svg.write(only[0], style)], svg.write_difference, is_view=True),
     "pprof": Writer((".pb.gz", ".pprof"), pprof.write_all, binary=True, several_events=True, timeline=True),
     "speedscope": Writer(
         (".speedscope.json",), lambda each, style: [speedscope.write(each, style)], several_events=True

@@ -138,10 +138,11 @@ class Profiler(Source[list[EventReport]]):
             target.thread_names.poll()
 
     def due_flush(self) -> Callable[[], None] | None:
-        """A long run must hold neither the files of every process that has ended, nor a timeline in the kernel."""
+        """A long run must hold neither the files of every process that has ended, nor ever more counts."""
         if self.on_preview and self._previews.is_due and time.monotonic_ns() - self._since_ns > _PREVIEW_SECONDS * 1e9:
             return partial(self._previews.run, partial(self._preview, self.on_preview))
-        is_needed = self.session.options.slice_ms or any(target.finished for target in self.tracker.all)
+        options = self.session.options
+        is_needed = options.slice_ms or options.by_thread or any(target.finished for target in self.tracker.all)
         return self.flush_after(_FLUSH_SECONDS) if is_needed else None
 
     def flush_after(self, seconds: float) -> Callable[[], None] | None:
@@ -201,6 +202,8 @@ class Profiler(Source[list[EventReport]]):
         self._stacks_in_use = [stack for run in self._runs for stack in run.collector.flush()]
         self.session.end_epoch()
         for target in self.tracker.all:
+            if self.session.options.by_thread:
+                target.thread_names.catch_up(has_ended=target.ended)
             if target.has_new_stacks or target.ended:
                 self._sync(target, sync._replace(timeout=max(sync.timeout, _ENDED_TIMEOUT)) if target.ended else sync)
         for run in self._runs:

@@ -15,7 +15,7 @@ from dotnet_bpf.cli.console import SlowStartNotice, StandingWarnings, say
 from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.output import ProfileOutput, output_paths
 from dotnet_bpf.cli.profile.options import Scope, read_grouping
-from dotnet_bpf.collect.events import Event, SampledEvent, WallEvent
+from dotnet_bpf.collect.events import Event, OffCpuEvent, SampledEvent, WallEvent
 from dotnet_bpf.model import Diagnostic, Profile
 from dotnet_bpf.process.capabilities import require_tracing
 from dotnet_bpf.process.limits.own_memory import volunteer_for_oom_kill
@@ -37,10 +37,12 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
     output = ProfileOutput(options)
     output.require_room(events=len(events), timeline=options.timeline)
     grouping = read_grouping(options, several_processes=options.all or len(scope.processes) > 1)
+    # Only a thread's own waits tell whether it is idle. A server would keep a series for each thread's name.
+    seeks_idle = any(isinstance(it, (OffCpuEvent, WallEvent)) and not it.include_idle for it in events)
     stacks = StackOptions(
         options.stack_storage_size,
         kernel_frames=not options.user_stacks_only,
-        by_thread=grouping.thread or options.timeline,
+        by_thread=grouping.thread or options.timeline or (seeks_idle and not options.push),
         by_route=grouping.route,
         async_stacks=options.async_stacks,
         slice_ms=SLICE_MS if options.timeline else 0,
@@ -76,7 +78,8 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
             reporter.warnings.update(profiler.diagnostics)
             console.announce(_activity(events, scope, profiler.tracker), scope.duration)
             if launch:
-                untraced = UntracedProcesses(launch.pid)
+                untraced = UntracedProcesses(launch.pid, lambda: profiler.tracker.processes)
+                stack.callback(untraced.close)
                 reporter.more_warnings = lambda: untraced.diagnostics([each.pid for each in profiler.tracker.running])
                 launch.release()
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from dotnet_bpf.analysis.hot_spots import HotSpots
+from dotnet_bpf.analysis.hot_spots import WHOLE_RUN, HotSpots
 from dotnet_bpf.analysis.own_code import Doing, OwnMethod, own_methods
-from dotnet_bpf.model import Frame, FrameKind, Unit
+from dotnet_bpf.model import Frame, FrameKind, Stack, Unit
 from dotnet_bpf.model.units import amount, percent
 from dotnet_bpf.report.labels import source_place
 from dotnet_bpf.report.style import Style
@@ -16,18 +16,34 @@ from dotnet_bpf.report.text import printable, shorten
 NO_OWN_CODE = "[no application code]"
 
 _MAX_DOINGS = 3
-_NOTABLE_SHARE = 0.05  # of a method's weight
+_NOTABLE_SHARE = 0.05  # of a method's weight, or of a run
 _WEIGHTS = {Unit.MICROSECONDS: "TIME"}
 
 
-def own_table(spots: HotSpots, count: int, style: Style) -> str:
-    """The heaviest application methods. The row of the stacks that have none is kept, unless it is the lightest."""
+def own_table(spots: HotSpots, parked: Mapping[Stack, int], count: int, style: Style) -> str:
+    """The heaviest application methods. The row of the stacks that have none is kept, unless it is the lightest.
+
+    A method that only held a thread in one of the `parked` waits comes after those that came and went, and is marked.
+    """
     methods = sorted(spots.own, key=lambda method: -method.weight)[:count]
     if spots.own[0] not in methods:
         methods[-1] = spots.own[0]
-    methods.sort(key=lambda method: (method.name is None, -method.weight))
-    rows = [(method.weight, printable(method.name or NO_OWN_CODE), _doings(method, spots.total)) for method in methods]
+    parked_weights = {each.name: each.weight for each in own_methods(parked, waiting=True) if each.name}
+    still = {each.name for each in methods if parked_weights.get(each.name or "", 0) >= WHOLE_RUN * each.weight > 0}
+    last_weight = least_notable(spots)
+    methods.sort(key=lambda it: (it.name is None, -(last_weight if it.name in still else it.weight), -it.weight))
+    rows = []
+    for method in methods:
+        doings = _doings(method, spots.total)
+        if method.name in still:
+            doings = [f"{_doing(method.doing.most_common(1)[0][0])}, for the whole run"]
+        rows.append((method.weight, printable(method.name or NO_OWN_CODE), doings))
     return _table("Nearest application method", ("METHOD", "DOING"), rows, spots, style)
+
+
+def least_notable(spots: HotSpots) -> float:
+    """The microseconds of waiting that say more than a thread does which never woke."""
+    return _NOTABLE_SHARE * spots.profile.recording.duration_ns / 1000
 
 
 def group_table(spots: HotSpots, count: int, style: Style) -> str:

@@ -9,13 +9,14 @@ from functools import partial
 
 from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE
 from dotnet_bpf.analysis.hot_spots import HotSpots, notable_callers
+from dotnet_bpf.analysis.idle_threads import whole_run_waits
 from dotnet_bpf.model import Profile, Stack
 from dotnet_bpf.model.units import amount, percent, quantity
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
 from dotnet_bpf.report.terminal.layout import MIN_NAME_WIDTH, Section, columns, fit, fixed
-from dotnet_bpf.report.terminal.own_code import group_table, own_table, shutdown_note
+from dotnet_bpf.report.terminal.own_code import group_table, least_notable, own_table, shutdown_note
 from dotnet_bpf.report.terminal.stacks import STACK_ROWS, stack_rows
 from dotnet_bpf.report.text import log2_histogram, printable, shorten
 
@@ -52,7 +53,7 @@ def method_sections(spots: HotSpots, style: Style) -> Iterator[Section]:
     if spots.own[0].name or spots.is_of_waits:
         notable = sum(not style.height or each.weight >= _NOTABLE_SHARE * spots.total for each in spots.own)
         count = min(style.top, len(spots.own), max(3, notable))
-        yield Section(partial(own_table, spots, style=style), count, 3, share=1.3)
+        yield Section(partial(own_table, spots, whole_run_waits(spots.profile), style=style), count, 3, share=1.3)
     if spots.groups:
         yield Section(partial(group_table, spots, style=style), min(style.top, len(spots.groups)), 3)
     if leaves := spots.leaves:
@@ -128,7 +129,11 @@ def _top_stacks(spots: HotSpots, style: Style) -> Iterator[Section]:
         ]
         return "\n".join([f"Top stack {rank}, leaf first: {share}", *rows])
 
-    top = top_stacks(spots.stacks, 1 if style.height and spots.leaves else TOP_STACKS, style)
+    stacks = spots.stacks
+    if parked := whole_run_waits(spots.profile):
+        others = Counter(stacks) - parked
+        stacks = others if max(others.values(), default=0) >= least_notable(spots) else stacks
+    top = top_stacks(stacks, 1 if style.height and spots.leaves else TOP_STACKS, style)
     for rank, each in enumerate(top, 1):
         dispensable = 10 if rank == 1 else TOP_STACKS + 1 - rank
         yield Section(partial(text, rank, *each), STACK_ROWS, _LEAST_STACK_ROWS, share=2, dispensable=dispensable)
