@@ -37,30 +37,34 @@ def single_file(source, compressed=False):
     dll = dotnet.compile_csharp(source)
     path = dll.parent / ("single-compressed" if compressed else "single") / dll.stem
     if not path.exists():
-        framework = dotnet.framework_folder("10.0")
-        dlls = [dll, *(other for other in sorted(framework.glob("*.dll")) if other.name.startswith(_NEEDED))]
-        files = {file.name: file.read_bytes() for file in dlls}
-        files[f"{dll.stem}.deps.json"] = _dependencies(dlls)
-        included = [{"name": dotnet.CORE, "version": framework.name}]
-        files[f"{dll.stem}.runtimeconfig.json"] = json.dumps(
-            {"runtimeOptions": {"includedFrameworks": included}}
-        ).encode()
-        host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
-        host = host.replace(_NAME_PLACEHOLDER, dll.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
         with dotnet.publishing(path.parent) as folder:
             folder.mkdir()
             shutil.copy(dll.with_suffix(".pdb"), folder)
-            (folder / path.name).write_bytes(bundle(host, files, compressed))
-            (folder / path.name).chmod(0o755)
+            publish_single_file(folder, [dll], compressed=compressed)
     return path
 
 
-def _dependencies(dlls):
-    target, library = ".NETCoreApp,Version=v10.0/linux-x64", "app/1.0.0"
-    return json.dumps(
-        {
-            "runtimeTarget": {"name": target},
-            "targets": {target: {library: {"runtime": {dll.name: {} for dll in dlls}}}},
-            "libraries": {library: {"type": "project", "serviceable": False, "sha512": ""}},
-        }
+def publish_single_file(folder, projects, packages=(), compressed=False):
+    """The first of the projects' dlls is the entry assembly."""
+    entry, framework = projects[0], dotnet.framework_folder("10.0")
+    runtime = [dll for dll in sorted(framework.glob("*.dll")) if dll.name.startswith(_NEEDED)]
+    kinds = {"project": projects, "package": packages, "runtimepack": runtime}
+    files = {dll.name: dll.read_bytes() for dlls in kinds.values() for dll in dlls}
+    files[f"{entry.stem}.deps.json"] = dependencies(**{kind: [it.stem for it in dlls] for kind, dlls in kinds.items()})
+    included = [{"name": dotnet.CORE, "version": framework.name}]
+    files[f"{entry.stem}.runtimeconfig.json"] = json.dumps(
+        {"runtimeOptions": {"includedFrameworks": included}}
     ).encode()
+    host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
+    host = host.replace(_NAME_PLACEHOLDER, entry.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
+    (path := folder / entry.stem).write_bytes(bundle(host, files, compressed))
+    path.chmod(0o755)
+    return path
+
+
+def dependencies(**assemblies):
+    """A .deps.json. Each keyword is a type of library, such as `project` or `package`, with its assemblies' names."""
+    target = ".NETCoreApp,Version=v10.0/linux-x64"
+    assets = {f"{kind}/1.0.0": {"runtime": {f"{name}.dll": {} for name in names}} for kind, names in assemblies.items()}
+    libraries = {f"{kind}/1.0.0": {"type": kind, "serviceable": False, "sha512": ""} for kind in assemblies}
+    return json.dumps({"runtimeTarget": {"name": target}, "targets": {target: assets}, "libraries": libraries}).encode()

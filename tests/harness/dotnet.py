@@ -44,11 +44,12 @@ def publishing(path):
             (os.rename if unfinished.is_dir() else os.link)(unfinished, path)
 
 
-def compile_csharp(source, *options, web=False, framework="2.1"):
+def compile_csharp(source, *options, web=False, framework="2.1", name=None):
     """Builds one dll that runs on `framework` and later (on 8 and later if `web`), once for each content."""
     source = TARGETS / source
     digest = hashlib.sha1(source.read_bytes() + repr((options, web, framework)).encode()).hexdigest()[:10]
-    folder = BUILD / f"{source.stem}-{digest}"
+    name = name or source.stem
+    folder = BUILD / f"{name}-{digest}"
     if not folder.exists():
         folders = [framework_folder("8.0"), framework_folder("8.0", WEB)] if web else [framework_folder(framework)]
         references = [f"-r:{dll}" for f in folders for dll in f.glob("*.dll") if "Native" not in dll.name]
@@ -56,10 +57,10 @@ def compile_csharp(source, *options, web=False, framework="2.1"):
         command = [dotnet_root("10.0") / "dotnet", compiler, "-nologo", "-nostdlib", "-o+", "-unsafe"]
         with publishing(folder) as unfinished:
             unfinished.mkdir()
-            command += ["-debug:portable", *options, *references, f"-out:{unfinished / source.stem}.dll", source]
+            command += ["-debug:portable", *options, *references, f"-out:{unfinished / name}.dll", source]
             done = subprocess.run(command, env=environment(), capture_output=True, text=True)
             assert done.returncode == 0, done.stdout
-    return folder / f"{source.stem}.dll"
+    return folder / f"{name}.dll"
 
 
 def compile_fsharp(source):

@@ -38,7 +38,7 @@ let audit (milliseconds: int) = async {
 }
 
 let pair (item: 'T) (milliseconds: int) =
-    Seq.init 2 (fun index -> item, spin milliseconds + index) |> Seq.length
+    Seq.init 2 (fun index -> item, spin milliseconds + index) |> Seq.toArray |> Array.length
 
 [<EntryPoint>]
 let main _ =

@@ -39,7 +39,8 @@ _GLUE = r"""System\.(
         | Sources\.ManualResetValueTaskSourceCore[^:]*::(Set|Signal|Invoke) ) )"""
 _FSHARP_GLUE = r"""Microsoft\.FSharp\.Control\.( Trampoline | AsyncActivation | AsyncPrimitives\+[^:]*@
         | AsyncPrimitives::(Call|Try|Bind|Invoke) )
-    | <StartupCode\$FSharp-Core>\.\$Async\+-cc?tor@ """
+    | <StartupCode\$FSharp-Core>\.\$Async\+-cc?tor@
+    | System\.Runtime\.CompilerServices\.RuntimeHelpers::DispatchTailCalls | (\w+::)?IL_STUB_CallTailCallTarget """
 
 
 class _Role(NamedTuple):

@@ -11,7 +11,7 @@ from dotnet_bpf.model import Frame, Profile
 _GENERATED = r"""(?x) (?<=^dynamicClass::lambda_method)\d+ | (?<=^dynamicClass::Regex)\d+(?=_)
     | (?<=^generatedProxy)_\d+ | (?<=Proxy)_\d+(?=::)
     | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12} | [0-9a-f]{32} """
-_LINE = r"(?<=@)([2-9]|\d\d+)(-\d+)?"  # of an F# closure, which any edit above it moves
+_LINE = r"(?<=@)(?!1\b)\d+(-\d+)?"  # of an F# closure, which any edit above it moves
 _ROOT_ID = r"(?<=.)/\d+$"  # of a thread or a process
 
 

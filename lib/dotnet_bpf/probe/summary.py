@@ -183,14 +183,18 @@ class Summary:
 
     def stack(self, body: TrackedBody, raw: RawStack) -> Stack:
         """A call's stack. It starts with the method, by its source name, and its direct caller."""
-        callers = tuple(dropwhile(lambda frame: frame.inlined, self._symbolizer.symbolize(raw)))[1 if raw.user else 0 :]
+        frames = tuple(dropwhile(lambda frame: frame.inlined, self._symbolizer.symbolize(raw)))
+        callers = frames[1 if raw.user else 0 :]
         if body.method.state_machine:
             while callers and re.match(_ASYNC_START, callers[0].name):
                 callers = callers[1:]
             if callers and re.sub(r"\[.*\](?=::)|\(.*", "", callers[0].name) == body.method.name:
                 callers = callers[1:]
         kind = FrameKind.READY_TO_RUN if body.tier is Tier.READY_TO_RUN else FrameKind.JIT
-        return (Frame(self.name(body), kind, body.method.source.assembly), *callers)
+        leaf = Frame(self.name(body), kind, body.method.source.assembly)
+        if frames and frames[0].module == leaf.module:
+            leaf = leaf._replace(own=frames[0].own, within=frames[0].within)
+        return (leaf, *callers)
 
     def _called(self, number: int) -> TrackedBody | None:
         return self._bodies[number] if self._bodies[number].is_called else None

@@ -100,9 +100,13 @@ class StackSymbolizer:
 
     def symbolize(self, stack: RawStack) -> Stack:
         leaf = (Frame(stack.leaf, FrameKind.LABEL),) if stack.leaf else ()
-        roots = stack.awaiters or _ROOTS.get(stack.ending, ())
+        roots = self._awaiters(stack) if stack.awaiters else _ROOTS.get(stack.ending, ())
         frames = (*leaf, *self._kernel_frames(stack.kernel), *self._user_frames(stack), *roots)
         return frames or (UNKNOWN_FRAME,)
+
+    def _awaiters(self, stack: RawStack) -> Iterable[Frame]:
+        symbolizer = self._symbolizer_at(stack.pid, stack.time_ns)
+        return map(symbolizer.with_origin, stack.awaiters) if symbolizer else stack.awaiters
 
     def _user_frames(self, stack: RawStack) -> Iterable[Frame]:
         symbolizer = self._symbolizer_at(stack.pid, stack.time_ns)

@@ -86,9 +86,12 @@ class Symbolizer:
             return _WRITE_BARRIER
         return self._native.frame(address, mapping) if mapping else UNKNOWN_FRAME
 
-    def named_frame(self, method: Method) -> Frame:
-        """The frame of a method that is known by its name, and by no address."""
-        return self._method_frame(method, FrameKind.JIT, None)
+    def with_origin(self, frame: Frame, qualified_name: str = "") -> Frame:
+        """A managed frame with whose code it is, and with the function around it if it is an F# closure."""
+        own = self._own_code.is_own(frame.module) if self._own_code else None
+        is_closure = "@" in frame.name and own is not False
+        within = self._function_around(frame.module, qualified_name or frame.name) if is_closure else ""
+        return frame._replace(own=own, within=within)
 
     def runtime_function(self, address: int, time_ns: int = 0) -> RuntimeFunction | None:
         """What the runtime does there. None outside its native code."""
@@ -122,12 +125,10 @@ class Symbolizer:
     def _method_frame(self, method: Method, kind: FrameKind, il_offset: int | None) -> Frame:
         name = method.signature if self._options.signatures else method.qualified_name
         place = self._lines.line(method, il_offset) if self._options.lines and il_offset is not None else None
-        own = self._own_code.is_own(method.assembly) if self._own_code else None
-        within = self._function_around(method) if "@" in name and own is not False else ""
-        return Frame(name, kind, method.assembly, *(place or ("", 0)), own=own, within=within)
+        return self.with_origin(Frame(name, kind, method.assembly, *(place or ("", 0))), method.qualified_name)
 
     @cached_property
-    def _function_around(self) -> Callable[[Method], str]:
+    def _function_around(self) -> Callable[[str, str], str]:
         from dotnet_bpf.symbols.managed.closures import Closures
 
         return cache(Closures(self._assemblies).function_around)

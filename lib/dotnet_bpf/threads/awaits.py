@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats import fsharp
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, Method, WarningCode
+from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, FrameKind, Method, WarningCode
 from dotnet_bpf.model.routes import NO_ROUTE
 from dotnet_bpf.probe.evidence.traits import il_of
 from dotnet_bpf.process.memory import reading_pages_once
@@ -145,7 +145,8 @@ class PendingCalls:
 
     def _make_frame(self, machine: ClrType, state: int) -> Frame:
         module = self._clr.loader.module(machine.module)
-        frame = self._target.symbolizer.named_frame(Method(module.name if module else "", machine.name, "MoveNext"))
+        frame = Frame(f"{machine.name}::MoveNext", FrameKind.JIT, module.name if module else "")
+        frame = self._target.symbolizer.with_origin(frame)
         assembly = self._target.assemblies.of_module(module) if module else None
         with contextlib.suppress(FormatError):
             if assembly and (place := self._await_line(assembly, machine.token, state)):

@@ -34,7 +34,8 @@ class Deployment(NamedTuple):
             return False if assembly in self.projects else None
         if assembly == self.entry:
             return True
-        if assembly in self.projects:
+        # Where even the entry assembly came from a package, to be one says nothing.
+        if assembly in self.projects and self.projects.get(self.entry, True):
             return self.projects[assembly]
         if f"{assembly}.pdb" in self.files:
             return True

@@ -10,7 +10,6 @@ from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.schema import Table
 from dotnet_bpf.formats.ecma335.signature import parse_type
 from dotnet_bpf.formats.fsharp import CORE_LIBRARY, parse_closure
-from dotnet_bpf.model import Method
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 
 MAX_METHODS = 200_000  # a larger assembly would take many seconds
@@ -24,10 +23,10 @@ class Closures:
         self._assemblies = assemblies
         self._makers = functools.cache(self._read)
 
-    def function_around(self, method: Method) -> str:
+    def function_around(self, assembly: str, qualified_name: str) -> str:
         """As `Type::Method`. Empty if the method is no closure's, or if not exactly one function leads to it."""
-        closure = _closure_of(method.qualified_name)
-        makers = self._makers(method.assembly) if closure and method.assembly != CORE_LIBRARY else {}
+        closure = _closure_of(qualified_name)
+        makers = self._makers(assembly) if closure and assembly and assembly != CORE_LIBRARY else {}
         seen, pending, functions = {closure}, [closure], set()
         while pending and len(seen) < _MAX_SEARCHED:
             for maker in makers.get(pending.pop(), ()):

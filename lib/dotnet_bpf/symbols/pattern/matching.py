@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
-from dotnet_bpf.symbols.pattern.nearest import nearest_names
+from dotnet_bpf.symbols.pattern.nearest import closures_shown_as, nearest_names
 from dotnet_bpf.symbols.pattern.syntax import MethodPattern
 from dotnet_bpf.symbols.pattern.types import split_list
 
@@ -119,6 +119,8 @@ class _Search:
         for assembly in self._assemblies:
             names.update(name for _, name in _names(assembly, []))
             names.update(body.method.qualified_name for body in assembly.mapped_bodies(bool))
+        if closures := closures_shown_as(pattern.name, names):
+            return _no_match(f"no method matches {pattern.text}; F# compiled that line into these:", closures)
         nearest = nearest_names(pattern.name, names, _LISTED)
         if not nearest:
             return NoSuchMethod(

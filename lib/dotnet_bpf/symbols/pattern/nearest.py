@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
+
+from dotnet_bpf.formats.fsharp import parse_closure
 
 _SHORTLIST = 25
 _LEAST_LIKENESS = 0.6
@@ -34,6 +37,15 @@ def nearest_names(typed: str, qualified_names: Iterable[str], count: int) -> lis
     candidates = closest(wanted_method, by_method) | closest(wanted_type, by_type)
     candidates.update(by_type.get(wanted_method, ()))  # only a type was named
     return sorted(candidates, key=lambda name: (-score(name), len(name), name))[:count]
+
+
+def closures_shown_as(typed: str, qualified_names: Iterable[str]) -> list[str]:
+    """The F# closures that a report may have shown as `Orders::price.lambda@24`, the likeliest first."""
+    shown, _, line = typed.rpartition("@")
+    words = set(re.findall(r"\w+", shown))
+    closures = ((name, parse_closure(name)) for name in qualified_names if shown and f"@{line}" in name)
+    found = [name for name, it in closures if it and str(it.line) == line and not it.method.startswith(".")]
+    return sorted(found, key=lambda name: (-len(words.intersection(re.findall(r"\w+", name))), name))
 
 
 def _short_names(qualified_name: str) -> tuple[str, str]:

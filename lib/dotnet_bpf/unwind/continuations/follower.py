@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
@@ -72,7 +73,7 @@ class Continuations:
         self._older_routes: dict[int, abi.Route] = {}  # those that were last taken out of the kernel
         self._forgetting = threading.Lock()
         self._programs: dict[Target, _Program] = {}
-        self._type_names: WeakKeyDictionary[Target, Callable[[int], str | None]] = WeakKeyDictionary()
+        self._awaiter_frames: WeakKeyDictionary[Target, Callable[[int], Frame]] = WeakKeyDictionary()
         self._updating = threading.Lock()
         self._stacks: deque[tuple[Target, RawStack]] = deque(maxlen=_MAX_WAITING_STACKS)
         self._has_work = threading.Event()
@@ -106,9 +107,8 @@ class Continuations:
 
     def awaiters(self, target: Target | None, machine_types: Iterable[int]) -> Stack:
         """A frame for each state machine, named as one of its MoveNext is."""
-        type_name = self._type_names.get(target) if target else None
-        names = (type_name(each) if type_name else None for each in machine_types)
-        return tuple(_frame_of(name) if name else UNKNOWN_FRAME for name in names)
+        frame_of = self._awaiter_frames.get(target) if target else None
+        return tuple(frame_of(each) if frame_of else UNKNOWN_FRAME for each in machine_types)
 
     def close(self) -> None:
         self._closed = True
@@ -142,7 +142,7 @@ class Continuations:
             return
         if target not in self._programs:
             self._programs[target] = _Program(target, clr)
-            self._type_names[target] = lru_cache(_MAX_AWAITER_NAMES)(clr.types.type_name)
+            self._awaiter_frames[target] = lru_cache(_MAX_AWAITER_NAMES)(partial(_frame_of, clr))
         program = self._programs[target]
         try:
             if not program.is_listed and clr.loader.modules():
@@ -186,5 +186,10 @@ class Continuations:
         target.space.warn(Diagnostic(WarningCode.ASYNC_NOT_FOLLOWED, message))
 
 
-def _frame_of(machine_type: str) -> Frame:
-    return Frame(f"{machine_type.partition('[')[0]}::MoveNext", FrameKind.JIT)
+def _frame_of(clr: ClrRuntime, machine_type: int) -> Frame:
+    name, module = clr.types.type_name(machine_type), None
+    if not name:
+        return UNKNOWN_FRAME
+    with contextlib.suppress(FormatError):
+        module = clr.loader.module(clr.types.module_of(machine_type))
+    return Frame(f"{name.partition('[')[0]}::MoveNext", FrameKind.JIT, module.name if module else "")

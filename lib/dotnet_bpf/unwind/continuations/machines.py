@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dotnet_bpf.abi.continuations import AsyncFrame, FrameRole
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats import fsharp
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.model import Body, Tier
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY, LoadedModule
@@ -23,6 +24,8 @@ from dotnet_bpf.targets.target import Target
 
 _RUNS_TASK, _RUNS_CONTINUATIONS = f"{TASK}::ExecuteWithThreadLocal", f"{TASK}::RunContinuations"
 _MOVE_NEXT = re.compile(r"\+<.*>d(__\d+)?(`\d+)?::MoveNext$")
+_MACHINE_FIELDS = {BUILDER_FIELD, fsharp.STATE_FIELD}  # an async method's state machine has one, and no other type
+_MADE_UP = re.compile(rb"<|[^\0@]*@")  # the name of a type that the C# or the F# compiler made
 _PROLOG_BYTES = 512
 _TRUSTED_SECONDS = 5.0  # for which an address is taken to keep its owner
 
@@ -71,10 +74,10 @@ class AsyncCodeFinder:
 
     def _precompiled(self, module: LoadedModule, assembly: Assembly) -> Iterator[Body]:
         metadata, types = assembly.metadata, []
-        if BUILDER_FIELD.encode() in metadata.strings:
+        if any(field.encode() in metadata.strings for field in _MACHINE_FIELDS):
             loaded = zip(self._clr.loader.method_tables(module)[1:], metadata.rows(Table.TYPE_DEF), strict=False)
             types = [
-                n for n, (table, row) in enumerate(loaded, 1) if table and metadata.strings.startswith(b"<", row[1])
+                n for n, (table, row) in enumerate(loaded, 1) if table and _MADE_UP.match(metadata.strings, row[1])
             ]
         if module.name == CORE_LIBRARY:
             types.append(assembly.definitions.type_token(TASK) & ROW_MASK)
@@ -120,7 +123,7 @@ class AsyncCodeFinder:
             assembly = self._target.assemblies.of_module(module) if module.name == method.assembly else None
             if assembly and _defines(assembly, body):
                 owner = Definition(assembly, assembly.definitions.owner(method.token))
-                if BUILDER_FIELD not in field_names(owner):
+                if _MACHINE_FIELDS.isdisjoint(field_names(owner)):
                     return None
                 if base_name(owner) == "System.ValueType":
                     return AsyncFrame(FrameRole.MACHINE)
@@ -133,7 +136,9 @@ class AsyncCodeFinder:
 
 
 def _is_wanted(name: str) -> bool:
-    return name in (_RUNS_TASK, _RUNS_CONTINUATIONS) or (name.endswith("::MoveNext") and bool(_MOVE_NEXT.search(name)))
+    if name.endswith("::MoveNext"):
+        return bool(_MOVE_NEXT.search(name)) or fsharp.is_task_body(name)
+    return name in (_RUNS_TASK, _RUNS_CONTINUATIONS)
 
 
 def _defines(assembly: Assembly, body: Body) -> bool:

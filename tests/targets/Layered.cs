@@ -1,0 +1,34 @@
+// One source, built three times: an entry assembly, which calls a project, which calls a package.
+// The project's name is that of a well-known library, and the package's is nobody's.
+using System;
+using System.Runtime.CompilerServices;
+
+#if PACKAGE
+namespace Scripting
+{
+    public static class Engine
+    {
+        public static volatile int Sink;
+        [MethodImpl(MethodImplOptions.NoInlining)] public static void Run() { for (;;) Sink++; }
+    }
+}
+#elif PROJECT
+namespace Azure.Compiler
+{
+    public static class Emitter
+    {
+        [MethodImpl(MethodImplOptions.NoInlining)] public static void Emit() { Scripting.Engine.Run(); Scripting.Engine.Sink++; }
+    }
+}
+#else
+static class Program
+{
+    static void Main()
+    {
+        Scripting.Engine.Sink++;
+        Console.WriteLine("ready");
+        Azure.Compiler.Emitter.Emit();
+        Scripting.Engine.Sink++;
+    }
+}
+#endif
