@@ -57,6 +57,12 @@ def test_a_request_a_profile_without_threads_and_one_of_nothing_else_stay_whole(
         assert without_idle_threads(profile) is profile
 
 
+@pytest.mark.parametrize("pid", [1, 2])
+def test_only_the_main_thread_may_be_parked_in_a_librarys_loop(pid):
+    text = table.write(waits({f"A.B::Serve;Grpc.Server::Run;{RESULT}": RUN}, BUSY, pid=pid), Style()).decode()
+    assert ("Server::Run, for the whole run" in text) == (pid == 1)
+
+
 @pytest.mark.parametrize(("saving", "order"), [(RUN // 5, ["Save", "Watch"]), (RUN // 100, ["Watch", "Save"])])
 def test_a_wait_that_may_be_a_hang_is_marked_and_follows_those_that_matter(saving, order):
     text = table.write(waits({f"A.B::Watch;{RESULT}": RUN}, {"A.B::Save;fsync": saving}), Style()).decode()

@@ -27,6 +27,9 @@ if sys.argv[1] == "create":
 end = time.monotonic() + float(sys.argv[1])
 for number in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
     ask("PUT", f"/databases/t/docs?id=orders/{number % 2000}", {"Number": number, "Note": "x" * 500})
+    if sys.argv[2:]:
+        script = "for (var i = 0; i < 2000; i++) this.Number = (this.Number * 31 + i) % 997"
+        ask("PATCH", f"/databases/t/docs?id=orders/{number % 2000}", {"Patch": {"Script": script, "Values": {}}})
     for _ in range(3):
         ask("GET", f"/databases/t/docs?id=orders/{number % 2000}")
     time.sleep(0.005)
@@ -61,7 +64,11 @@ class RavenDB(Target):
         """Starts a client that writes and reads documents."""
         return self._client(seconds)
 
-    def _client(self, argument):
+    def patch(self, seconds):
+        """Starts a client that also has a script change each document."""
+        return self._client(seconds, "patch")
+
+    def _client(self, *arguments):
         return subprocess.Popen(
-            ["nsenter", f"--net=/proc/{self.pid}/ns/net", sys.executable, "-c", _CLIENT, str(argument)]
+            ["nsenter", f"--net=/proc/{self.pid}/ns/net", sys.executable, "-c", _CLIENT, *map(str, arguments)]
         )

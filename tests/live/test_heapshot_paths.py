@@ -47,8 +47,8 @@ def test_two_events_of_one_type_are_told_apart(taken):
 
 
 def test_fields_of_bases_structs_and_async_methods_have_their_source_names(taken):
-    fields = [row(taken[0], f"Demo.{name}")["root_fields"][-1] for name in ("Inherited", "Paired", "Invoice")]
-    assert fields == ["FromBase", "Pair", "StateMachine.invoice"]
+    fields = [row(taken[0], f"Demo.{name}")["root_fields"][-1] for name in ("Inherited", "Paired", "Boxed", "Invoice")]
+    assert fields == ["FromBase", "Pair", "Items", "StateMachine.invoice"]
     assert "    -> async Demo.Retainers::BillAsync .invoice\n\n" in taken[1]
 
 

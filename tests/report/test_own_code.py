@@ -49,6 +49,7 @@ def waits(stacks, event="offcpu"):
         ),
         ("Microsoft.K.Http::Serve;dynamicClass::lambda_method3", "dynamicClass::lambda_method3", "itself"),
         (f"A.B+<Pay>d__1::MoveNext;{RESUMES};Microsoft.K.Http+<Serve>d__2::MoveNext;send", None, "Http::Serve"),
+        ("System.Threading.LowLevelLifoSemaphore::Wait;[Thread.Yield]", None, "[pool threads with no job]"),
         ("start_thread;[JIT];libclrjit.so+0x10", None, "[JIT]"),
     ],
 )
@@ -123,6 +124,12 @@ def test_an_idle_process_gets_a_pointer_to_waits():
     profile = profile_of({"A.B::Tick": 1}, period_ns=10**7, duration_ns=5 * 10**9)
     profile.complete = 1
     assert "-e wall" in rows(profile)[2] and "-e wall" not in "".join(rows(shop()))
+
+
+@pytest.mark.parametrize(("jit", "is_noted"), [(300, True), (30, False)])
+def test_a_process_that_still_compiles_much_is_said_to_be_warming_up(jit, is_noted):
+    shown = rows(profile_of({"start_thread;[JIT];libclrjit.so+0x10": jit, "A.B::Run": 100}))
+    assert shown[2].startswith("The JIT took 75.0%: it was still warming up") == is_noted
 
 
 def test_a_stack_is_cut_in_the_middle_and_every_frame_is_accounted_for():

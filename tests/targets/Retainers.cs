@@ -13,6 +13,8 @@ namespace Demo
     class Inherited { }
     class Paired { }
     class Session { }
+    class Boxed { }
+    struct Segments { public Boxed Items; public long Length; }
     class Invoice { }
     class Cached { }
     class Base { public object Unused; public object FromBase { get; set; } = new Inherited(); }
@@ -34,6 +36,7 @@ namespace Demo
     static class Retainers
     {
         static readonly Feed Prices = new();
+        static Segments Table = new() { Items = new Boxed(), Length = 1 };
         static readonly TaskCompletionSource Never = new();
         static readonly List<object> Plugins = new();
         static IServiceProvider Services;

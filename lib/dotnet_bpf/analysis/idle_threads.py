@@ -79,8 +79,9 @@ def _parked_threads(profile: Profile) -> Iterator[_ParkedThread]:
     for labels, stacks in profile.by_labels.items():
         if labels.tid and labels.state != "running" and labels.route in ("", NO_REQUEST):
             threads[labels.pid, labels.tid] |= {(labels, stack): weight for stack, weight in stacks.items()}
-    wait_at = functools.cache(lambda stack: _wait(readable_stack(stack)))
-    for weights in threads.values():
+    cached = functools.cache(lambda is_main, stack: _wait(readable_stack(stack), is_main))
+    for (pid, tid), weights in threads.items():
+        wait_at = functools.partial(cached, tid == pid)
         if sum(weights.values()) < whole_run:
             continue
         # A place that has nearly all of the time is next to certain to have the heaviest stack.
@@ -91,7 +92,7 @@ def _parked_threads(profile: Profile) -> Iterator[_ParkedThread]:
                 yield _ParkedThread(wait, there)
 
 
-def _wait(stack: Stack) -> _Wait | None:
+def _wait(stack: Stack, is_main: bool) -> _Wait | None:
     if not _IN_A_JOB.isdisjoint(stack) or awaits_shutdown(stack, for_the_whole_run=True):
         return None
     asker = next((at for at, it in enumerate(stack) if is_managed(it) and not re.match(_FRAMEWORK, it.name)), 0)
@@ -103,8 +104,10 @@ def _wait(stack: Stack) -> _Wait | None:
     is_for_work = bool(re.match(_FOR_WORK, short_name(called[-1])))
     if not (is_for_work or re.match(_PERHAPS_FOR_WORK, short_name(called[-1]))):
         return None
-    if not is_own(stack[asker]) and any(map(is_own, stack)):  # a client library that waits for its server's reply
-        return None
+    if not is_own(stack[asker]) and any(map(is_own, stack)):
+        if not is_main:  # a client library waits for its server's reply. The main thread may be in a server's loop
+            return None
+        is_for_work = False
     callers = tuple(frame.name for frame in stack[asker:] if is_managed(frame))
     return _Wait(short_name(stack[asker]), callers, is_for_work)
 

@@ -26,6 +26,8 @@ _GENERATED = r"""(?x) dynamicClass::( Regex\d+_ | ResolveService\b | \.ctor | \w
 _UNNAMED = r"dynamicClass::(lambda_method\d*|<ScriptBlock>)(\(|$)"
 _TASK = r"System\.(Threading\.Tasks\.(Value)?Task|Runtime\.CompilerServices\.[\w`+]*TaskAwait\w+)\b"
 _TASK_WAIT = r"System\.Threading\.Tasks\.Task::(InternalWait|SpinThenBlockingWait)"
+_NO_JOB = "[pool threads with no job]"
+_POOL_WAIT = "System.Threading.LowLevelLifoSemaphore::Wait"  # where a pool thread spins for a job, and then sleeps
 _WAITING = r"System\.(Threading|Runtime\.CompilerServices)\.|Interop\b"
 
 
@@ -88,6 +90,8 @@ def nearest_own(stack: Stack) -> int | None:
 def blame(stack: Stack, *, waiting: bool = False) -> Blame:
     """`waiting` tells that the stack is that of a blocked thread."""
     index = nearest_own(stack)
+    if index is None and _POOL_WAIT in (frame.name for frame in stack):
+        return Blame(None, _NO_JOB)
     if index is None:
         return Blame(None, _waiter(stack) if waiting else _job(stack))
     return Blame(stack[index], _callee(stack[:index]))

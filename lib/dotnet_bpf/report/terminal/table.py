@@ -11,6 +11,7 @@ from dotnet_bpf.analysis.async_frames import CONTINUATION, CONTINUATION_NOTE
 from dotnet_bpf.analysis.hot_spots import HotSpots, notable_callers
 from dotnet_bpf.analysis.idle_threads import whole_run_waits
 from dotnet_bpf.model import Profile, Stack
+from dotnet_bpf.model.activity import Activity
 from dotnet_bpf.model.units import amount, percent, quantity
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.labels import frame_label
@@ -25,6 +26,7 @@ TOP_STACKS = 3
 _LEAST_STACK_ROWS = 8
 _FIRST_CAVEATS = 4  # any others come last, so that the first table is on the first screen
 _NOTABLE_SHARE, _OWN_SHARE = 0.01, 0.05
+_WARMING_SHARE, _WARMING_SAMPLES = 0.25, 20
 _IDLE_SHARE = 0.02  # of one CPU
 # The title and the column of the events whose leaf is no method.
 _LEAVES = {
@@ -37,7 +39,7 @@ _LEAVES = {
 
 def write(profile: Profile, style: Style) -> bytes:
     spots = HotSpots(profile, style.plumbing)
-    caveats = [*_idle_note(profile), *summary.caveats(profile), *shutdown_note(spots)]
+    caveats = [*_idle_note(profile), *_warming_note(spots), *summary.caveats(profile), *shutdown_note(spots)]
     sections = [fixed("\n".join([summary.title(profile.recording), summary.facts(profile), *caveats[:_FIRST_CAVEATS]]))]
     if profile.total:
         sections += [*method_sections(spots, style), *_callers(spots, style), *_lines(spots, style)]
@@ -84,6 +86,13 @@ def _idle_note(profile: Profile) -> list[str]:
         return []  # the last tells that it was filtered
     is_idle = profile.total * recording.period_ns < _IDLE_SHARE * recording.duration_ns
     return ["It hardly used the CPU. If it is slow, try -e wall; if it is hung, dotnet-threads."] * is_idle
+
+
+def _warming_note(spots: HotSpots) -> list[str]:
+    compiling = spots.weights[1][Activity.JIT.value] if spots.profile.recording.event == "cpu-clock" else 0
+    if compiling < max(_WARMING_SAMPLES, _WARMING_SHARE * spots.total):
+        return []
+    return [f"The JIT took {percent(compiling, spots.total)}: it was still warming up, and a later profile may differ."]
 
 
 def _methods(title: str, column: str, names: list[str], spots: HotSpots, style: Style) -> str:

@@ -175,7 +175,8 @@ class ClrType:
         One inside a struct bears the name of the field that holds the struct.
         """
         offsets = self._reference_offsets()
-        fields = sorted(self._named_parts(0)) if offsets else []
+        inset = self._layout.object.first_field if offsets and self.is_struct else 0  # on the heap it is boxed
+        fields = sorted((inset + at, name) for at, name in self._named_parts(0)) if offsets else []
         places = (bisect.bisect_right(fields, offset, key=itemgetter(0)) for offset in offsets)
         return [(offset, fields[n - 1][1] if n else "") for offset, n in zip(offsets, places, strict=True)]
 
