@@ -55,12 +55,22 @@ def test_threads_add_up_whatever_their_kind_and_unit_of_time(read):
 def test_a_file_of_dotnet_trace_reads_like_its_nettrace(read, process):
     names = [f"Process64 {process}", "(Non-Activities)", "Threads", "Thread (7)"]
     names += ["Shop!Shop.App.Main(class System.String[])", "Shop!Shop.Box`1[System.__Canon]..ctor(!0)", "?!?"]
-    opening = "O0@0 O1@0 O2@0 O3@0 O4@0 O5@0 O7@0 C7@3 C5@3 O6@3 O8@3"
-    file = document([*names, "CPU_TIME", "UNMANAGED_CODE_TIME"], evented(opening, end=10))
+    opening = "O0@0 O1@0 O2@0 O3@0 O4@0 O5@0 O7@0 C7@30 C5@30 O6@30 O8@30"
+    file = document([*names, "CPU_TIME", "UNMANAGED_CODE_TIME"], evented(opening, end=100))
     cpu, wall = read(file), read(file, "wall")
     assert (cpu.recording.event, cpu.recording.process, cpu.recording.pid) == ("cpu", "Shop", 42)
-    assert weights_of(cpu) == {"Shop.App::Main;Shop.Box`1::.ctor": 3000}
-    assert weights_of(wall) == {**weights_of(cpu), "Shop.App::Main;[unknown]": 7000}
+    assert weights_of(cpu) == {"Shop.App::Main;Shop.Box`1::.ctor": 30_000}
+    assert weights_of(wall) == {**weights_of(cpu), "Shop.App::Main;[unknown]": 70_000}
+
+
+def test_a_first_sample_that_alone_is_marked_as_running_is_no_cpu_time(read):
+    names = ["Shop!Shop.App.Wait()", "CPU_TIME", "UNMANAGED_CODE_TIME"]
+    waiting = evented("O0@12 O1@12 C1@15 O2@15", end=1012)
+    profile = read(document(names, waiting, waiting))
+    assert (profile.recording.event, weights_of(profile)) == ("wall", {"Shop.App::Wait": 2_000_000})
+    for running, microseconds in (("O0@12 O2@12 C2@500 O1@500 C1@501 O2@501", 4000), ("O0@12 O1@12", 1_003_000)):
+        profile = read(document(names, waiting, evented(running, end=1012)))
+        assert (profile.recording.event, profile.total) == ("cpu", microseconds)
 
 
 def test_times_may_be_in_quotes(read):

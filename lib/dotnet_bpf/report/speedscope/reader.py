@@ -35,7 +35,8 @@ def read(stream: BinaryIO, signatures: bool = False) -> list[Profile]:
     if not profiles:
         raise FormatError("it is a speedscope file with no profile in it.")
     if dotnet_trace.has_its_marks(frames):
-        return [each for profile in profiles for each in dotnet_trace.split(profile, signatures)]
+        has_cpu = dotnet_trace.marks_running(document["profiles"], frames)
+        return [each for profile in profiles for each in dotnet_trace.split(profile, signatures, has_cpu)]
     return profiles
 
 
