@@ -22,9 +22,11 @@ resource store{0} 'Microsoft.Storage/storageAccounts@2022-09-01' = {{
 """
 
 
-def bicep_build(folder, resources=200):
+def bicep_build(folder, resources):
     """The command that compiles a template with so many resources."""
     (folder / "main.bicep").write_text("".join(map(_RESOURCE.format, range(resources))))
+    limits = {rule: {"level": "off"} for rule in ("max-params", "max-variables")}
+    (folder / "bicepconfig.json").write_text(json.dumps({"analyzers": {"core": {"rules": limits}}}))
     program = dotnet.DEPS / "bicep" / "libexec" / "bicep" / "bicep.dll"
     return [*OFFLINE, dotnet.dotnet_root("8.0") / "dotnet", program, "build", "--no-restore", folder / "main.bicep"]
 

@@ -23,7 +23,7 @@ def own_methods(report, namespaces):
 
 def test_bicep(tmp_path):
     command = compilers.bicep_build(tmp_path, resources=600)
-    (report,) = run("dotnet-profile", "--json", "--", *command, env=dotnet.environment()).reports
+    (report,) = run("dotnet-profile", "--json", "--exit-status", "--", *command, env=dotnet.environment()).reports
     assert any(name.startswith("Bicep.Core.") for name in own_methods(report, "Bicep."))
     assert report["assemblies"]["Azure.Bicep.Core"] == "application"
 
