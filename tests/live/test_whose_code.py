@@ -1,5 +1,6 @@
 """The application's files say which assemblies are its own, whatever their names suggest."""
 
+import re
 import shutil
 
 import pytest
@@ -58,3 +59,18 @@ def test_the_list_is_found_in_a_bundle(dlls, tmp_path):
         (report,) = run("dotnet-profile", "--json", target.pid, 0.2).reports
     assert report["application"][0]["method"] == PROJECT
     assert report["assemblies"] == {"Azure.Compiler": "application", "Layered": "application", "Scripting": "library"}
+
+
+def test_a_heaps_graph_tells_its_types_in_the_same_way(dlls, tmp_path):
+    saved, picture = tmp_path / "x.heap", tmp_path / "x.svg"
+
+    def own_types(*arguments):
+        """Those that are drawn in the application's colour, which alone has more red than blue."""
+        run("dotnet-heapshot", "-o", picture, *arguments)
+        boxes = re.findall(r'<title>((?:Azure|Scripting)[\w.]+).*?fill="#(..)..(..)"', picture.read_text(), re.DOTALL)
+        assert len(boxes) == 2
+        return [name for name, red, blue in boxes if red > blue]
+
+    with start(tmp_path, dlls, dependencies(project=["Layered", "Azure.Compiler"], package=["Scripting"])) as target:
+        assert own_types("-o", saved, target.pid) == ["Azure.Compiler.Emitter"]
+    assert own_types("--app", "Scripting", saved) == ["Azure.Compiler.Emitter", "Scripting.Engine"]

@@ -6,8 +6,9 @@ using System.Runtime.CompilerServices;
 #if PACKAGE
 namespace Scripting
 {
-    public static class Engine
+    public class Engine
     {
+        public byte[] Script = new byte[1 << 20];
         public static volatile int Sink;
         [MethodImpl(MethodImplOptions.NoInlining)] public static void Run() { for (;;) Sink++; }
     }
@@ -15,17 +16,20 @@ namespace Scripting
 #elif PROJECT
 namespace Azure.Compiler
 {
-    public static class Emitter
+    public class Emitter
     {
+        public Scripting.Engine Engine = new Scripting.Engine();
         [MethodImpl(MethodImplOptions.NoInlining)] public static void Emit() { Scripting.Engine.Run(); Scripting.Engine.Sink++; }
     }
 }
 #else
 static class Program
 {
+    public static object Kept;
+
     static void Main()
     {
-        Scripting.Engine.Sink++;
+        Kept = new Azure.Compiler.Emitter();
         Console.WriteLine("ready");
         Azure.Compiler.Emitter.Emit();
         Scripting.Engine.Sink++;

@@ -21,14 +21,14 @@ def with_owners(profile: Profile, known: Mapping[str, bool], patterns: OwnPatter
     """The patterns outrank what a frame says, and that outranks what is `known` of its assembly."""
     changed = {}
     for frame in filter(is_managed, profile.frames):
-        answers = patterns.is_own(*_assembly_names(frame)), frame.own, known.get(frame.module)
+        answers = patterns.is_own(*assembly_names(frame.module, frame.name)), frame.own, known.get(frame.module)
         if (own := next((each for each in answers if each is not None), None)) != frame.own:
             changed[frame] = frame._replace(own=own)
     return profile.map_stacks(lambda stack: tuple(map(changed.get, stack, stack))) if changed else profile
 
 
-def _assembly_names(frame: Frame) -> Iterable[str]:
-    """Where a file tells no assembly, it is taken to be named after one of the namespaces around the method."""
-    if frame.module:
-        return [frame.module]
-    return accumulate(frame.name.partition("::")[0].split(".")[:_MAX_NAMESPACES], "{}.{}".format)
+def assembly_names(assembly: str, name: str) -> Iterable[str]:
+    """Where a file tells no assembly, it is taken to be named after one of the namespaces around the method or type."""
+    if assembly:
+        return [assembly]
+    return accumulate(name.partition("::")[0].split(".")[:_MAX_NAMESPACES], "{}.{}".format)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,8 @@ class Snapshot:
     fields: Fields | None = None  # only a live CoreCLR 6 or later tells them
     warnings: Sequence[str] = ()  # why it is not the whole heap
     unreached: Sequence[TypeCount] = ()  # old objects that a reading of memory left out: dead, or moved meanwhile
+    assemblies: dict[str, str] = field(default_factory=dict)  # by type name; only a reading of memory tells them
+    own_assemblies: dict[str, bool] = field(default_factory=dict)  # whether each is the application's, if that is known
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

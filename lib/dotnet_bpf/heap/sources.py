@@ -19,6 +19,7 @@ from dotnet_bpf.heap.inspection import Inspected, inspect_core
 from dotnet_bpf.heap.memory.live_objects import read_live_objects
 from dotnet_bpf.heap.memory.reader import HeapReader
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Snapshot, Taken
+from dotnet_bpf.model.own_code import OwnPatterns
 from dotnet_bpf.process.core_file import is_core_file
 from dotnet_bpf.process.limits.headroom import all_limits, private_bytes
 from dotnet_bpf.process.limits.own_memory import MARGIN_BYTES, OUTSIDE_HINT, within_own_limits
@@ -27,6 +28,8 @@ from dotnet_bpf.runtime.coreclr.gc.collector import GcTooBusy
 from dotnet_bpf.runtime.coreclr.runtime import open_clr
 from dotnet_bpf.runtime.detect import Family, detect
 from dotnet_bpf.runtime.eventpipe.shared import EventSessions
+from dotnet_bpf.symbols.managed.application import OwnAssemblies
+from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.targets.discovery import application_name
 
 _TIMEOUT_SECONDS, _TIMEOUT_SECONDS_PER_MIB = 30, 0.2
@@ -70,9 +73,18 @@ def read_from_memory(inspected: Inspected) -> Snapshot:
     """A snapshot that the process does not notice."""
     assert inspected.clr
     try:
-        return read_live_objects(HeapReader(inspected.image, inspected.clr), inspected.origin)
+        snapshot = read_live_objects(HeapReader(inspected.image, inspected.clr), inspected.origin)
     except GcTooBusy as error:
         raise IncompleteSnapshot(str(error), "Take it again, or give --pause.") from None
+    if isinstance(inspected.image, Process):
+        snapshot.own_assemblies = _own_assemblies(inspected.image, set(snapshot.assemblies.values()))
+    return snapshot
+
+
+def _own_assemblies(process: Process, names: set[str]) -> dict[str, bool]:
+    with contextlib.closing(LiveSpace(process)) as space:
+        application = OwnAssemblies(space, OwnPatterns())
+        return {name: is_own for name in sorted(names) if (is_own := application.is_own(name)) is not None}
 
 
 def read_snapshot(path: str, shot: int | None = None, symbol_dirs: Sequence[str] = ()) -> Snapshot:

@@ -35,6 +35,7 @@ def save(snapshot: Snapshot, file: BinaryIO) -> None:
     header |= {"field_names": snapshot.fields.names} if snapshot.fields else {}
     header |= {"warnings": list(snapshot.warnings)} if snapshot.warnings else {}
     header |= {"unreached": list(map(astuple, snapshot.unreached))} if snapshot.unreached else {}
+    header |= {"assemblies": snapshot.assemblies, "own_assemblies": snapshot.own_assemblies}
     arrays = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "types": snapshot.types,
@@ -81,7 +82,10 @@ def _read_snapshot(archive: zipfile.ZipFile) -> Snapshot:
     graph = Graph.from_degrees(degrees, targets)
     unreached = [TypeCount(str(name), int(count), int(size)) for name, count, size in header.get("unreached", ())]
     warnings = _names(header.get("warnings", []))
-    return Snapshot(origin, type_names, types, sizes, graph, root_names, labels, roots, fields, warnings, unreached)
+    snapshot = Snapshot(origin, type_names, types, sizes, graph, root_names, labels, roots, fields, warnings, unreached)
+    snapshot.assemblies = {name: str(assembly) for name, assembly in header.get("assemblies", {}).items()}
+    snapshot.own_assemblies = {name: bool(is_own) for name, is_own in header.get("own_assemblies", {}).items()}
+    return snapshot
 
 
 def _read_fields(archive: zipfile.ZipFile, names: list[str], references: int) -> Fields:

@@ -4,6 +4,7 @@ import pytest
 
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.model import Labels, Unit
+from dotnet_bpf.model.own_code import OwnPatterns
 from dotnet_bpf.report.heap.profile import retention_profile
 from harness.heaps import snapshot_of
 from harness.profiles import labelled, profile_of
@@ -25,7 +26,7 @@ def heap(tab):
     objects = [(MAP, 100, [1]), ("Shop.Orders.Order", 300, [2]), ("System.String", 200, [])]
     objects += [("Shop.Left", 10, [5]), ("Shop.Right", 10, [5]), ("Shop.Shared", 370, []), ("System.Object", 10, [])]
     snapshot = snapshot_of(objects, [("static Orders", 0), ("stack", 3), ("handle", 4)])
-    tab.open(retention_profile(snapshot, Analysis(snapshot).retention()))
+    tab.open(retention_profile(snapshot, Analysis(snapshot).retention(), OwnPatterns()))
     return tab
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import (
+    add_own_code_options,
     add_pid_option,
     add_symbol_dir_option,
     attach_to,
@@ -76,6 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="also write retained memory (.html, .svg, .folded, .pb.gz, .speedscope.json), the report (.txt, .json), "
         "or under any other name the snapshot (repeatable)",
     )
+    add_own_code_options(parser)
     add_symbol_dir_option(parser, "look for a core file's binaries here first (repeatable)")
     add("--pause", action="store_true", help="pause the process, and have its runtime collect and list the heap")
     add(

@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Callable
 
 from dotnet_bpf.cli import console
+from dotnet_bpf.cli.common import read_own_code
 from dotnet_bpf.cli.console import say, warn
 from dotnet_bpf.cli.files import OutputFile
 from dotnet_bpf.errors import Error, UsageError
@@ -34,6 +35,7 @@ class HeapOutput:
     def __init__(self, options: argparse.Namespace, style: Style) -> None:
         self._style = style
         self._type: str | None = options.type
+        self._own_code = read_own_code(options)
         self._printed = _JSON if options.json else _TABLE
         self._files = [(_format_of(path, bool(options.diff)), OutputFile(path)) for path in options.output]
 
@@ -51,7 +53,7 @@ class HeapOutput:
                 return types_text(snapshot, rows, holders, unloading, style)
             write = WRITERS[kind].write
             assert write, "the formats were checked"
-            return b"".join(write([_profile(analysis, names)], style))
+            return b"".join(write([self._profile(analysis, names)], style))
 
         say(totals_line(snapshot))
         self._emit(render)
@@ -84,7 +86,7 @@ class HeapOutput:
                 return changes_text(before, after, rows, style)
             write = WRITERS[kind].write_difference
             assert write, "the formats were checked"
-            return write(_profile(old, names), _profile(new, names), style)
+            return write(self._profile(old, names), self._profile(new, names), style)
 
         self._emit(render)
         warn([*before.diagnostics, *after.diagnostics])
@@ -92,6 +94,10 @@ class HeapOutput:
     def _chosen(self, *snapshots: Snapshot) -> set[str] | None:
         names = {name for snapshot in snapshots for name in snapshot.type_names}
         return None if self._type is None else find_types(self._type, names, shown_type)
+
+    def _profile(self, analysis: Analysis, names: set[str] | None) -> Profile:
+        paths = [(path, size) for path, size in analysis.retention() if names is None or not names.isdisjoint(path)]
+        return retention_profile(analysis.snapshot, paths, self._own_code)
 
     def _save(self, snapshot: Snapshot) -> None:
         for kind, output in self._files:
@@ -117,8 +123,3 @@ def _format_of(path: str, comparing: bool) -> str:
     if comparing and kind != _JSON and not (kind in WRITERS and WRITERS[kind].write_difference):
         raise UsageError("a difference can only be written as .html, .svg, .folded, .txt or .json")
     return kind
-
-
-def _profile(analysis: Analysis, names: set[str] | None) -> Profile:
-    paths = [(path, size) for path, size in analysis.retention() if names is None or not names.isdisjoint(path)]
-    return retention_profile(analysis.snapshot, paths)

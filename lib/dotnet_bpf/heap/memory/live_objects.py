@@ -98,16 +98,18 @@ class _Marking:
         ends = np.insert(np.cumsum(kept, dtype=INDEX), 0, 0)[np.cumsum(graph.degrees, dtype=INDEX)]
         references = Graph(np.insert(ends[is_live], 0, 0), numbers[graph.targets[kept]])
         used = np.flatnonzero(np.bincount(graph.types[is_live]))
-        names, fields = FieldNames(), None
+        names, fields, assemblies = FieldNames(), None, {}
         with reading_pages_once():
             type_names, unreached = list(map(tables.name, used.tolist())), self._unreached()
             if finder:
                 of_reference = finder.fields(used.tolist(), names)[graph.slots[kept]]
                 fields = Fields(names.all(), of_reference)
+                assemblies = dict(self._assemblies(used.tolist(), type_names))
         types = positions(used, len(tables.addresses))[graph.types[is_live]]
         labels = np.repeat(np.arange(len(self._roots), dtype=INDEX), [len(objects) for _, objects in self._roots])
         roots = [name for name, _ in self._roots], labels, numbers[np.concatenate([it for _, it in self._roots])]
         snapshot = Snapshot(origin, type_names, types, graph.sizes[is_live], references, *roots, fields)
+        snapshot.assemblies = assemblies
         for sources, targets, field in self._implicit:
             add_references(
                 snapshot, numbers[sources[is_live[sources]]], numbers[targets[is_live[sources]]], names.number(field)
@@ -208,6 +210,13 @@ class _Marking:
         for sources, targets, _ in self._implicit:
             whole = with_edges(whole, sources + 1, targets + 1)[0]
         return reachable(whole)[1:]
+
+    def _assemblies(self, types: Sequence[int], names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        module_at = functools.cache(self._reader.clr.loader.module)
+        for number, name in zip(types, names, strict=True):
+            with contextlib.suppress(FormatError):
+                if module := module_at(self._reader.tables.type(number).module):
+                    yield name, module.name
 
     def _unreached(self) -> list[TypeCount]:
         graph, missed = self._graph, self._graph.is_old & ~self._is_live

@@ -67,7 +67,7 @@ def heap_category(frame: Frame, is_root: bool) -> Category:
     """A type has the category that its methods would have."""
     if is_root:
         return Category.RUNTIME
-    return Category.OTHER if frame.name in HEAP.notes else category(Frame(frame.name, FrameKind.JIT))
+    return Category.OTHER if frame.name in HEAP.notes else category(frame._replace(kind=FrameKind.JIT))
 
 
 def drawn_label(frame: Frame) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from dotnet_bpf.analysis.async_frames import readable_stacks
 from dotnet_bpf.model import Histogram, Stack, Unit
-from dotnet_bpf.model.units import percent, quantity
+from dotnet_bpf.model.units import counted, percent, quantity
 from dotnet_bpf.probe.results import AwaitSite, Latency, ListedMethod, MethodReport, ProbeReport, Value
 from dotnet_bpf.report.labels import frame_label
 from dotnet_bpf.report.style import Style
@@ -118,7 +118,7 @@ def _stacks(method: MethodReport, style: Style) -> Iterator[str]:
         yield "\n".join([heading, *(f"    {row}" for row in stack_rows(labels, stack))])
     if len(stacks) > len(top):
         rest = quantity(method.calls - sum(count for _, _, count in top), Unit.CALLS)
-        yield f"{rest} more, in {len(stacks) - len(top):,} other stacks. --top shows more."
+        yield f"{rest} more, in {counted(len(stacks) - len(top), 'other stack')}. --top shows more."
 
 
 def _heading(method: MethodReport) -> str:
