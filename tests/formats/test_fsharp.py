@@ -47,6 +47,7 @@ def test_a_closure_that_an_edit_has_moved_is_the_same_in_a_difference():
 def test_a_shown_name_leads_to_the_compiled_ones():
     compiled = ["A.Other+f@19::Invoke", "A.B+Total@19-1::Invoke", "A.B+Total@19::.ctor", "A.B+Total@190::Invoke"]
     assert closures_shown_as("B::Total.lambda@19", compiled) == [compiled[1], compiled[0]]
+    assert closures_shown_as("Elsewhere::Total.lambda@19", compiled) == []
 
 
 def test_any_name_gives_a_name():

@@ -115,11 +115,12 @@ class _Search:
             error = _no_match(f"no method matches {pattern.text}; these have that name:", spelled)
             error.elsewhere = True
             return error
-        names = {body.method.qualified_name for body in self._jit_bodies}
+        names, closures = {body.method.qualified_name for body in self._jit_bodies}, []
         for assembly in self._assemblies:
-            names.update(name for _, name in _names(assembly, []))
+            names |= (defined := {name for _, name in _names(assembly, [])})
+            closures += closures_shown_as(pattern.name, defined)
             names.update(body.method.qualified_name for body in assembly.mapped_bodies(bool))
-        if closures := closures_shown_as(pattern.name, names):
+        if closures:
             return _no_match(f"no method matches {pattern.text}; F# compiled that line into these:", closures)
         nearest = nearest_names(pattern.name, names, _LISTED)
         if not nearest:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from dotnet_bpf.formats.fsharp import parse_closure
 
@@ -39,11 +39,13 @@ def nearest_names(typed: str, qualified_names: Iterable[str], count: int) -> lis
     return sorted(candidates, key=lambda name: (-score(name), len(name), name))[:count]
 
 
-def closures_shown_as(typed: str, qualified_names: Iterable[str]) -> list[str]:
-    """The F# closures that a report may have shown as `Orders::price.lambda@24`, the likeliest first."""
+def closures_shown_as(typed: str, qualified_names: Collection[str]) -> list[str]:
+    """Of one assembly's methods, the F# closures that may be shown as `Orders::price.lambda@24`, likeliest first."""
     shown, _, line = typed.rpartition("@")
-    words = set(re.findall(r"\w+", shown))
-    closures = ((name, parse_closure(name)) for name in qualified_names if shown and f"@{line}" in name)
+    words, owner = set(re.findall(r"\w+", shown)), re.split(r"[.+]", shown.rpartition("::")[0])[-1]
+    if not shown or not any(owner in name for name in qualified_names):  # each large library has that line too
+        return []
+    closures = ((name, parse_closure(name)) for name in qualified_names if f"@{line}" in name)
     found = [name for name, it in closures if it and str(it.line) == line and not it.method.startswith(".")]
     return sorted(found, key=lambda name: (-len(words.intersection(re.findall(r"\w+", name))), name))
 
