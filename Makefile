@@ -30,7 +30,7 @@ test: test-setup ## run the tests (the live ones need root)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -raR $(TESTS)
 
 soak: test-setup ## run the long tests (needs root)
-	@$(WITH_HARNESS) scripts/install_deps.py ravendb bicep fsautocomplete
+	@$(WITH_HARNESS) scripts/install_deps.py bicep fsautocomplete
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
 matrix: test-setup ## check known answers with each kernel and each bcc (needs root)

@@ -3,9 +3,10 @@
 // The size of a map that user space sets when it creates the map.
 #define SIZED_AT_LOAD 1
 
-// bcc looks the first two up in kallsyms, which only root can, and otherwise puts an obsolete helper in their place.
+// bcc looks the first three up in kallsyms, which only root can, and otherwise puts an obsolete helper in their place.
 static long (*read_user_memory)(void *into, u64 size, const void *from) = (void *)112;
 static long (*read_kernel_memory)(void *into, u32 size, const void *from) = (void *)113;
+static long (*read_user_string)(void *into, u32 size, const void *from) = (void *)114;
 static u64 (*attach_cookie)(void *ctx) = (void *)174;
 static long (*task_pt_regs)(void *task) = (void *)175;
 

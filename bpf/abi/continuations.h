@@ -4,6 +4,7 @@
 #define MAX_LINK_TYPES 32768
 #define MAX_ROUTES 4096
 #define MAX_ROUTE_LENGTH 128 // in UTF-16 units
+#define AWAIT_STATE_SHIFT 56 // an awaiter is its machine's type, and may have 1 more than its state above that
 #define NO_TEMPLATE 0xffffffff // the length in the route of a request that matched none
 
 // What a frame tells of the async call that its thread works for.
@@ -19,6 +20,7 @@ struct async_frame {
     u32 role;
     u32 this_below_cfa;
     u32 link_at;
+    u32 recipe; // if it is a driver's, from 1
 };
 
 // An object of this type, or of one that derives from it, has a link to the next in a chain of continuations.
@@ -31,11 +33,12 @@ struct link_key {
 struct async_layout {
     u64 connection_type, route_endpoint_type;
     u32 row_shift, box_row, pooled_box_row, pooled_link_at;
-    u32 kestrel_row, connection_at, endpoint_at, method_at, pattern_at, template_at;
+    u32 kestrel_row, connection_at, endpoint_at, method_at, pattern_at, template_at, name_at;
 };
 
 struct route {
     u32 method; // as Kestrel numbers it
     u32 length; // of the whole template
     u64 template[MAX_ROUTE_LENGTH / 4];
+    u64 name[MAX_ROUTE_LENGTH / 4]; // the end of the endpoint's, which tells a controller's actions apart
 };

@@ -8,6 +8,7 @@
 
 #define MAX_HOPS (2 * MAX_AWAITERS) // tasks and delegates lie between some boxes
 #define HOPS_PER_CALL 10
+#define FRAME_RECORD_BYTES 16       // the caller's frame pointer and the return address
 #define MAX_BOX_HEADER_WORDS 40     // before its state machine, a box has the method's result
 #define STACK_REACH 65536           // a machine in its first run is in the frame of its caller
 
@@ -15,6 +16,11 @@ BPF_LPM_TRIE(async_frames, struct region_key, struct async_frame, MAX_ASYNC_PREF
 BPF_HASH(async_layouts, u32, struct async_layout, SIZED_AT_LOAD);
 BPF_HASH(link_types, struct link_key, u32, SIZED_AT_LOAD);
 BPF_HASH(routes, u64, struct route, SIZED_AT_LOAD);
+
+#ifdef FOLLOWS_CALLS // programs/requests/machines.h has these
+static __always_inline bool goes_on_after_frame(struct walk *walk, u64 ip, u64 bp);
+static __always_inline u64 observe_awaiter(struct walk *walk, u64 box, u64 box_type, u64 machine_type);
+#endif
 
 static __always_inline struct async_frame *async_frame_at(struct walk *walk, u64 ip)
 {
@@ -56,14 +62,20 @@ static __always_inline void find_box(struct walk *walk, struct async_layout *lay
     walk->own_box = walk->object = fits ? box : 0;
 }
 
-// Call it after the step from the frame at `ip`. The innermost frame that tells whose work this is ends the search.
-// An OSR version is passed over, and the version that it replaced comes next, whose frame has its variables.
-static __always_inline void note_if_async_frame(struct walk *walk, u64 ip)
+// After the step from a frame whose frame pointer was `bp`. A `catch` or `finally` shares that of its method.
+static __always_inline u64 this_of(struct walk *walk, struct async_frame *frame, u64 bp)
 {
-    struct async_frame *frame = async_frame_at(walk, ip);
+    bool is_handler = walk->bp == bp && walk->stack.user_depth > 1;
+    return read_word(walk, (is_handler ? bp + FRAME_RECORD_BYTES : walk->sp) - frame->this_below_cfa);
+}
+
+// Call it after the step from a frame. The innermost frame that tells whose work this is ends the search.
+// An OSR version is passed over, and the version that it replaced comes next, whose frame has its variables.
+static __always_inline void note_if_async_frame(struct walk *walk, struct async_frame *frame, u64 bp)
+{
     if (!frame)
         return;
-    u64 object = read_word(walk, walk->sp - frame->this_below_cfa);
+    u64 object = this_of(walk, frame, bp);
     walk->object = frame->link_at ? read_word(walk, object + frame->link_at) : object;
     u32 role = frame->role;
     // In its first run, a method works for its caller. So does a task that nothing awaits.
@@ -130,11 +142,19 @@ static __always_inline bool follow_link(struct walk *walk, struct async_layout *
         walk->scratch = layout->pooled_link_at;
     if (walk->scratch)
         walk->object = read_word(walk, object + walk->scratch);
+#ifdef FOLLOWS_CALLS
+    if (is_box)
+        walk->call.last_task = object;
+#endif
     if (!is_box || object == walk->own_box)
         return true;
     u64 machine_type = machine_type_in(walk, type);
+#ifdef FOLLOWS_CALLS
+    add_awaiter(walk, observe_awaiter(walk, object, type, machine_type));
+#else
     if (get_run_settings().async_stacks)
         add_awaiter(walk, machine_type);
+#endif
     if (row_of(walk, layout, machine_type) != layout->kestrel_row)
         return true;
     walk->machine = object + machine_offset(walk, type, machine_type);
@@ -151,10 +171,12 @@ static __always_inline u64 keep_route(struct walk *walk, struct async_layout *la
     walk->route.length = copy_string(walk, template, walk->route.template, sizeof(walk->route.template));
     if (!template)
         walk->route.length = NO_TEMPLATE;
+    u64 name = template ? read_word(walk, endpoint + layout->name_at) : 0;
+    copy_end_of_string(walk, name, walk->route.name, sizeof(walk->route.name));
     u64 key = mix(walk->route.method, walk->route.length);
 #pragma nounroll
     for (int i = 0; i < MAX_ROUTE_LENGTH / 4; i++)
-        key = mix(key, walk->route.template[i]);
+        key = mix(mix(key, walk->route.template[i]), walk->route.name[i]);
     key |= 1;
     if (!routes.lookup(&key))
         routes.insert(&key, &walk->route);

@@ -31,16 +31,33 @@ static __always_inline bool is_instance(struct walk *walk, u64 object, u64 wante
     return type && type == wanted;
 }
 
-// Copies as much of a string's text as fits, with zeros after it, and gives its whole length.
-static __always_inline u32 copy_string(struct walk *walk, u64 string, u64 *into, u32 room)
+static __always_inline u32 length_of(struct walk *walk, u64 string)
 {
-    walk->scratch = string ? read_u32(walk, string + STRING_LENGTH_AT) : 0;
+    return string ? read_u32(walk, string + STRING_LENGTH_AT) : 0;
+}
+
+// Copies as many of walk->scratch characters as fit, with zeros after them.
+static __always_inline void copy_characters(struct walk *walk, u64 text, u64 *into, u32 room)
+{
     __builtin_memset(into, 0, room);
     u64 size = 2ULL * walk->scratch;
     asm volatile("" : "+r"(size));
     if (size > room)
-        read_user(walk, into, room, string + STRING_TEXT_AT);
+        read_user(walk, into, room, text);
     else
-        read_user(walk, into, size, string + STRING_TEXT_AT);
+        read_user(walk, into, size, text);
+}
+
+// Copies the start of a string, and gives its whole length.
+static __always_inline u32 copy_string(struct walk *walk, u64 string, u64 *into, u32 room)
+{
+    walk->scratch = length_of(walk, string);
+    copy_characters(walk, string + STRING_TEXT_AT, into, room);
     return walk->scratch;
+}
+
+static __always_inline void copy_end_of_string(struct walk *walk, u64 string, u64 *into, u32 room)
+{
+    u64 size = 2ULL * (walk->scratch = length_of(walk, string));
+    copy_characters(walk, string + STRING_TEXT_AT + (size > room ? size - room : 0), into, room);
 }

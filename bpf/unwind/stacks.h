@@ -84,11 +84,17 @@ static __always_inline void start_at(struct walk *walk, u64 ip, u64 sp, u64 bp, 
     walk->place = place;
 }
 
-// For an event in the kernel: starts where the thread left user mode.
-static __always_inline void start_at_kernel_entry(struct walk *walk)
+static __always_inline struct pt_regs registers_at_kernel_entry(void)
 {
     struct pt_regs saved = {};
     read_kernel_memory(&saved, sizeof(saved), (void *)task_pt_regs(bpf_get_current_task_btf()));
+    return saved;
+}
+
+// For an event in the kernel: starts where the thread left user mode.
+static __always_inline void start_at_kernel_entry(struct walk *walk)
+{
+    struct pt_regs saved = registers_at_kernel_entry();
     start_at(walk, IP(&saved), SP(&saved), BP(&saved), AT_ANY);
 }
 
@@ -132,13 +138,18 @@ static __always_inline bool unwind_frames(struct walk *walk)
     }
 #pragma nounroll
     for (int i = 0; i < FRAMES_PER_CALL; i++) {
-        u64 ip = walk->ip;
+        u64 ip = walk->ip, bp = walk->bp;
         if (walk->place != AT_REPLACED && !add_user_frame(walk))
             return false;
         if (!step_to_caller(walk))
             return false;
+#ifdef FOLLOWS_CALLS
+        if (!goes_on_after_frame(walk, ip, bp))
+            return false;
+#else
         if (walk->seeks_async_frame)
-            note_if_async_frame(walk, ip);
+            note_if_async_frame(walk, async_frame_at(walk, ip), bp);
+#endif
     }
     return true;
 }

@@ -37,6 +37,9 @@ struct walk {
     volatile u32 scratch;
     volatile u64 object, own_box, machine; // on the way along a chain of continuations
     struct route route;
+#ifdef FOLLOWS_CALLS
+    struct call_search call;
+#endif
     struct stack_header stack;
     u64 frames[MAX_FRAMES]; // they go to user space in one piece with `stack`
 };

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.run.triage.duty_cycle import DutyCycle
+from dotnet_bpf.run.duty_cycle import DutyCycle
 
 MAX_RATE, SWITCH_SECONDS = 1000, 0.1
 

@@ -9,6 +9,7 @@ MAX_ASYNC_PREFIXES = 1048576
 MAX_LINK_TYPES = 32768
 MAX_ROUTES = 4096
 MAX_ROUTE_LENGTH = 128
+AWAIT_STATE_SHIFT = 56
 NO_TEMPLATE = 0xFFFFFFFF
 
 
@@ -24,9 +25,10 @@ class AsyncFrame(NamedTuple):
     role: int = 0
     this_below_cfa: int = 0
     link_at: int = 0
+    recipe: int = 0
 
 
-ASYNC_FRAME = record_layout(AsyncFrame, "III")
+ASYNC_FRAME = record_layout(AsyncFrame, "IIII")
 
 
 class LinkKey(NamedTuple):
@@ -50,15 +52,17 @@ class AsyncLayout(NamedTuple):
     method_at: int = 0
     pattern_at: int = 0
     template_at: int = 0
+    name_at: int = 0
 
 
-ASYNC_LAYOUT = record_layout(AsyncLayout, "QQIIIIIIIIII")
+ASYNC_LAYOUT = record_layout(AsyncLayout, "QQIIIIIIIIIIIxxxx")
 
 
 class Route(NamedTuple):
     method: int = 0
     length: int = 0
     template: bytes = b""
+    name: bytes = b""
 
 
-ROUTE = record_layout(Route, "II256s")
+ROUTE = record_layout(Route, "II256s256s")

@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from dotnet_bpf.analysis.async_frames import CONTINUATION
+from dotnet_bpf.analysis.async_frames import CONTINUATION, readable_stack
 from dotnet_bpf.analysis.categories import Category, category, is_library, is_managed
 from dotnet_bpf.model import Frame, FrameKind, Stack
 
@@ -85,6 +87,14 @@ def nearest_own(stack: Stack) -> int | None:
         elif role is _Role.OTHER and frame == CONTINUATION:
             break
     return unnamed
+
+
+def own_frames(stack: Stack) -> Stack:
+    """The application's methods in a stack as it was walked, under their names in the source, the nearest first."""
+    readable = readable_stack(stack)
+    callers = readable[: readable.index(CONTINUATION)] if CONTINUATION in readable else readable
+    own = (next(run) for _, run in groupby(filter(is_own, callers), attrgetter("name")))
+    return tuple(Frame(frame.name, FrameKind.JIT, frame.module, frame.file, frame.line) for frame in own)
 
 
 def blame(stack: Stack, *, waiting: bool = False) -> Blame:

@@ -52,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     process, duration = common.read_process_and_duration(options)
     duration = duration or (None if options.interval else DEFAULT_SECONDS)
+    from dotnet_bpf.analysis.own_code import own_frames
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.run import loop, session
     from dotnet_bpf.run.triage.source import open_triage
@@ -60,7 +61,7 @@ def _run(options: argparse.Namespace) -> None:
     with (
         console.printing_in_background(),
         contextlib.closing(SlowStartNotice()) as notice,
-        open_triage(common.attach_to(process), min(filter(None, (duration, options.interval)))) as run,
+        open_triage(common.attach_to(process), min(filter(None, (duration, options.interval))), own_frames) as run,
         contextlib.closing(_Output(options)) as output,
     ):
         run.target.own_code.patterns = common.read_own_code(options)

@@ -10,9 +10,13 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from dotnet_bpf.arch import instructions
+from dotnet_bpf.errors import FormatError
 from dotnet_bpf.kernel.bpf import features
 from dotnet_bpf.kernel.bpf.links import link_event, link_uprobes
 from dotnet_bpf.kernel.perf_event import EventAttributes, open_event
+from dotnet_bpf.model import Mapping as Mapped
+from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.paths import descriptor_path
 
 EVENT_TYPE_FILE = "/sys/bus/event_source/devices/uprobe/type"
@@ -74,3 +78,11 @@ def detach_all(uprobes: Iterable[Uprobes]) -> None:
     """Detaches in parallel. The code is restored at once, but the kernel then waits for running programs."""
     with ThreadPoolExecutor(_MAX_CLOSING_THREADS) as pool:
         list(pool.map(Uprobes.detach, uprobes))
+
+
+def require_breakpoint(process: Process, row: Mapped, offsets: Iterable[int]) -> None:
+    """A uprobe is on an inode. On overlayfs, the path may lead to a copy that the process has not mapped."""
+    addresses = (row.start + offset - row.offset for offset in offsets)
+    address = next((address for address in addresses if row.start <= address < row.end), 0)
+    if process.read(address, len(instructions.BREAKPOINT)) not in (instructions.BREAKPOINT, b""):
+        raise FormatError("the file was replaced or copied up after it was loaded. Restart the process")

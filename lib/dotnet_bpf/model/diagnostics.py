@@ -73,6 +73,7 @@ class WarningCode(Enum):
     # Requests
     REQUESTS_UNREAD = "requests-unread"
     OUTGOING_MISSED = "outgoing-missed"
+    POOLS_UNREAD = "pools-unread"
     # Threads
     THREADS_MISSED = "threads-missed"
     LOCKS_UNKNOWN = "locks-unknown"

@@ -57,3 +57,4 @@ class RawStack(NamedTuple):
     leaf: str = ""  # what the event adds below the code, such as the type that was allocated
     route: str = ""  # of the request that the thread was serving, if that was asked for
     awaiters: Stack = ()  # the async methods that stand in place of the rest of its callers
+    awaiter_words: tuple[int, ...] = ()  # for each of those, its type and state as the kernel gave them

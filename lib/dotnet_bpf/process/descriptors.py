@@ -37,6 +37,9 @@ class Descriptors:
         is_silent = tcp and tcp.received == 0 and tcp.port not in self._listening
         return ", ".join([*list(standard)[:1], kind, *([SILENT] if is_silent else [])])
 
+    def socket(self, number: int) -> TcpSocket | None:
+        return self.sockets.get(self._links.get(number, ""))
+
     def by_kind(self) -> Counter[str]:
         """Sockets go by their peer, and files by their folder."""
         links = self._links.values()

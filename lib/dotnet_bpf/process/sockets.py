@@ -9,6 +9,7 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 _NEW_NETWORK = 0x40000000
@@ -18,9 +19,9 @@ _HEADER = struct.Struct("=IHHII")
 _REQUEST = struct.Struct("=BBBxI48x")
 _SOCKET = struct.Struct("=BB2x2s2s16s16s12x16xI")  # inet_diag_msg
 _ATTRIBUTE = struct.Struct("=HH")
-_RECEIVED = struct.Struct("=52xI72xQ")  # tcp_info's tcpi_last_data_recv and tcpi_bytes_received
+_TRAFFIC = struct.Struct("=44xI4xI72xQ")  # tcp_info's tcpi_last_data_sent, tcpi_last_data_recv and tcpi_bytes_received
 _STATES = {1: "established", 2: "connecting", 8: "closed by the peer", 10: "listening"}
-_TIME_WAIT = 6
+_TIME_WAIT, _LISTENING = 6, "0A"
 
 
 class TcpSocket(NamedTuple):
@@ -31,6 +32,7 @@ class TcpSocket(NamedTuple):
     peer_port: int
     quiet_seconds: float  # since it last received data
     received: int | None  # bytes
+    unsent_seconds: float = 0  # since it last sent data
 
 
 def socket_beside(pid: int, *arguments: int) -> socket.socket:
@@ -77,13 +79,28 @@ def _messages(link: socket.socket) -> Iterator[bytes]:
 
 def _parse(message: bytes) -> TcpSocket:
     family, state, port, peer_port, _, peer, inode = _SOCKET.unpack_from(message)
-    at, quiet_ms, received = _SOCKET.size, 0, None
+    at, unsent_ms, quiet_ms, received = _SOCKET.size, 0, 0, None
     while at < len(message):
         size, kind = _ATTRIBUTE.unpack_from(message, at)
-        if kind == _TCP_INFO and size >= _ATTRIBUTE.size + _RECEIVED.size:
-            quiet_ms, received = _RECEIVED.unpack_from(message, at + _ATTRIBUTE.size)
+        if kind == _TCP_INFO and size >= _ATTRIBUTE.size + _TRAFFIC.size:
+            unsent_ms, quiet_ms, received = _TRAFFIC.unpack_from(message, at + _ATTRIBUTE.size)
         at += max(size, _ATTRIBUTE.size) + 3 & ~3
-    host = socket.inet_ntop(family, peer[:4] if family == socket.AF_INET else peer).removeprefix("::ffff:")
+    name = host_name(peer[:4] if family == socket.AF_INET else peer)
     ports = int.from_bytes(port, "big"), int.from_bytes(peer_port, "big")
-    name = f"[{host}]" if ":" in host else host
-    return TcpSocket(inode, _STATES.get(state, "closed"), ports[0], name, ports[1], quiet_ms / 1000, received)
+    traffic = quiet_ms / 1000, received, unsent_ms / 1000
+    return TcpSocket(inode, _STATES.get(state, "closed"), ports[0], name, ports[1], *traffic)
+
+
+def host_name(address: bytes) -> str:
+    """An address of either family, as it stands before a port."""
+    host = socket.inet_ntop(socket.AF_INET6 if address[4:] else socket.AF_INET, address).removeprefix("::ffff:")
+    return f"[{host}]" if ":" in host else host
+
+
+def listeners(pid: int) -> Iterator[tuple[int, int]]:
+    """The port and the inode of each TCP socket that listens in its network namespace. That needs no privilege."""
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/net/{table}") as lines:
+            # They come first, and a busy host's other rows take long to make.
+            for row in takewhile(lambda row: row[3] == _LISTENING, map(str.split, islice(lines, 1, None))):
+                yield int(row[1].rpartition(":")[2], 16), int(row[9])

@@ -1,1 +1,1 @@
-"""The requests that an ASP.NET Core service answers, and the HTTP calls that it makes."""
+"""The requests that a service answers, the calls that it makes, and its pools of connections."""

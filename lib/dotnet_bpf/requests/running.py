@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dotnet_bpf.abi.requests import MAX_PATH_LENGTH
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model.routes import NO_ROUTE
 from dotnet_bpf.pacing import Pace
@@ -20,12 +21,12 @@ from dotnet_bpf.requests.results import RequestsSeen, RunningRequest
 from dotnet_bpf.runtime.coreclr.objects import ClrObject
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.libraries import kestrel
+from dotnet_bpf.runtime.libraries.activities import epoch_ns
 from dotnet_bpf.runtime.libraries.kestrel import KESTREL
 
 _APP_STARTED, _HEADERS_COMMITTED, _COMPLETED = 3, 4, 6  # of Kestrel's RequestProcessingStatus
 _STATUS = "_requestProcessingStatus"
 _STACK_WORDS = 1024
-_TICKS_AT_EPOCH, _TICKS_BITS = 621_355_968_000_000_000, (1 << 62) - 1
 _WAIT_SECONDS = 0.02
 
 _Key = tuple[int, int, int]  # the server's thread, the connection's number, and the request's on that
@@ -38,6 +39,8 @@ class _Seen(NamedTuple):
     ports: tuple[int, int] = (0, 0)
     is_stream: bool = False
     is_dated: bool = False  # `since` is its true start
+    method: str = ""
+    path: str = ""
 
 
 class RunningRequests:
@@ -48,6 +51,7 @@ class RunningRequests:
         self._process = process
         self._clr = clr
         self._heap = clr.heap()
+        self._clock_offset_ns = process.monotonic_offset_ns()
         self._heartbeats: list[int] = []
         self._searches = Pace(1.0)
         self._lock = threading.Lock()
@@ -90,7 +94,10 @@ class RunningRequests:
             ages = (
                 max(it.until - it.since, 0 if it.is_dated else quiet.get(it.ports, 0) - (now - it.until)) for it in seen
             )
-            running = [RunningRequest(it.route, age, it.is_stream) for it, age in zip(seen, ages, strict=True)]
+            running = [
+                RunningRequest(it.route, age, it.is_stream, it.method, it.path)
+                for it, age in zip(seen, ages, strict=True)
+            ]
             found = RequestsSeen(running, self._begun, dict(self._ended), set(self._streaming))
             self._begun, self._ended = 0, defaultdict(list)
         return found if self.has_looked else None
@@ -133,7 +140,7 @@ class RunningRequests:
                     key = server, number, count or _stream_id(request)
                     seen = self._running.get(key, _Seen(now, now))._replace(until=now)
                     if (at_all or key in self._running) and seen.route in ("", NO_ROUTE):
-                        seen = _described(request, seen)
+                        seen = _described(request, seen, self._clock_offset_ns)
                     running[key] = seen._replace(is_stream=bool(is_upgraded) or status >= _HEADERS_COMMITTED)
         return running, counts, connections
 
@@ -176,14 +183,21 @@ def _stream_id(stream: ClrObject) -> int:
     return 0
 
 
-def _described(request: ClrObject, seen: _Seen) -> _Seen:
-    route, ports = NO_ROUTE, (request.number("LocalPort"), request.number("RemotePort"))
+def _described(request: ClrObject, seen: _Seen, clock_offset_ns: int) -> _Seen:
+    seen = seen._replace(route=NO_ROUTE, ports=(request.number("LocalPort"), request.number("RemotePort")))
     with contextlib.suppress(FormatError):
-        route = str(kestrel.route_of(request))
+        if kestrel.ENDPOINT.of(request):
+            seen = seen._replace(route=str(kestrel.route_of(request)))
+        else:
+            method = kestrel.method_name(request.number(kestrel.METHOD.name))
+            seen = seen._replace(method=method, path=kestrel.PATH.of(request).string(MAX_PATH_LENGTH))
+    with contextlib.suppress(FormatError):
+        if started_ns := kestrel.started_ns(request):
+            return seen._replace(since=min(seen.since, (started_ns - clock_offset_ns) / 1e9), is_dated=True)
     with contextlib.suppress(FormatError):  # it has an Activity only if something logs or traces
         activity = request.field("_currentIHttpActivityFeature").field("Activity")
-        ticks = request.heap.memory.pointer(activity.address + activity.type.offset("StartTimeUtc")) & _TICKS_BITS
-        age = time.time() - (ticks - _TICKS_AT_EPOCH) / 1e7
-        if ticks > _TICKS_AT_EPOCH and age >= 0:
-            seen = seen._replace(since=min(seen.since, time.monotonic() - age), is_dated=True)
-    return seen._replace(route=route, ports=ports)
+        started_ns = epoch_ns(request.heap.memory.pointer(activity.address + activity.type.offset("StartTimeUtc")))
+        if 0 < started_ns <= time.time_ns():
+            age = (time.time_ns() - started_ns) / 1e9
+            return seen._replace(since=min(seen.since, time.monotonic() - age), is_dated=True)
+    return seen

@@ -3,94 +3,136 @@
 from __future__ import annotations
 
 import contextlib
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from dotnet_bpf.model import Diagnostic, Recording, Unit
+from dotnet_bpf.model import Diagnostic, WarningCode
+from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.requests.incoming import IncomingRequests
-from dotnet_bpf.requests.outgoing import OutgoingCalls
+from dotnet_bpf.requests.calls.follower import CallFollower
 from dotnet_bpf.requests.results import RequestsReport
+from dotnet_bpf.requests.running import RunningRequests
+from dotnet_bpf.requests.service import ServiceOptions, ServiceTracer
+from dotnet_bpf.run.duty_cycle import DutyCycle
 from dotnet_bpf.run.session import Source, TraceSession
-from dotnet_bpf.run.throttle import Throttle
-from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
+from dotnet_bpf.run.throttle import Clock, Throttle
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.unwind.unwinder import StackOptions
 
-_STACKS = StackOptions(storage_size=256, by_route=True)  # only those through new code of Kestrel are kept
+HITS_A_CALL = 4  # a call's walk costs about as much as that many hits of a plain probe
+
+_STACKS = StackOptions(storage_size=8192, kernel_frames=False, by_route=True)
+_READ_SECONDS, _FLUSH_SECONDS = 0.15, 15
 
 
 class RequestOptions(NamedTuple):
-    slower_than_ns: int
-    outgoing: bool
+    service: ServiceOptions
     max_rate: int
-    rundowns: Rundowns
+    names: SymbolOptions
 
 
 @contextlib.contextmanager
 def open_requests(process: Process, options: RequestOptions) -> Iterator[RequestsRun]:
     """Opens a run on a process, which it closes at the end."""
-    with process, TraceSession(SymbolOptions(rundowns=options.rundowns), _STACKS) as session:
+    names = options.names._replace(lines=True, native_lines=False, prefetch=False)
+    with process, TraceSession(names, _STACKS) as session:
         yield RequestsRun(session.attach(process), session, options)
 
 
+class _SwitchableCalls:
+    """The calls, for a duty cycle. They stay on until the requests that were chosen have ended."""
+
+    def __init__(self, calls: CallFollower, clock: Clock) -> None:
+        self.hits, self.switch_on = calls.hits, calls.switch_on
+        self._calls, self._clock = calls, clock
+
+    def switch_off(self) -> None:
+        if self._clock.sleep(self._calls.choose_no_more()):
+            self._calls.switch_off()
+
+    def is_drained(self) -> bool:
+        return True
+
+    def rest(self) -> None:
+        """The hooks on the sockets stay."""
+
+    def resume(self) -> None:
+        """They have stayed."""
+
+
 class RequestsRun(Source[RequestsReport]):
-    """The source of reports on one target's requests and outgoing calls."""
+    """The source of reports on one target's requests, calls and pools."""
 
     def __init__(self, target: Target, session: TraceSession, options: RequestOptions) -> None:
         self.target = target
         self.session = session
-        self.incoming = IncomingRequests(target, session, options.slower_than_ns)
-        self._outgoing = OutgoingCalls(target) if options.outgoing else None
-        self._throttle = Throttle(self.incoming, options.max_rate)
-        self._since_ns = self._stopped_ns = 0
+        self.service = ServiceTracer(target, session, options.service)
+        self._max_rate = options.max_rate
+        self._running = RunningRequests(target.process, self.service.clr)
+        self._throttle: Throttle | None = None
+        self._duty_cycle: DutyCycle | None = None
+        self._reads, self._flushes = Pace(_READ_SECONDS, share=1), Pace(_FLUSH_SECONDS, share=1)
+        self._is_stopped = False
 
     @property
     def finished(self) -> bool:
         return self.target.ended
 
-    @property
-    def diagnostics(self) -> list[Diagnostic]:
-        return [*self.incoming.prober.diagnostics, *self.outgoing_diagnostics]
-
-    @property
-    def outgoing_diagnostics(self) -> list[Diagnostic]:
-        return list(self._outgoing.diagnostics) if self._outgoing else []
-
     def arm(self) -> None:
         self.session.wait_ready()
-        self.incoming.arm()
-        if self._outgoing:
-            self._outgoing.start()
-        self._throttle.start()
-        self._since_ns = time.monotonic_ns()
+        self._running.look(at_all=True)
+        self.service.arm()
+        self._flushes.run(lambda: None)
+        if self.service.incoming:
+            self._throttle = Throttle(self.service.incoming, self._max_rate)
+            self._throttle.start()
+        if self.service.calls and self._max_rate:
+            clock, rate = Clock(), max(1, self._max_rate // HITS_A_CALL)
+            self._duty_cycle = DutyCycle(_SwitchableCalls(self.service.calls, clock), rate, clock)
+            self._duty_cycle.start()
 
     def poll(self) -> None:
-        self._throttle.check()
-        if not self._stopped_ns:
-            self.incoming.poll()
+        for worker in self._workers():
+            worker.check()
+        if not self._is_stopped:
+            self.service.poll()
+
+    def due_flush(self) -> Callable[[], None] | None:
+        return (lambda: self._flushes.run(self.service.flush)) if self._flushes.is_due else None
+
+    def background_task(self) -> Callable[[], None] | None:
+        return (lambda: self._reads.run(self.service.catch_up)) if self._reads.is_due else None
 
     def disarm(self) -> None:
-        if not self._stopped_ns:
-            self._stopped_ns = time.monotonic_ns()
-            self._throttle.stop()
-            self.incoming.disarm()
+        if not self._is_stopped:
+            self._is_stopped = True
+            for worker in self._workers():
+                worker.stop()
+            self.service.disarm()
 
     def drain(self) -> RequestsReport:
-        self._since_ns = self._stopped_ns or time.monotonic_ns()
-        report, outgoing = self.incoming.drain(self._throttle.take_diagnostic()), self._outgoing
+        running = self._running.take() if self.service.incoming and self.target.process.alive else None
+        throttling = self._throttle.take_diagnostic() if self._throttle else None
+        share = self._duty_cycle.take_share() if self._duty_cycle else 1
+        report = self.service.drain(running.running if running else (), throttling, share)
+        if share < 1:
+            message = (
+                f"above {self._max_rate // HITS_A_CALL:,} calls a second, they are followed only for some requests, "
+                "so their counts are estimates (--max-rate 0 follows all, and slows the target)"
+            )
+            report.recording.diagnostics.append(Diagnostic(WarningCode.THROTTLED, message))
+        if self._duty_cycle and self._duty_cycle.failure:
+            message = f"calls are no longer followed: {self._duty_cycle.failure}"
+            report.recording.diagnostics.append(Diagnostic(WarningCode.OUTGOING_MISSED, message))
         if failure := self.session.failure:
             report = report._replace(recording=report.recording.noting(failure), exact=False)
-        if not outgoing:
-            return report
-        if self._stopped_ns:
-            outgoing.finish(self._stopped_ns)
-        return report._replace(recording=report.recording.noting(*outgoing.diagnostics), outgoing=outgoing.take())
+        return report
 
     def preview(self) -> RequestsReport:
         """The requests so far. They stay for the next report."""
-        duration_ns = time.monotonic_ns() - self._since_ns
-        recording = Recording("requests", Unit.CALLS, duration_ns=duration_ns, estimated=self._throttle.engaged)
-        return RequestsReport(recording, self.incoming.peek(), self._outgoing.peek() if self._outgoing else [], False)
+        share = self._duty_cycle.share if self._duty_cycle else 1
+        return self.service.preview(estimated=bool(self._throttle and self._throttle.engaged), calls_share=share)
+
+    def _workers(self) -> list[Throttle | DutyCycle]:
+        return [each for each in (self._throttle, self._duty_cycle) if each]

@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats import fsharp
-from dotnet_bpf.formats.ecma335 import il
-from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
-from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, FrameKind, Method, WarningCode
+from dotnet_bpf.model import TRUNCATED_FRAME, Diagnostic, Frame, WarningCode
 from dotnet_bpf.model.routes import NO_ROUTE
-from dotnet_bpf.probe.evidence.traits import il_of
+from dotnet_bpf.probe.latency.await_frames import AwaitFrames
 from dotnet_bpf.process.memory import reading_pages_once
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
 from dotnet_bpf.runtime.coreclr.objects import ClrObject
@@ -23,8 +21,6 @@ from dotnet_bpf.runtime.coreclr.types import ClrType
 from dotnet_bpf.runtime.libraries import kestrel, tasks
 from dotnet_bpf.runtime.libraries.fields import LibraryField
 from dotnet_bpf.runtime.libraries.kestrel import KESTREL_LOOP
-from dotnet_bpf.symbols.managed.assemblies import Assembly
-from dotnet_bpf.symbols.managed.lines import ManagedLines
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.threads.dump import PendingCall
 from dotnet_bpf.threads.task_scan import TaskScan
@@ -56,8 +52,7 @@ class PendingCalls:
         self._clr = clr
         self._heap = clr.heap()
         self._link_of = functools.cache(_link_of)
-        self._lines = ManagedLines(target.space, target.assemblies)
-        self._frame = functools.cache(self._make_frame)
+        self._frame = AwaitFrames(target, clr).frame
 
     def find(self) -> tuple[Counter[PendingCall], list[Diagnostic]]:
         """The chains. A collection may move a box to where the search has been, so then it is repeated."""
@@ -143,24 +138,6 @@ class PendingCalls:
                     return current
         return self._heap.object(0)
 
-    def _make_frame(self, machine: ClrType, state: int) -> Frame:
-        module = self._clr.loader.module(machine.module)
-        frame = Frame(f"{machine.name}::MoveNext", FrameKind.JIT, module.name if module else "")
-        frame = self._target.symbolizer.with_origin(frame)
-        assembly = self._target.assemblies.of_module(module) if module else None
-        with contextlib.suppress(FormatError):
-            if assembly and (place := self._await_line(assembly, machine.token, state)):
-                return frame._replace(file=place[0], line=place[1])
-        return frame
-
-    def _await_line(self, assembly: Assembly, token: int, state: int) -> tuple[str, int] | None:
-        for row in assembly.metadata.members(Table.TYPE_DEF, token & ROW_MASK, 5):
-            method = assembly.definitions.method(row)
-            if method.name == "MoveNext":
-                offset = _suspensions(assembly, method).get(state)
-                return None if offset is None else self._lines.line(method, offset)
-        return None
-
 
 def _link_of(holder: ClrType) -> LibraryField | None:
     return next((_LINKS[each.name] for each in holder.lineage if each.name in _LINKS), None)
@@ -179,19 +156,6 @@ def _awaited(machine: ClrObject) -> ClrObject:
 def _is_completed(awaited: ClrObject) -> bool:
     flags = tasks.STATE_FLAGS.name
     return awaited.type.has_field(flags) and bool(awaited.number(flags) & _COMPLETED)
-
-
-def _suspensions(assembly: Assembly, move_next: Method) -> dict[int, int]:
-    """The IL offset at which a state machine suspends in each state."""
-
-    def is_state(token: int) -> bool:
-        table = Table.FIELD if token >> 24 == Table.FIELD else Table.MEMBER_REF
-        return assembly.metadata.string(assembly.metadata.row(table, token & ROW_MASK)[1]) == fsharp.STATE_FIELD
-
-    code = il_of(assembly, move_next.token)
-    return (
-        il.constants_stored(code, is_state) if fsharp.is_task_body(move_next.qualified_name) else il.suspensions(code)
-    )
 
 
 @functools.lru_cache(maxsize=1024)

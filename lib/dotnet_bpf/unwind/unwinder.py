@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from dotnet_bpf.abi import unwind as abi
+from dotnet_bpf.abi.continuations import AWAIT_STATE_SHIFT
 from dotnet_bpf.abi.layout import U8, U32, U64
 from dotnet_bpf.kernel.bpf.features import require_bpf
 from dotnet_bpf.kernel.bpf.maps import MapFlag, MapSpec, MapType
@@ -156,8 +157,9 @@ class Unwinder:
         if self.options.by_route:
             stack = stack._replace(route=str(self.continuations.route(header.route)) if header.route else NO_REQUEST)
         if machine_types:
-            awaiters = self.continuations.awaiters(target, machine_types)
-            stack = stack._replace(user=stack.user[: header.awaited_depth], awaiters=awaiters, ending=Ending.COMPLETE)
+            awaiters = self.continuations.awaiters(target, (word % (1 << AWAIT_STATE_SHIFT) for word in machine_types))
+            stack = stack._replace(user=stack.user[: header.awaited_depth], ending=Ending.COMPLETE)
+            stack = stack._replace(awaiters=awaiters, awaiter_words=tuple(machine_types))
         return stack
 
     def _follow_targets(self) -> None:

@@ -10,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from dotnet_bpf.abi.malloc import AllocatorSite
-from dotnet_bpf.arch import instructions
 from dotnet_bpf.collect.malloc.sites import find_sites
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource, file_identity
-from dotnet_bpf.kernel.uprobes import Uprobes, detach_all
+from dotnet_bpf.kernel.uprobes import Uprobes, detach_all, require_breakpoint
 from dotnet_bpf.model import Diagnostic, Diagnostics, Mapping, WarningCode
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.targets.tracker import Tracker
@@ -106,7 +105,7 @@ class AllocatorProbes:
                 if not self._paused:
                     uprobes.attach()
                     undo.callback(uprobes.detach)
-                    _require_breakpoint(library.process, row, sites)
+                    require_breakpoint(library.process, row, sites)
                 self._probed[library] = _Probed(uprobes, file)
                 undo.pop_all()
 
@@ -127,11 +126,3 @@ def _detach(removed: list[_Probed]) -> None:
     detach_all(probed.uprobes for probed in removed)
     for probed in removed:
         os.close(probed.file)
-
-
-def _require_breakpoint(process: Process, row: Mapping, offsets: Iterable[int]) -> None:
-    """A uprobe is on an inode. On overlayfs, the path may lead to a copy that the process has not mapped."""
-    addresses = (row.start + offset - row.offset for offset in offsets)
-    address = next((address for address in addresses if row.start <= address < row.end), 0)
-    if process.read(address, len(instructions.BREAKPOINT)) not in (instructions.BREAKPOINT, b""):
-        raise FormatError("the file was replaced or copied up after it was loaded. Restart the process")

@@ -99,6 +99,11 @@ class Definitions:
     def nested_types(self, token: int) -> list[int]:
         return [Table.TYPE_DEF << 24 | nested for nested, outer in self._enclosing.items() if outer == token]
 
+    def made_up_types(self) -> Iterator[int]:
+        """Those whose names the C# compiler has made, such as state machines."""
+        names = enumerate(self._metadata.column(Table.TYPE_DEF, 1), 1)
+        return (Table.TYPE_DEF << 24 | row for row, name in names if self._metadata.strings.startswith(b"<", name))
+
     def field_type(self, row: int) -> Type:
         return parse_field(self._metadata.blob(self._metadata.row(Table.FIELD, row)[2]))
 

@@ -14,14 +14,13 @@ from dotnet_bpf.formats.mlpd.container import GZIP_MAGIC, MAGIC, Log
 from dotnet_bpf.heap.capture.mono_log import HeapLog
 from dotnet_bpf.heap.snapshot import IncompleteSnapshot, Taken
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.process.sockets import socket_beside
+from dotnet_bpf.process.sockets import listeners, socket_beside
 
 BUFFER_RATIO = 1  # the profiler's buffers for a heap, at most, to the heap's size
 _START = "Start it with MONO_ENV_OPTIONS=--profile=log:heapshot=ondemand"
 _TAKES_HEAPSHOTS = re.compile("[:,]heapshot")  # with no such option, it ignores the command
 _POLL_SECONDS = 0.05
 _CONNECT_SECONDS = 5
-_LISTENING = "0A"
 
 
 class MonoProfiler:
@@ -55,8 +54,8 @@ class MonoProfiler:
     def _check_port(self) -> None:
         """The port comes from a file of the target's, so it could name any other service."""
         own = {link for link in _open_files(self._process) if link.startswith("socket:")}
-        listeners = {f"socket:[{inode}]" for inode in _listeners(self._process, self.port)}
-        if not listeners or not listeners <= own or not self._process.alive:
+        there = {f"socket:[{inode}]" for port, inode in listeners(self._process.pid) if port == self.port}
+        if not there or not there <= own or not self._process.alive:
             raise Error(
                 f"the log of process {self._process.pid} names port {self.port}, "
                 "but it is not that process alone that listens there. Nothing was sent. Restart the process."
@@ -100,12 +99,3 @@ def open_profiler(process: Process) -> Iterator[MonoProfiler]:
 
 def _open_files(process: Process) -> list[str]:
     return [link.removesuffix(" (deleted)") for link in process.descriptors().values()]
-
-
-def _listeners(process: Process, port: int) -> Iterator[str]:
-    """The inodes of all sockets that listen on this port in the process's network namespace."""
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(FileNotFoundError), open(f"/proc/{process.pid}/net/{table}") as rows:
-            for row in map(str.split, rows):
-                if row[3] == _LISTENING and row[1].endswith(f":{port:04X}"):
-                    yield row[9]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _EXTRA_WORDS |= {1: (1, 0), 3: (3, 0), 4: (0, 3), 5: (0, 3), 6: (0, 2), 13: (0, 
 _EXTRA_WORDS |= {17: (1, 0), 19: (0, 3)}
 
 
+@functools.cache
 def kernel_function_id(name: str) -> int:
     try:
         data = KERNEL_BTF.read_bytes()

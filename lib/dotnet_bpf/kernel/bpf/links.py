@@ -27,3 +27,8 @@ def link_uprobes(function: int, path: str, cookies: Mapping[int, int], pid: int)
 def link_raw_tracepoint(function: int, tracepoint: str) -> int:
     name = ctypes.create_string_buffer(tracepoint.encode())
     return bpf(Command.RAW_TRACEPOINT_OPEN, struct.pack("<QI", ctypes.addressof(name), function))
+
+
+def link_fentry(function: int) -> int:
+    """Runs a function at the start of the kernel function that it was loaded for."""
+    return bpf(Command.RAW_TRACEPOINT_OPEN, struct.pack("<QI", 0, function))

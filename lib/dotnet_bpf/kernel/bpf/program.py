@@ -108,6 +108,14 @@ class Program(MapSet):
             self._cleanup.callback(os.close, self._loaded[name])
         return self._loaded[name]
 
+    def function_as(self, name: str, kind: ProgramType, maps: Mapping[str, str], fentry: str = "") -> int:
+        """Loads a function again, as another type of program, with other maps in place of these."""
+        descriptors = self.descriptors | self._shared
+        code = self._compiled.functions[name].linked(descriptors | {old: descriptors[new] for old, new in maps.items()})
+        function = load_function(name, code, kind, str(self._variant), fentry)
+        self._cleanup.callback(os.close, function)
+        return function
+
     def link_tail_call(self, array: str, function: str) -> None:
         """Makes `function` the one that this program array calls."""
         self.map(array, U32, U32)[0] = self.function(function)
@@ -120,11 +128,13 @@ class Program(MapSet):
             raise Error(f"cannot attach to the tracepoint {tracepoint}: {error.strerror}.") from None
 
 
-def load_function(name: str, code: bytes, kind: ProgramType, origin: str) -> int:
+def load_function(name: str, code: bytes, kind: ProgramType, origin: str, fentry: str = "") -> int:
     """Loads a function and gives its descriptor. A refusal is one line, and the verifier's log goes to `logging`."""
     attach_type, btf_id = AttachType.DEFAULT, 0
     if kind is ProgramType.KPROBE and features.has_uprobe_batches():
         attach_type = AttachType.UPROBE_BATCH
+    elif fentry:
+        attach_type, btf_id = AttachType.FENTRY, kernel_function_id(fentry)
     elif kind is ProgramType.TRACING:
         attach_type, btf_id = AttachType.ITERATOR, kernel_function_id(f"bpf_iter_{name.removeprefix(_ITERATOR_PREFIX)}")
     with waiting_for(f"the kernel to verify {name}"):

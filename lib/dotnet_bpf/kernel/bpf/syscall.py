@@ -34,11 +34,12 @@ class ProgramType(IntEnum):
     KPROBE = 2  # uprobes too
     PERF_EVENT = 7
     RAW_TRACEPOINT = 17
-    TRACING = 26  # iterators
+    TRACING = 26  # iterators and fentry
 
 
 class AttachType(IntEnum):
     DEFAULT = 0
+    FENTRY = 24
     ITERATOR = 28
     PERF_EVENT = 41
     UPROBE_BATCH = 48

@@ -6,6 +6,8 @@ from collections import Counter
 
 from dotnet_bpf.probe.results import Latency
 
+_FINE_BITS = 10
+
 
 class Durations:
     """A histogram of times. Each bucket has its sum too, so a percentile is the mean of the bucket that holds it."""
@@ -18,6 +20,9 @@ class Durations:
         if count:
             self._counts[bucket] += count
             self._sums[bucket] += total_ns
+
+    def add_one(self, duration_ns: int) -> None:
+        self.add(fine_bucket(duration_ns), 1, duration_ns)
 
     def summary(self) -> Latency:
         timed = self._counts.total()
@@ -34,8 +39,14 @@ class Durations:
 
     def _percentile(self, percent: int) -> int:
         remaining = -(-self._counts.total() * percent // 100)
-        for bucket in sorted(self._counts):
+        for bucket in sorted(self._counts, key=self._mean):
             remaining -= self._counts[bucket]
             if remaining <= 0:
                 break
         return self._mean(bucket)
+
+
+def fine_bucket(duration_ns: int) -> int:
+    """For a time that is taken in user space, where finer buckets cost little. None is one of the kernel's."""
+    shift = max(0, duration_ns.bit_length() - _FINE_BITS)
+    return ~(duration_ns >> shift << shift)

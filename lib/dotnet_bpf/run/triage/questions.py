@@ -11,6 +11,7 @@ from dotnet_bpf.collect.events import Event, ExceptionEvent, RuntimeEvent, Sampl
 from dotnet_bpf.errors import Error
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.limits.cpu_use import CpuMeter, CpuUse
+from dotnet_bpf.requests.calls.sites import OwnFrames
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.run.profiler import Profiler
 from dotnet_bpf.run.triage.holdings import LEAST_BYTES, rises
@@ -63,10 +64,11 @@ class Questions:
     It asks on the report's thread. The loop may close it at any time, and then waits for that.
     """
 
-    def __init__(self, profiler: Profiler, target: Target) -> None:
+    def __init__(self, profiler: Profiler, target: Target, own_frames: OwnFrames) -> None:
         self.why_no_requests = ""
         self._profiler = profiler
         self._target = target
+        self._own_frames = own_frames
         self._lock = threading.Lock()
         self._is_closed = False
         self._requests: SampledRequests | None = None
@@ -98,7 +100,9 @@ class Questions:
                 self._target.events.require_reachable()
                 with self._not_metered():
                     self._profiler.session.wait_ready()
-                    requests = SampledRequests(self._target, self._profiler.session, _MAX_REQUEST_RATE)
+                    requests = SampledRequests(
+                        self._target, self._profiler.session, self._own_frames, _MAX_REQUEST_RATE
+                    )
                     requests.arm()
                 self._requests = requests
             except Error as error:
@@ -108,6 +112,8 @@ class Questions:
 
     def review(self, recent: Sequence[Vitals], history: Sequence[Vitals], misses: int) -> None:
         """Begins the events that there is evidence for, and ends those for which there has long been none."""
+        if self._requests:
+            self._requests.catch_up()
         with self._reviews.working(), self._lock:
             use, now = self._recent_meter.take(), time.monotonic()
             wanted = set() if self._is_closed else events_worth_counting(recent, history, use, misses) - self._refused
@@ -122,6 +128,10 @@ class Questions:
     def poll(self) -> None:
         if self._requests:
             self._requests.poll()
+
+    def flush(self) -> None:
+        if self._requests:
+            self._requests.flush()
 
     def close(self) -> None:
         with self._lock:

@@ -18,6 +18,7 @@ from dotnet_bpf.process.limits.counts import descriptor_limit, threads_left
 from dotnet_bpf.process.limits.cpu_use import CpuMeter
 from dotnet_bpf.process.limits.headroom import UNKNOWN_LIMIT, all_limits, fullest_limit
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.requests.calls.sites import OwnFrames
 from dotnet_bpf.requests.results import RequestsReport, RequestsSeen
 from dotnet_bpf.requests.running import RunningRequests
 from dotnet_bpf.run.profiler import Profiler, ProfileRequest, Subject, open_profiler
@@ -31,6 +32,7 @@ from dotnet_bpf.run.triage.vitals import Vitals, VitalsReader, latest, mean
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
+from dotnet_bpf.runtime.libraries.drivers import DRIVERS
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.threads.dump import ThreadDump
@@ -50,7 +52,7 @@ _OUT_OF_MEMORY = "System.OutOfMemoryException"
 
 
 @contextlib.contextmanager
-def open_triage(process: Process, seconds: float) -> Iterator[TriageRun]:
+def open_triage(process: Process, seconds: float, own_frames: OwnFrames) -> Iterator[TriageRun]:
     """It takes the process over. `seconds` are those that each report is meant to cover."""
     meter = CpuMeter(process, with_waits=False)
     time.sleep(_GLANCE_SECONDS)
@@ -59,7 +61,7 @@ def open_triage(process: Process, seconds: float) -> Iterator[TriageRun]:
         CPU_CLOCK, next((it for it in _FREQUENCIES if it * cores <= _SAMPLES_A_SECOND), _FREQUENCIES[-1])
     )
     with open_profiler(ProfileRequest([cpu], _NAMES, _STACKS), Subject(Follow.NONE, process)) as profiler:
-        yield TriageRun(profiler, seconds)
+        yield TriageRun(profiler, seconds, own_frames)
 
 
 class TriageRun(Source[Observation]):
@@ -67,7 +69,7 @@ class TriageRun(Source[Observation]):
 
     wakes_for_stacks = False  # waking for each would take time from a busy service
 
-    def __init__(self, profiler: Profiler, seconds: float) -> None:
+    def __init__(self, profiler: Profiler, seconds: float, own_frames: OwnFrames) -> None:
         self.target = target = profiler.tracker.all[0]
         self.session = profiler.session
         self._profiler = profiler
@@ -79,7 +81,8 @@ class TriageRun(Source[Observation]):
         self._throws = ThrowSampler(self.session, target, clr) if clr else None
         self._threads = ThreadWatch(self.session, target, seconds)
         self._holdings = HoldingsReader(target, clr, self._reader.pool)
-        self._questions = Questions(profiler, target)
+        self._questions = Questions(profiler, target, own_frames)
+        self._has_database = bool(clr) and any(clr.module(it.assembly) for it in DRIVERS if clr and it.dialect)
         self._looks = Pace(_LOOK_SECONDS, _LOOK_SHARE, burst=0.1)
         self._history: list[Vitals] = []
         self._started = self._since = time.monotonic()
@@ -117,7 +120,14 @@ class TriageRun(Source[Observation]):
             self._looks.run(self._look)
 
     def due_flush(self) -> Callable[[], None] | None:
-        return self._profiler.flush_after(_FLUSH_SECONDS)
+        if not (flush := self._profiler.flush_after(_FLUSH_SECONDS)):
+            return None
+
+        def flush_both() -> None:
+            self._questions.flush()
+            flush()
+
+        return flush_both
 
     def background_task(self) -> Callable[[], None] | None:
         history, count = self._history, self._history[-1].exceptions
@@ -199,7 +209,8 @@ class TriageRun(Source[Observation]):
         return [each for each in self._history if each.time >= self._since]
 
     def _has_requests(self) -> bool:
-        return self._running is not None and self._running.are_any
+        """Or calls, which a worker makes too."""
+        return self._has_database or (self._running is not None and self._running.are_any)
 
     def _read_limits(self) -> Limits:
         pid, limits, heap = self.target.pid, all_limits(self.target.process), None

@@ -18,9 +18,10 @@ from dotnet_bpf.runtime.eventpipe import ipc, relay
 from dotnet_bpf.runtime.eventpipe.ipc import Provider, Unreachable
 from dotnet_bpf.runtime.eventpipe.relay_client import RELAY
 
-__all__ = ["FULL_RUNDOWN", "Provider", "Session", "Unreachable"]
+__all__ = ["FULL_RUNDOWN", "NO_EVENT", "Provider", "Session", "Unreachable"]
 
 FULL_RUNDOWN = 0x80020139
+NO_EVENT = (0xFFFF,)  # as a provider's `only_ids`: its source is on, and the runtime drops each event
 ANSWER_SECONDS = 5.0  # of silence, after which a runtime counts as not answering
 FLUSH_SECONDS = 0.1  # how long the runtime holds events back
 

@@ -10,34 +10,74 @@ from dotnet_bpf.abi.continuations import MAX_ROUTE_LENGTH
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model.routes import NO_ROUTE, Route
 from dotnet_bpf.runtime.coreclr.layouts.structures import WORD
+from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
 from dotnet_bpf.runtime.coreclr.objects import ClrHeap, ClrObject
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.coreclr.types import ClrType
+from dotnet_bpf.runtime.libraries import event_sources
+from dotnet_bpf.runtime.libraries.collections import concurrent_values, weak_targets
 from dotnet_bpf.runtime.libraries.fields import LibraryField
 
 KESTREL = "Microsoft.AspNetCore.Server.Kestrel.Core"
 HOSTING = "Microsoft.AspNetCore.Hosting"
-DIAGNOSTICS = "Microsoft.AspNetCore.Diagnostics"
+FIRST_READABLE = 8  # the oldest ASP.NET Core whose requests can be read
 HOSTING_SOURCE = f"{HOSTING}.HostingEventSource"
 _ROUTING = "Microsoft.AspNetCore.Routing"
-_CONNECTION = f"{KESTREL}.Internal.Http.HttpProtocol"
+_HTTP, _SOCKETS = f"{KESTREL}.Internal.Http", "Microsoft.AspNetCore.Server.Kestrel.Transport.Sockets"
+_ITEMS, _PIPELINES = "Microsoft.AspNetCore.Http", "System.IO.Pipelines"
+_CONNECTION = f"{_HTTP}.HttpProtocol"
 _CONTEXT = f"{HOSTING}.HostingApplication+Context"
 # The state machine of the loop that serves a connection. The number in its name differs between releases.
 KESTREL_LOOP = re.compile(re.escape(_CONNECTION) + r"\+<ProcessRequests>d__\d+`1")
 
-METHOD, STATUS, PATH, FEATURES, ENDPOINT = (
-    LibraryField(KESTREL, _CONNECTION, name) for name in ("Method", "_statusCode", "Path", "MaybeExtra", "_endpoint")
+METHOD, STATUS, PATH, ENDPOINT = (
+    LibraryField(KESTREL, _CONNECTION, name) for name in ("Method", "_statusCode", "Path", "_endpoint")
 )
+OWN_PORT, PEER_PORT, IS_UPGRADED, IS_ABORTED = (
+    LibraryField(KESTREL, _CONNECTION, name) for name in ("LocalPort", "RemotePort", "IsUpgraded", "_connectionAborted")
+)
+ENDPOINT_NAME = LibraryField(f"{_ITEMS}.Abstractions", f"{_ITEMS}.Endpoint", "DisplayName")
 PATTERN = LibraryField(_ROUTING, f"{_ROUTING}.RouteEndpoint", "RoutePattern")
 TEMPLATE = LibraryField(_ROUTING, f"{_ROUTING}.Patterns.RoutePattern", "RawText")
 STARTED = LibraryField(HOSTING, _CONTEXT, "StartTimestamp")
 ACTIVITY_FEATURE = LibraryField(HOSTING, _CONTEXT, "HttpActivityFeature")
-TRACE_ID = LibraryField("System.Diagnostics.DiagnosticSource", "System.Diagnostics.Activity", "_traceId")
 TIMED_REQUESTS = LibraryField(HOSTING, HOSTING_SOURCE, "_currentRequests")
+BEGUN_REQUESTS = LibraryField(HOSTING, HOSTING_SOURCE, "_totalRequests")
+
+# Paths from a connection.
+_HEADERS = LibraryField(KESTREL, _CONNECTION, "HttpResponseHeaders")
+_ENTRIES = LibraryField(CORE_LIBRARY, "System.Collections.Generic.Dictionary`2", "_entries")
+ITEMS = (
+    LibraryField(KESTREL, _CONNECTION, "_currentIItemsFeature"),
+    LibraryField(_ITEMS, f"{_ITEMS}.Features.ItemsFeature", "Items"),
+    LibraryField(_ITEMS, f"{_ITEMS}.ItemsDictionary", "_items"),
+    _ENTRIES,
+)
+CONTENT_TYPE = (
+    _HEADERS,
+    LibraryField(KESTREL, f"{_HTTP}.HttpResponseHeaders", "_headers"),
+    LibraryField(KESTREL, f"{_HTTP}.HttpResponseHeaders+HeaderReferences", "_ContentType"),
+)
+OTHER_HEADERS = _HEADERS, LibraryField(KESTREL, f"{_HTTP}.HttpHeaders", "MaybeUnknown"), _ENTRIES
+GRPC_TRAILER = (
+    LibraryField(KESTREL, _CONNECTION, "ResponseTrailers"),
+    LibraryField(KESTREL, f"{_HTTP}.HttpResponseTrailers", "_headers"),
+    LibraryField(KESTREL, f"{_HTTP}.HttpResponseTrailers+HeaderReferences", "_GrpcStatus"),
+)
+UNSENT_BYTES = (
+    LibraryField(KESTREL, f"{_HTTP}.Http1Connection", "_context"),
+    LibraryField(KESTREL, f"{KESTREL}.Internal.BaseHttpConnectionContext", "ConnectionContext"),
+    LibraryField(_SOCKETS, f"{_SOCKETS}.Internal.SocketConnection", "_originalTransport"),
+    LibraryField(_SOCKETS, f"{_PIPELINES}.DuplexPipe", "Output"),
+    LibraryField(_PIPELINES, f"{_PIPELINES}.Pipe+DefaultPipeWriter", "_pipe"),
+    LibraryField(_PIPELINES, f"{_PIPELINES}.Pipe", "_unconsumedBytes"),
+)
 
 HEARTBEAT_THREAD = "Kestrel Timer"
-MAX_CONNECTIONS = 1 << 16
+_ACTION = re.compile(r"(?P<controller>\w+?)(?:Controller)?\.(?P<action>\w+?)(?:Async)? \([^()]*\)$")
+_ACTION_PARAMETER = re.compile(r"(?i)\{(controller|action)(?:[:=?][^{}]*)?\}")
 _HEARTBEAT, _PROCESSOR = f"{KESTREL}.Internal.Infrastructure.Heartbeat", "_requestProcessor"
+_MAX_NAME = 1024
 _METHODS = ("GET", "PUT", "DELETE", "POST", "HEAD", "TRACE", "PATCH", "CONNECT", "OPTIONS")  # as Kestrel numbers them
 
 
@@ -52,8 +92,39 @@ def find_loop(clr: ClrRuntime) -> ClrType | None:
 
 def route_of(connection: ClrObject) -> Route:
     """The route of the request that a connection is serving. Raises FormatError if it has none."""
-    template = TEMPLATE.of(PATTERN.of(ENDPOINT.of(connection))).string(MAX_ROUTE_LENGTH)
-    return make_route(connection.number(METHOD.name), template)
+    endpoint = ENDPOINT.of(connection)
+    template, name = TEMPLATE.of(PATTERN.of(endpoint)).string(MAX_ROUTE_LENGTH), ENDPOINT_NAME.of(endpoint)
+    return make_route(
+        connection.number(METHOD.name), template, name.string(_MAX_NAME)[-MAX_ROUTE_LENGTH:] if name else ""
+    )
+
+
+def started_ns(connection: ClrObject) -> int:
+    """When its request began, on the process's monotonic clock, or 0 if that is not timed. Raises FormatError."""
+    name = next((each for each in connection.type.fields if ".HostContext>" in each), None)
+    return context.number(STARTED.name) if name and (context := connection.field(name)) else 0
+
+
+def timed_requests_ended(clr: ClrRuntime) -> int:
+    """How many hosting has seen end, of those that began while its event source was on. Raises FormatError."""
+
+    def read() -> int:
+        source = _hosting_source(clr)
+        return source.number(BEGUN_REQUESTS.name) - source.number(TIMED_REQUESTS.name) if source else 0
+
+    # A request that begins is in the one count a moment before it is in the other.
+    return min(clr.gc.between_collections(read) for _ in range(2))
+
+
+def has_requests_timed_for_none(clr: ClrRuntime) -> bool:
+    """Whether requests still run that are timed for a session that has ended. Raises FormatError."""
+    source = _hosting_source(clr)
+    return not source or (not source.number(event_sources.IS_ENABLED.name) and source.number(TIMED_REQUESTS.name) > 0)
+
+
+def _hosting_source(clr: ClrRuntime) -> ClrObject | None:
+    owner = TIMED_REQUESTS.owner_in(clr)
+    return clr.heap().static(owner, "Log") if owner else None
 
 
 def find_connections(heap: ClrHeap, heartbeat_stack: Sequence[int]) -> ClrObject | None:
@@ -71,14 +142,8 @@ def find_connections(heap: ClrHeap, heartbeat_stack: Sequence[int]) -> ClrObject
 
 def request_processors(heap: ClrHeap, manager: ClrObject) -> dict[int, ClrObject]:
     """What serves each connection, by the connection's number. Raises FormatError."""
-    nodes = manager.field("_connectionReferences").field("_tables").field("_buckets").held()
-    references: list[ClrObject] = []
-    while nodes and len(references) < MAX_CONNECTIONS:
-        references += heap.fields(nodes, "_value")
-        nodes = list(filter(None, heap.fields(nodes, "_next")))
-    weak = heap.fields(references, "_weakReference")
-    name = "m_handle" if weak and weak[0].type.has_field("m_handle") else "_taggedHandle"
-    connections = heap.objects(heap.memory.pointers([handle & -WORD for handle in heap.numbers(weak, name, "Q")]))
+    references = concurrent_values(manager.field("_connectionReferences"))
+    connections = weak_targets(heap.fields(references, "_weakReference"))
     # The first that a connection asks to be told of each heartbeat is the one that speaks HTTP on it.
     lists = heap.fields(heap.fields(connections, "_heartbeatHandlers"), "_items")
     states = heap.objects(
@@ -90,7 +155,13 @@ def request_processors(heap: ClrHeap, manager: ClrObject) -> dict[int, ClrObject
     return {number: processor for number, processor in processors if processor}
 
 
-def make_route(method: int, template: str | None) -> Route:
-    """A controller's template has no leading slash, or has "~/"."""
+def make_route(method: int, template: str | None, endpoint_name: str = "") -> Route:
+    """A controller's template has no leading slash, or has "~/". A conventional one serves many actions."""
     path = NO_ROUTE if template is None else "/" + template.removeprefix("~").removeprefix("/")
-    return Route(_METHODS[method] if 0 <= method < len(_METHODS) else "OTHER", path)
+    if action := _ACTION_PARAMETER.search(path) and _ACTION.search(endpoint_name):
+        path = _ACTION_PARAMETER.sub(lambda parameter: action[parameter[1].lower()], path)
+    return Route(method_name(method), path)
+
+
+def method_name(number: int) -> str:
+    return _METHODS[number] if 0 <= number < len(_METHODS) else "OTHER"

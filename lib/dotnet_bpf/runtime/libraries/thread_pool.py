@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from dotnet_bpf.formats.type_name import readable_field
-from dotnet_bpf.process.memory import Member
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
 from dotnet_bpf.runtime.coreclr.objects import ClrObject
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
+from dotnet_bpf.runtime.libraries.collections import queue_length
 
 _THREADING = "System.Threading"
 _COUNTS_AT = 64  # in the pool's padded fields: how many threads work, exist and are wanted
-_HEAD_AT, _TAIL_AT = 64, 128  # in a queue segment's padded indexes
-_MAX_SEGMENTS = 64
 
 
 class ThreadPool:
@@ -39,7 +37,7 @@ class ThreadPool:
         }
         local = own.held() if (own := self._static(lists, "_queues", "s_queues")) else []
         tails, heads = (self._heap.numbers(local, name) for name in ("m_tailIndex", "m_headIndex"))
-        return sum(map(self._length, shared)) + sum(
+        return sum(map(queue_length, shared)) + sum(
             max(0, tail - head) for tail, head in zip(tails, heads, strict=True)
         )
 
@@ -58,19 +56,6 @@ class ThreadPool:
 
     def _timer_queues(self) -> list[ClrObject]:
         return queues.held() if (queues := self._static("TimerQueue", "Instances")) else []
-
-    def _length(self, queue: ClrObject) -> int:
-        """Of a ConcurrentQueue. A segment that is full has its tail moved far out of reach."""
-        length, segment = 0, queue.field("_head")
-        for _ in range(_MAX_SEGMENTS):
-            if not segment:
-                break
-            indexes = segment.address + segment.type.offset("_headAndTail")
-            head, tail = self._heap.memory.members(indexes, Member(_HEAD_AT, "I"), Member(_TAIL_AT, "I"))
-            slots = segment.number("_slotsMask") + 1
-            count = (tail - head) % (1 << 32) - 2 * slots * segment.number("_frozenForEnqueues")
-            length, segment = length + (count if 0 <= count <= slots else 0), segment.field("_nextSegment")
-        return length
 
     def _static(self, owner: str, *names: str) -> ClrObject:
         """The field has one of these names."""

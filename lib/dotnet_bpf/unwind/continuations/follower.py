@@ -96,8 +96,8 @@ class Continuations:
             found = self._older_routes.get(key) or self._route_map.get(key)
         if found is None:
             return UNKNOWN_ROUTE
-        has_template = found.length != abi.NO_TEMPLATE
-        return make_route(found.method, decode_string(found.template, found.length) if has_template else None)
+        template = None if found.length == abi.NO_TEMPLATE else decode_string(found.template, found.length)
+        return make_route(found.method, template, decode_string(found.name, abi.MAX_ROUTE_LENGTH).rstrip("\0"))
 
     def forget_routes(self) -> None:
         """Empties the kernel's map, which a long run would fill. A key stays valid until the next call."""

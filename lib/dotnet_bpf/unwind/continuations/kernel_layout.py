@@ -39,5 +39,6 @@ def async_layout(clr: ClrRuntime) -> AsyncLayout:
             route_endpoint_type=endpoint.method_table,
             pattern_at=kestrel.PATTERN.offset_in(clr),
             template_at=kestrel.TEMPLATE.offset_in(clr),
+            name_at=kestrel.ENDPOINT_NAME.offset_in(clr),
         )
     return layout

@@ -16,6 +16,7 @@ from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.model import Body, Tier
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY, LoadedModule
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
+from dotnet_bpf.runtime.libraries.drivers import recipe_number
 from dotnet_bpf.runtime.libraries.kestrel import KESTREL_LOOP
 from dotnet_bpf.runtime.libraries.tasks import AWAITER_IN_SOURCE, BUILDER_FIELD, PROMISE_FIELD, TASK, TASK_LINK
 from dotnet_bpf.symbols.managed.assembly import Assembly
@@ -126,7 +127,7 @@ class AsyncCodeFinder:
                 if _MACHINE_FIELDS.isdisjoint(field_names(owner)):
                     return None
                 if base_name(owner) == "System.ValueType":
-                    return AsyncFrame(FrameRole.MACHINE)
+                    return AsyncFrame(FrameRole.MACHINE, recipe=recipe_number(method.owner))
                 if method_table := self._clr.loader.method_table(module.address, owner.token & ROW_MASK):
                     loaded = self._clr.heap().type(method_table)
                     if PROMISE_FIELD in loaded.fields:

@@ -445,6 +445,14 @@ class StackTrace(NamedTuple):
     ip: Member = word(0)  # in a frame
 
 
+class EventPipe(NamedTuple):
+    """EventPipeEvent and EventPipeProvider, in native/eventpipe/ep-event.h and ep-provider.h."""
+
+    provider: Member = word(32)
+    event_id: Member = u32(40)
+    provider_name: Member = word(16)  # in UTF-8
+
+
 class Layout(NamedTuple):
     """All the structures of one release on one CPU."""
 
@@ -468,6 +476,7 @@ class Layout(NamedTuple):
     module: Module = Module()
     module_lookup_map: ModuleLookupMap = ModuleLookupMap()
     array_list: ArrayList = ArrayList()
+    event_pipe: EventPipe = EventPipe()
     type_hash_table: TypeHashTable = TypeHashTable()
     symbol_stream: SymbolStream = SymbolStream()
     emitted_metadata: EmittedMetadata = EmittedMetadata()

@@ -37,6 +37,7 @@ _NET9 = changed(
         inlining=0x448,
     ),
     debug_info=dict(patchpoints_size=32, patchpoint_locals=8, has_bit_fields=False),
+    event_pipe=dict(provider=24, event_id=32),
     thread_store=dict(first_link=160),
     thread=dict(local_data=928),
 )
@@ -116,6 +117,9 @@ def constants_for_bpf(layout: Layout) -> dict[str, int]:
         "DICTIONARIES_AT": table.per_instantiation.offset,
         "CANONICAL_BITS": table.canonical_bits,
         "HAS_COMPONENTS": table.has_components,
+        "FIELD_DESCS_AT": layout.ee_class.fields.offset,
+        "FIELD_OFFSET_AT": layout.field_desc.offset_and_type.offset,
+        "FIELD_OFFSET_BITS": (1 << layout.field_desc.type_shift) - 1,
         "GC_BITS": layout.object.gc_bits,
         "FIRST_FIELD_AT": layout.object.first_field,
         "STRING_LENGTH_AT": layout.string.length.offset,

@@ -61,14 +61,19 @@ class DutyCycle:
         self._clock.stop()
         self._worker.join()
 
-    def take_share(self) -> float:
-        """The share of the time that the source was on, since the last call that did not give 0."""
+    @property
+    def share(self) -> float:
+        """The share of the time that the source was on, since `take_share` last gave more than 0."""
         with self._lock:
             self._note(is_on=self.is_on)
             on, off = self._seconds[True], self._seconds[False]
-            if on:
-                self._seconds = {True: 0.0, False: 0.0}
         return on / (on + off) if on else 0
+
+    def take_share(self) -> float:
+        if share := self.share:
+            with self._lock:
+                self._seconds = {True: 0.0, False: 0.0}
+        return share
 
     def run(self) -> None:
         """The thread's work. It returns when the clock is stopped."""

@@ -1,0 +1,1 @@
+"""What dotnet-requests prints."""

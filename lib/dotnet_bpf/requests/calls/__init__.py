@@ -1,0 +1,1 @@
+"""From the kernel's records of sends and events to calls, each under its request."""
