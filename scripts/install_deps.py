@@ -25,7 +25,6 @@ CONDA_PACKAGES = {
     "8.0.4": ["dotnet-runtime=8.0.4"],  # its perf map drops the last letter of some names
     "7.0": ["dotnet-runtime=7.0.20"],
     "6.0": ["dotnet-runtime=6.0.36"],
-    "6.0.36": ["dotnet-runtime=6.0.36", "dotnet-aspnetcore=6.0.36"],
     "5.0": ["dotnet-runtime=5.0.17"],
     "3.1": ["dotnet-runtime=3.1.32"],
     "2.1": ["dotnet-runtime=2.1.30"],

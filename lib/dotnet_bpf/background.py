@@ -5,11 +5,16 @@ The owner of a worker calls `check` as it polls. A failure then ends the run at 
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from dotnet_bpf.errors import Error
+
+_SWITCH_SECONDS = 0.0005
 
 _log = logging.getLogger(__name__)
 
@@ -49,3 +54,21 @@ class Worker:
         except Exception as error:
             _log.info("the %s thread failed", self._name, exc_info=True)
             self._failure = error
+
+
+def set_urgent(is_urgent: bool) -> None:
+    """Lets this thread run ahead of all ordinary ones, where that is allowed. On a busy machine it would come late."""
+    policy, priority = (os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, 1) if is_urgent else (os.SCHED_OTHER, 0)
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, policy, os.sched_param(priority))
+
+
+@contextlib.contextmanager
+def quick_thread_switches() -> Iterator[None]:
+    """In the block, no thread keeps the interpreter from an urgent one for long."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import databases, dotnet
 from harness.programs import Target
+from harness.tds import mock_sql_server
 
 DRIVERS = {"8.0": dotnet.DEPS / "ravendb-6", "10.0": dotnet.DEPS / "ravendb"}
 _LINKED = "Npgsql.dll", "MySqlConnector.dll"
@@ -53,7 +54,11 @@ def servers():
         postgresql, mysql, others = pool.map(
             running.enter_context, (databases.postgresql(), databases.mysql(), downstream())
         )
-        yield others | {"POSTGRESQL": postgresql, "MYSQL": mysql}
+        yield others | {
+            "POSTGRESQL": postgresql,
+            "MYSQL": mysql,
+            "SQL_SERVER": running.enter_context(mock_sql_server()),
+        }
 
 
 class Service(Target):

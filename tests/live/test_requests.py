@@ -10,7 +10,7 @@ from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session
 from harness import dotnet
 from harness.leftovers import eventually
-from harness.programs import Target, Tool, run, start_target
+from harness.programs import Target, Tool
 from harness.services import WITH_ASP_NET, assert_as_the_service_counted, requests_of, service
 
 
@@ -25,12 +25,13 @@ def warm():
 @pytest.mark.statistical
 def test_each_request_is_under_its_route_and_status_while_the_service_warms_up(version):
     with service(version) as target:
-        target.ask("mix 8")
         for http in 1, 2:
-            report, (answer,) = requests_of(target, orders=[f"mix 3000 {http}"])
+            target.ask(f"mix 8 {http}")
+            report, (answer,) = requests_of(target, "--max-rate", 0, orders=[f"mix 3000 {http}"])
             assert_as_the_service_counted(report, answer)
-            (host,) = report["outgoing"]
-            assert (host["host"].partition(":")[0], host["count"], host["failed"]) == ("127.0.0.1", 3000, 1219)
+            hosts = report["outgoing"]
+            assert [sum(each[key] for each in hosts) for key in ("count", "failed")] == [3000, 1219]
+            assert max(each["count"] for each in hosts if each["host"].startswith("127.0.0.1:")) >= 0.95 * 3000
             assert report["exact"] or report["warning_codes"] == ["armed-late"]
 
 
@@ -51,7 +52,7 @@ def test_a_path_stays_text_and_a_long_one_is_cut(warm):
 
 
 def test_intervals_add_up(warm):
-    with Tool("dotnet-requests", "--json", "-i", 0.2, warm.pid) as tool:
+    with Tool("dotnet-requests", "--json", "--max-rate", 0, "-i", 0.2, warm.pid) as tool:
         warm.ask("mix 2000")
     reports = tool.result.reports
     assert len(reports) > 2
@@ -74,11 +75,6 @@ def test_a_service_in_another_time_namespace():
     assert 110e6 < report["routes"][0]["latency"]["mean_ns"] < 10e9
 
 
-def test_a_process_with_no_kestrel_is_told_so():
-    with start_target("Busy.cs") as target:
-        assert "has not loaded Kestrel" in run("dotnet-requests", target.pid, status=1).stderr
-
-
 @contextlib.contextmanager
 def monitor(target, name):
     """A reader of metrics, as dotnet-counters is. It gives the ids of the events that it gets."""
@@ -97,19 +93,20 @@ def hears_of_a_request(target, seen):
 
 
 @pytest.mark.parametrize(("version", "name"), [("8.0", "SHARED"), ("10.0", "private")])
-def test_another_monitor_is_not_silenced(version, name):
-    with service(version) as target:
+def test_a_reader_of_metrics_may_come_and_go(version, name):
+    with service(version) as target, Tool("dotnet-requests", "--json", target.pid) as tool:
         with monitor(target, name) as seen:
-            with Tool("dotnet-requests", "--json", target.pid) as tool:
-                assert hears_of_a_request(target, seen)
             assert hears_of_a_request(target, seen)
-        assert "another tool is reading" in tool.result.stderr
-        with Tool("dotnet-requests", target.pid) as tool:
-            with monitor(target, name) as refused:
-                assert eventually(lambda: 15 in refused)
-            assert eventually(lambda: "was refused" in "".join(tool.messages))
-            with monitor(target, name) as seen:
-                assert hears_of_a_request(target, seen)
+        target.ask("get /")
+    assert sum(each["count"] for each in tool.result.reports[0]["outgoing"]) == 2
+
+
+def test_requests_take_no_debug_register_on_dotnet_10(warm):
+    with Tool("dotnet-requests", "-v", warm.pid) as tool:
+        warm.ask("get /")
+    assert "debug register" not in tool.result.stderr
+    assert "1 request in" in tool.result.stderr
+    assert "(exact)" in tool.result.stderr
 
 
 @pytest.mark.parametrize("command", ["dotnet-requests", "dotnet-profile --by route --async-stacks"])

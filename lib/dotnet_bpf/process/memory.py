@@ -205,12 +205,14 @@ class LiveMemory(Memory):
         return bytes(buffer[: self.read_into(address, buffer)])
 
     def _copy(self, address: int, into: int, size: int) -> int:
-        return max(0, _process_vm_readv()(self._pid, _IOVEC.pack(into, size), 1, _IOVEC.pack(address, size), 1, 0))
+        read = _process_vm_readv(is_brief=size <= _SMALL_READ)
+        return max(0, read(self._pid, _IOVEC.pack(into, size), 1, _IOVEC.pack(address, size), 1, 0))
 
 
 @functools.cache
-def _process_vm_readv() -> Callable[[int, bytes, int, bytes, int, int], int]:
-    function = ctypes.CDLL(None, use_errno=True).process_vm_readv
+def _process_vm_readv(*, is_brief: bool = False) -> Callable[[int, bytes, int, bytes, int, int], int]:
+    """A brief call keeps the interpreter's lock, since getting that back from a busy thread takes milliseconds."""
+    function = (ctypes.PyDLL if is_brief else ctypes.CDLL)(None, use_errno=True).process_vm_readv
     vectors = (ctypes.c_char_p, ctypes.c_ulong)
     function.argtypes = (ctypes.c_int, *vectors, *vectors, ctypes.c_ulong)
     function.restype = ctypes.c_ssize_t

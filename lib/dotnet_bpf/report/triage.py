@@ -84,7 +84,11 @@ def _figures(seen: Observation, it: Metrics) -> Iterator[tuple[str, str]]:
     yield "Locks", _known(contended, ("{:,.2f} threads waiting on average", it.lock_waiting_threads))
     yield "Pool", _known(("{:,} threads", it.pool_threads), ("{:,.1f} jobs queued on average", it.pool_queue))
     descriptors = f"{it.descriptors:,}" + (f" of {it.descriptor_limit:,}" if it.descriptor_limit else "")
-    holds = ("{:,} threads", it.threads), ("{} descriptors", descriptors), ("{:,} timers", it.timers)
+    holds = (
+        ("{:,} threads", it.threads),
+        ("{} descriptors", descriptors),
+        ("{:,} timer" + "s" * (it.timers != 1), it.timers),
+    )
     yield "Holds", _known(*holds, ("{:,} assemblies", it.assemblies))
     if it.requests_per_second is not None:
         about = "about " if it.requests_estimated else ""

@@ -56,7 +56,7 @@ class ServiceTracer:
     """The loop calls `arm`, `poll` and `disarm`. The rest is for one thread at a time. Raises Error."""
 
     def __init__(self, target: Target, context: Context, options: ServiceOptions) -> None:
-        self.clr = clr = readable_runtime(target)
+        self.clr = clr = _readable_runtime(target)
         self.slow_requests: deque[SlowRequest] = deque()
         self._target, self._options, self._end_epoch = target, options, context.end_epoch
         settings = abi.RequestSettings(options.slower_than_ns, sends_unrouted=not options.is_sampled)
@@ -180,7 +180,9 @@ class ServiceTracer:
             exchanges = self.calls.read_exchanges() if slow and self.calls else {}
         records = self._program.read_records()
         self._program.unwinder.stacks.catch_up()
+        give_way = self._program.unwinder.continuations.give_way
         for data in records:
+            give_way()
             if data[0] not in _REQUESTS:
                 if self.calls:
                     self.calls.add(abi.CALL_RECORD.unpack(data), data[abi.CALL_RECORD.size :])
@@ -239,12 +241,16 @@ class ServiceTracer:
         return RequestsReport(recording, routes, False, outside)
 
 
-def readable_runtime(target: Target) -> ClrRuntime:
+def has_readable_libraries(target: Target) -> bool:
+    return target.runtime is not None and target.runtime.major >= FIRST_READABLE
+
+
+def _readable_runtime(target: Target) -> ClrRuntime:
     """Raises Error."""
     clr = having(target.clr, Feature.OBJECTS)
-    if clr is None or target.runtime is None or target.runtime.major < FIRST_READABLE:
+    if clr is None or not has_readable_libraries(target):
         raise Error(
             f"{target.name} (pid {target.pid}) runs {target.runtime or 'no .NET runtime yet'}, and requests and calls "
-            f"can be read on .NET {FIRST_READABLE} to 10. dotnet-trace-probe --latency times any method."
+            f"can be read on .NET {FIRST_READABLE} to 10 only."
         )
     return clr

@@ -22,8 +22,8 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 
 HITS_A_CALL = 4  # a call's walk costs about as much as that many hits of a plain probe
 
-_STACKS = StackOptions(storage_size=8192, kernel_frames=False, by_route=True)
-_READ_SECONDS, _FLUSH_SECONDS = 0.15, 15
+_STACKS = StackOptions(storage_size=8192, kernel_frames=False, by_route=True, every_stack_counts=True)
+_READ_SECONDS = 0.15
 
 
 class RequestOptions(NamedTuple):
@@ -64,6 +64,8 @@ class _SwitchableCalls:
 class RequestsRun(Source[RequestsReport]):
     """The source of reports on one target's requests, calls and pools."""
 
+    wakes_for_stacks = False  # a thread of the unwinder's does
+
     def __init__(self, target: Target, session: TraceSession, options: RequestOptions) -> None:
         self.target = target
         self.session = session
@@ -72,7 +74,7 @@ class RequestsRun(Source[RequestsReport]):
         self._running = RunningRequests(target.process, self.service.clr)
         self._throttle: Throttle | None = None
         self._duty_cycle: DutyCycle | None = None
-        self._reads, self._flushes = Pace(_READ_SECONDS, share=1), Pace(_FLUSH_SECONDS, share=1)
+        self._reads = Pace(_READ_SECONDS, share=1)
         self._is_stopped = False
 
     @property
@@ -83,7 +85,6 @@ class RequestsRun(Source[RequestsReport]):
         self.session.wait_ready()
         self._running.look(at_all=True)
         self.service.arm()
-        self._flushes.run(lambda: None)
         if self.service.incoming:
             self._throttle = Throttle(self.service.incoming, self._max_rate)
             self._throttle.start()
@@ -99,7 +100,7 @@ class RequestsRun(Source[RequestsReport]):
             self.service.poll()
 
     def due_flush(self) -> Callable[[], None] | None:
-        return (lambda: self._flushes.run(self.service.flush)) if self._flushes.is_due else None
+        return self.service.flush if 2 * self.session.need_unwinder().stacks.announced > _STACKS.storage_size else None
 
     def background_task(self) -> Callable[[], None] | None:
         return (lambda: self._reads.run(self.service.catch_up)) if self._reads.is_due else None

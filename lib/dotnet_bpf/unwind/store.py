@@ -28,6 +28,11 @@ class StackStore:
     def fileno(self) -> int:
         return self._ring.fileno()
 
+    @property
+    def announced(self) -> int:
+        """How many take up room in the kernel."""
+        return len(self._stacks)
+
     def catch_up(self) -> None:
         """Reads every stack that was announced before now."""
         with self._lock:

@@ -47,6 +47,7 @@ class StackOptions(NamedTuple):
     slice_ms: int = 0  # the length of a slice of the timeline, or 0 for none
     by_route: bool = False
     async_stacks: bool = False
+    every_stack_counts: bool = False  # so the kernel must soon know each new version of an async method
 
     @property
     def follows_continuations(self) -> bool:
@@ -109,7 +110,7 @@ class Unwinder:
             self._tables.wait()
         if self.options.follows_continuations:
             with waiting_for("the async methods to be listed"):
-                self.continuations.start()
+                self.continuations.start(self.stacks if self.options.every_stack_counts else None)
         self.poll()
 
     def start_timeline(self, origin_ns: int) -> None:

@@ -91,13 +91,10 @@ def flood(seen: Observation, metrics: Metrics) -> Answers:
 
 
 def _failing_routes(requests: RequestsReport) -> Iterator[str]:
-    failures = {
-        it.route: Counter({status: n for status, n in it.statuses.items() if status >= 500}) for it in requests.routes
-    }
-    is_widespread = sum(map(Counter.total, failures.values())) >= MIN_FAILURES
-    for route in sorted(requests.routes, key=lambda each: -failures[each.route].total()):
-        failed = failures[route.route]
-        if is_widespread and failed.total() >= FAILING_SHARE * route.requests:
+    is_widespread = sum(each.server_errors.total() for each in requests.routes) >= MIN_FAILURES
+    for route in sorted(requests.routes, key=lambda each: -each.server_errors.total()):
+        failed = route.server_errors
+        if is_widespread and failed and failed.total() >= FAILING_SHARE * route.requests:
             status = failed.most_common(1)[0][0]
             yield f"{route.route} answers {failed.total():,} of {route.requests:,} requests with {status}"
 

@@ -119,7 +119,7 @@ def _request_rates(seen: Observation) -> tuple[float | None, float | None]:
         return begun, 0 if begun == 0 else None
     ended = report.requests / (max(1, report.recording.duration_ns) * report.share / 1e9)
     rate = max(begun or 0, ended)
-    failed = sum(count for route in report.routes for status, count in route.statuses.items() if status >= 500)
+    failed = sum(route.server_errors.total() for route in report.routes)
     return rate, (ended if report.share == 1 else rate) * failed / (report.requests or 1)
 
 

@@ -18,10 +18,10 @@ from dotnet_bpf.analysis.source_names import source_stack
 from dotnet_bpf.collect.events import CPU_CLOCK
 from dotnet_bpf.model import Stack, Unit
 from dotnet_bpf.model.units import amount, span
+from dotnet_bpf.probe.results import Latency
 from dotnet_bpf.run.triage.observation import Need, Observation
 
 SLOW_NS, MIN_SLOW_REQUESTS = 1 << 28, 3  # a bound of the histogram's buckets: 268 ms
-_SWITCHING_PROTOCOLS = 101
 
 
 class _Slow(NamedTuple):
@@ -42,10 +42,9 @@ def _slow_routes(seen: Observation) -> Iterator[_Slow]:
     timed = set()
     for report in seen.requests.routes if seen.requests else ():
         latency, share = report.latency, seen.requests.share if seen.requests else 1
-        count = sum(n for low, _, n in latency.buckets if low >= SLOW_NS) - report.statuses[_SWITCHING_PROTOCOLS]
-        if count >= (MIN_SLOW_REQUESTS if share == 1 else 2):
+        if not report.is_stream and slow_count(latency) >= (MIN_SLOW_REQUESTS if share == 1 else 2):
             timed.add(str(report.route))
-            figures = f"takes {_time(latency.p50_ns)} at the median and {_time(latency.p99_ns)} at p99"
+            figures = f"takes {time_taken(latency.p50_ns)} at the median and {time_taken(latency.p99_ns)} at p99"
             yield _Slow(str(report.route), figures, report.requests * latency.mean_ns / 1e9 / share)
     for route, spans in seen.running.ended.items() if seen.running else ():
         if route not in timed and len(long := [each for each in spans if each * 1e9 >= SLOW_NS]) >= MIN_SLOW_REQUESTS:
@@ -91,5 +90,9 @@ def _own_to_route(seen: Observation, route: str, waiting: Counter[Stack]) -> str
     return next((name for name in next(filter(None, own), []) if name not in shared), None)
 
 
-def _time(nanoseconds: int) -> str:
+def slow_count(latency: Latency) -> int:
+    return sum(count for low, _, count in latency.buckets if low >= SLOW_NS)
+
+
+def time_taken(nanoseconds: int) -> str:
     return amount(nanoseconds // 1000, Unit.MICROSECONDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dotnet_bpf.analysis.findings import cpu, errors, gc, growth, locks, memory, routes, stuck
+from dotnet_bpf.analysis.findings import calls, cpu, errors, gc, growth, locks, memory, pools, routes, stuck
 from dotnet_bpf.analysis.findings.finding import Finding, NotChecked
 from dotnet_bpf.analysis.findings.metrics import Metrics
 from dotnet_bpf.run.triage.observation import Observation
@@ -15,8 +15,13 @@ _RULES = (
     memory.finalizer,
     memory.full,
     stuck.starvation,
+    pools.leaked,
+    calls.slow,
+    calls.repeated,
+    pools.exhausted,
     stuck.stuck,
     errors.failing,
+    pools.unused,
     cpu.throttled,
     growth.growth,
     gc.pauses,

@@ -6,7 +6,6 @@ import contextlib
 import os
 import select
 import struct
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from dotnet_bpf.abi.layout import U8, U32, U64
 from dotnet_bpf.abi.probe import AT_FIRST_INSTRUCTION, NEW_CODE, ROW_BITS, WANTED_KEY, JitWord, NewCode, WantedKey
 from dotnet_bpf.arch import instructions, machine
-from dotnet_bpf.background import Worker
+from dotnet_bpf.background import Worker, quick_thread_switches, set_urgent
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
@@ -33,7 +32,6 @@ from dotnet_bpf.targets.target import Target
 _MAX_FUNCTION_BYTES = 2048
 _GET_JIT_BYTES = 128
 _COMPILER_WORDS = 96
-_SWITCH_SECONDS = 0.0005  # how long another thread of ours may keep the interpreter while the target waits
 
 
 class CompileMethod(NamedTuple):
@@ -134,16 +132,14 @@ class JitWatch:
     def _start_thread(self) -> None:
         stop = os.eventfd(0, os.EFD_CLOEXEC)
         thread = self._worker = Worker("jit-watch", partial(self._listen, stop))
-        self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+        self._cleanup.enter_context(quick_thread_switches())
         self._cleanup.callback(os.close, stop)
-        sys.setswitchinterval(_SWITCH_SECONDS)
         thread.start()
         self._cleanup.callback(thread.join)
         self._cleanup.callback(os.eventfd_write, stop, 1)
 
     def _listen(self, stop: int) -> None:
-        with contextlib.suppress(OSError):  # on a busy machine an ordinary thread would come too late
-            os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+        set_urgent(True)
         waiter = select.poll()
         for descriptor in (stop, self._ring.fileno()):
             waiter.register(descriptor, select.POLLIN)

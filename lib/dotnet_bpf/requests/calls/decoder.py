@@ -70,7 +70,9 @@ class CallDecoder:
             call.request_id = (record.request_started_ns, record.request_port) if record.request_started_ns else 0
         elif record.span:
             call.request_id = record.span
-        elif (site.is_background or self.has_spans) and not site.is_served:
+        elif site.is_served or (site.label and not site.callers):  # a driver may connect or cancel in a task of its own
+            return
+        elif site.is_background or self.has_spans:
             call.owner = Outside.NO_REQUEST
 
     def _note_wait(self, call: Call, record: CallRecord) -> None:

@@ -41,6 +41,8 @@ class Exchanges:
         if known and known.call.shape.kind != TCP == call.shape.kind and is_cut:
             text = CONNECT if known.call.shape.text == CONNECT else UNREAD
             call.shape = known.call.shape._replace(text=text, method=call.shape.method)
+        if known and call.shape.text == UNREAD and known.call.shape.text != CONNECT:
+            call.shape = call.shape._replace(peer=known.call.shape.peer)  # which may be a host's name
         if known and known.wait == record.wait:  # the waiter's frame may outlast several calls
             call.waited_since_ns = 0
         if known and known.exchange_ns == record.earlier_start_ns and _goes_on(known.call, record, call):

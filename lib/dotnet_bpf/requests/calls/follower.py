@@ -23,6 +23,7 @@ from dotnet_bpf.requests.calls.texts import Texts
 from dotnet_bpf.requests.calls.windows import Windows
 from dotnet_bpf.requests.program import RequestsProgram
 from dotnet_bpf.runtime.libraries.drivers import http_client
+from dotnet_bpf.runtime.libraries.drivers.driver import CONNECT
 from dotnet_bpf.runtime.libraries.drivers.http_client import HTTP_CLIENT
 from dotnet_bpf.runtime.libraries.drivers.sql_client import SQL_CLIENT
 
@@ -119,9 +120,7 @@ class CallFollower:
     ) -> None:
         """Ends all that is over, for a report."""
         self.exchanges.settle(exchanges, reading, now_ns, is_last=is_last)
-        self._events.abandon(
-            now_ns, lambda call: call.request is not None and not call.is_of_running_request and not call.url
-        )
+        self._events.settle()
         self.ledger.tally(now_ns, for_report=True, is_last=is_last)
 
     def tally(self) -> None:
@@ -132,7 +131,11 @@ class CallFollower:
     def _add_call(self, record: CallRecord, call: Call, site: Site) -> None:
         if not record.socket:
             self._events.add(record, call)
-        elif self.exchanges.begin(record, call, is_cut=site.is_cut) and call.url:
+        elif (
+            self.exchanges.begin(record, call, is_cut=site.is_cut)
+            and call.shape.kind == "http"
+            and call.shape.text != CONNECT
+        ):
             self._events.note_sent(call)
             if Extra.TLS_STATUSES not in self._hooks.extras and " https://" in call.shape.text:
                 self._want_late(

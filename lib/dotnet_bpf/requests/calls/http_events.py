@@ -9,7 +9,7 @@ from dotnet_bpf.abi.requests import CallRecord, RecordKind
 from dotnet_bpf.requests.calls.call import Call
 
 _MAX_PENDING, _MAX_SENT = 20_000, 1024
-_FIRST_FAILURE, _NO_STATUS = 400, 0xFFFF
+_FIRST_FAILURE = 400  # a call with no response has the status -1, which reads as more
 
 
 class HttpEvents:
@@ -19,6 +19,7 @@ class HttpEvents:
         self._on_call = on_call
         self._pending: dict[bytes, list[Call]] = {}  # by URL
         self._count = 0
+        self._unread_stops: list[tuple[int, bool]] = []  # the time of each, and whether it failed
         self._sent: deque[Call] = deque(maxlen=_MAX_SENT)
 
     def add(self, record: CallRecord, call: Call) -> None:
@@ -29,11 +30,7 @@ class HttpEvents:
             self._count += 1
             self._on_call(call)
         elif record.kind == RecordKind.HTTP_STOP:
-            if started := self._match(call):
-                self._remove(started)
-                # Without its URL the stop may be that of any call, whose time is then not known.
-                is_known = bool(call.url) or (call.subject != 0 and call.subject == started.subject)
-                started.end(record.time_ns if is_known else 0, failed=record.status >= _FIRST_FAILURE)
+            self._stop(call, failed=record.status >= _FIRST_FAILURE)
         elif not (self._match(call) or record.has_response):
             self._note_failure(call)
 
@@ -43,13 +40,33 @@ class HttpEvents:
         if self._count and (started := self._match(call, is_sent=True)):
             started.is_void = True
 
-    def abandon(self, before_ns: int, is_wanted: Callable[[Call], bool] = lambda _: True) -> None:
+    def settle(self) -> None:
+        """By now most calls have had their own stops. Each stop with no URL gets the last call before it."""
+        stops, self._unread_stops = self._unread_stops, []
+        for stop_ns, failed in stops:
+            if call := max(self._begun_before(stop_ns), key=lambda it: it.start_ns, default=None):
+                self._remove(call)
+                call.end(0, failed=failed)
+
+    def abandon(self, before_ns: int) -> None:
         """Gives up on calls whose stop will not be seen."""
-        for call in [
-            it for calls in self._pending.values() for it in calls if it.start_ns < before_ns and is_wanted(it)
-        ]:
+        for call in self._begun_before(before_ns):
             self._remove(call)
             call.end(0)
+
+    def _begun_before(self, time_ns: int) -> list[Call]:
+        return [each for calls in self._pending.values() for each in calls if each.start_ns < time_ns]
+
+    def _stop(self, stop: Call, *, failed: bool) -> None:
+        if not stop.url:
+            if len(self._unread_stops) < _MAX_PENDING:
+                self._unread_stops.append((stop.start_ns, failed))
+        elif started := self._match(stop):
+            self._remove(started)
+            if not started.url:
+                started.shape = stop.shape._replace(method=started.shape.method)
+                started.until_headers = stop.until_headers
+            started.end(stop.start_ns, failed=failed)
 
     def _match(self, later: Call, *, is_sent: bool = False) -> Call | None:
         if later.url:

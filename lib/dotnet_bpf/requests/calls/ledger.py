@@ -12,6 +12,7 @@ from dotnet_bpf.model import Stack
 from dotnet_bpf.model.routes import NO_ROUTE, Route
 from dotnet_bpf.probe.latency.histogram import Durations
 from dotnet_bpf.requests.calls.call import Call, Owner, Request, RequestId, Shape
+from dotnet_bpf.requests.calls.texts import UNREAD
 from dotnet_bpf.requests.results import POOL_WAIT, CallReport, HostReport, Step
 from dotnet_bpf.runtime.libraries.drivers.driver import CONNECT
 
@@ -157,7 +158,7 @@ def by_host(reports: Iterable[CallReport]) -> list[HostReport]:
     groups = defaultdict(list)
     for each in reports:
         if each.kind == "http" and each.text != CONNECT and each.calls:
-            groups[each.peer].append(each)
+            groups[each.peer or UNREAD].append(each)
     hosts = []
     for host, its in groups.items():
         timed, total_ns = sum(it.latency.timed for it in its), sum(it.latency.timed * it.latency.mean_ns for it in its)

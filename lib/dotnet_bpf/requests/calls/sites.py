@@ -46,6 +46,7 @@ class Sites:
     def __init__(self, program: RequestsProgram, own_frames: OwnFrames) -> None:
         self._target, self._stacks = program.target, program.unwinder.stacks
         self._own_frames = own_frames
+        self._give_way = program.unwinder.continuations.give_way
         self._heap = program.clr.heap()
         self._await_frame = AwaitFrames(program.target, program.clr).frame
         self._symbolizer = self._new_symbolizer()
@@ -59,6 +60,7 @@ class Sites:
         return StackSymbolizer(lambda _pid, _time: self._target.symbolizer, lambda _address: None)
 
     def _read(self, stack_id: int) -> Site:
+        self._give_way()
         raw = self._stacks.get(stack_id, self._target.pid)
         walked = self._symbolizer.symbolize(raw._replace(awaiters=()))
         callers = tuple(takewhile(lambda frame: not _RESUMES.search(frame.name), walked))

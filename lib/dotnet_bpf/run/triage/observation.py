@@ -13,7 +13,7 @@ from dotnet_bpf.model import Diagnostic, Profile, Stack
 from dotnet_bpf.process.children import BlockedChild
 from dotnet_bpf.process.limits.cpu_use import CpuUse
 from dotnet_bpf.process.limits.headroom import Headroom
-from dotnet_bpf.requests.results import RequestsReport, RequestsSeen
+from dotnet_bpf.requests.results import CallsReport, PoolReport, RequestsReport, RequestsSeen
 from dotnet_bpf.run.triage.vitals import Vitals
 from dotnet_bpf.threads.dump import PendingCall, ThreadDump
 
@@ -27,6 +27,8 @@ class Need(Enum):
     PENDING_CALLS = auto()
     RUNNING_REQUESTS = auto()
     STATUSES = auto()  # of the requests that ended
+    CALLS = auto()
+    POOLS = auto()
 
 
 class Limits(NamedTuple):
@@ -62,6 +64,8 @@ class Observation(NamedTuple):
     throws: Mapping[Stack, int] = {}  # a sample of the exceptions, each with its type and message as the leaf
     requests: RequestsReport | None = None  # those that ended
     running: RequestsSeen | None = None
+    calls: CallsReport = CallsReport()  # those that are under no route
+    pools: Sequence[PoolReport] = ()
     threads: ThreadDump | None = None  # at its end
     pending: Sequence[Counter[PendingCall]] = ()  # the last few searches of the heap, the newest last
     lasting: Set[PendingCall] = frozenset()  # where one and the same call was met by two searches in a row

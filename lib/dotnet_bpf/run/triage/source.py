@@ -10,7 +10,7 @@ from functools import partial
 
 from dotnet_bpf.collect.events import CPU_CLOCK, SampledEvent
 from dotnet_bpf.errors import Error, FormatError
-from dotnet_bpf.model import Diagnostics, Profile, WarningCode
+from dotnet_bpf.model import Diagnostic, Diagnostics, Profile, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.children import blocked_children
 from dotnet_bpf.process.death import DeathWatch
@@ -19,8 +19,11 @@ from dotnet_bpf.process.limits.cpu_use import CpuMeter
 from dotnet_bpf.process.limits.headroom import UNKNOWN_LIMIT, all_limits, fullest_limit
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.requests.calls.sites import OwnFrames
-from dotnet_bpf.requests.results import RequestsReport, RequestsSeen
+from dotnet_bpf.requests.calls.texts import Texts
+from dotnet_bpf.requests.pools import PoolReader
+from dotnet_bpf.requests.results import CallsReport, PoolReport, RequestsReport, RequestsSeen
 from dotnet_bpf.requests.running import RunningRequests
+from dotnet_bpf.requests.service import has_readable_libraries
 from dotnet_bpf.run.profiler import Profiler, ProfileRequest, Subject, open_profiler
 from dotnet_bpf.run.session import Source
 from dotnet_bpf.run.triage.holdings import HoldingsReader, rises
@@ -33,6 +36,7 @@ from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
 from dotnet_bpf.runtime.libraries.drivers import DRIVERS
+from dotnet_bpf.runtime.libraries.kestrel import KESTREL
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.threads.dump import ThreadDump
@@ -48,6 +52,8 @@ _HISTORY_SECONDS = 60
 _FLUSH_SECONDS = 15  # so that a long run's stacks fit in the kernel's table
 _FIRST_LOOK_AT = 0.55  # of a report's time. What still grows after that has not levelled off
 _LASTING_SECONDS = 0.25  # for which a request must run to be worth a look at the threads
+_NEEDS = {WarningCode.OUTGOING_MISSED: Need.CALLS, WarningCode.POOLS_UNREAD: Need.POOLS}
+_TOO_LATE = "the requests came too late to be followed"
 _OUT_OF_MEMORY = "System.OutOfMemoryException"
 
 
@@ -82,7 +88,12 @@ class TriageRun(Source[Observation]):
         self._threads = ThreadWatch(self.session, target, seconds)
         self._holdings = HoldingsReader(target, clr, self._reader.pool)
         self._questions = Questions(profiler, target, own_frames)
-        self._has_database = bool(clr) and any(clr.module(it.assembly) for it in DRIVERS if clr and it.dialect)
+        self._has_database = clr is not None and any(clr.module(it.assembly) for it in DRIVERS if it.dialect)
+        self._pools = (
+            PoolReader(target, clr, Texts(unmasked=False), own_frames)
+            if clr and has_readable_libraries(target)
+            else None
+        )
         self._looks = Pace(_LOOK_SECONDS, _LOOK_SHARE, burst=0.1)
         self._history: list[Vitals] = []
         self._started = self._since = time.monotonic()
@@ -154,7 +165,9 @@ class TriageRun(Source[Observation]):
         target, cpu, vitals, history = self.target, self._questions.take_cpu_use(), self._recent(), self._history
         self._since, lacking = vitals[-1].time, dict[Need, str]()
         running = self._running.take() if self._running else None
-        requests = self._questions.take_requests()
+        service = self._questions.take_requests()
+        requests = service if self._clr and self._clr.module(KESTREL) else None
+        pools, warnings = (service.pools, service.recording.diagnostics) if service else self._read_pools()
         counted = (report.profile for report in self._profiler.drain(keep_stacks=True))
         profiles = {profile.recording.event: _without_our_own(profile) for profile in counted}
         throws = self._throws.take(latest(vitals, "exceptions")) if self._throws else Counter()
@@ -169,9 +182,13 @@ class TriageRun(Source[Observation]):
         except Error as error:
             lacking[Need.THREADS] = str(error).removesuffix(".")
         lacking |= self._lacking(threads, running, requests)
-        recordings = [each.recording for each in (*profiles.values(), requests) if each]
-        diagnostics = Diagnostics(each for recording in recordings for each in recording.diagnostics)
-        diagnostics.add(*(threads.diagnostics if threads else ()))
+        for each in warnings:
+            if need := _NEEDS.get(each.code):
+                lacking[need] = each.message
+        if not service and (self._has_database or (running and running.begun)):
+            lacking[Need.CALLS] = self._questions.why_no_requests or _TOO_LATE
+        diagnostics = Diagnostics(each for profile in profiles.values() for each in profile.recording.diagnostics)
+        diagnostics.add(*warnings, *(threads.diagnostics if threads else ()))
         return Observation(
             process=target.name,
             pid=target.pid,
@@ -185,6 +202,8 @@ class TriageRun(Source[Observation]):
             throws=throws,
             requests=requests,
             running=running,
+            calls=service.calls if service else CallsReport(),
+            pools=pools,
             threads=threads,
             pending=list(self._threads.searches),
             lasting=frozenset().union(*self._threads.lasting),
@@ -207,6 +226,13 @@ class TriageRun(Source[Observation]):
 
     def _recent(self) -> list[Vitals]:
         return [each for each in self._history if each.time >= self._since]
+
+    def _read_pools(self) -> tuple[Sequence[PoolReport], list[Diagnostic]]:
+        """That asks nothing of the runtime, so it serves where calls are not followed."""
+        if not self._pools:
+            return (), []
+        states = self._pools.read()
+        return self._pools.reports(states, {}), states.diagnostics
 
     def _has_requests(self) -> bool:
         """Or calls, which a worker makes too."""
@@ -244,7 +270,7 @@ class TriageRun(Source[Observation]):
         if running is None and self._running and self._running.has_server:
             lacking[Need.RUNNING_REQUESTS] = lacking[Need.STATUSES] = "Kestrel's connections cannot be read"
         elif running and running.begun and not requests:
-            lacking[Need.STATUSES] = self._questions.why_no_requests or "the requests came too late to be followed"
+            lacking[Need.STATUSES] = self._questions.why_no_requests or _TOO_LATE
         return lacking
 
 
@@ -255,7 +281,7 @@ def _is_suspicious(
     waiting = (mean(vitals, name) for name in ("lock_waiters", "pool_queue"))
     lasting = [it.seconds for it in running.running if not it.is_stream] if running else []
     lasting += [seconds for each in running.ended.values() for seconds in each] if running else []
-    lasting += [it.latency.p99_ns / 1e9 for it in requests.routes] if requests else []
+    lasting += [it.latency.p99_ns / 1e9 for it in requests.routes if not it.is_stream] if requests else []
     return (
         any(each is None or each >= _LASTING_SECONDS for each in waiting)
         or max(lasting, default=0) >= _LASTING_SECONDS

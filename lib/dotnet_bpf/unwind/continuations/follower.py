@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import threading
 from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
@@ -14,7 +15,7 @@ from weakref import WeakKeyDictionary
 from dotnet_bpf.abi import continuations as abi
 from dotnet_bpf.abi.layout import U32, U64
 from dotnet_bpf.abi.unwind import MAX_TARGETS, REGION_KEY
-from dotnet_bpf.background import Worker
+from dotnet_bpf.background import Worker, quick_thread_switches, set_urgent
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.kernel.bpf.maps import MapFlag, MapFull, MapSpec, MapType
 from dotnet_bpf.kernel.bpf.program import MapSet
@@ -31,8 +32,10 @@ from dotnet_bpf.targets.tracker import Tracker
 from dotnet_bpf.unwind.continuations.kernel_layout import async_layout, link_types
 from dotnet_bpf.unwind.continuations.machines import AsyncCode, AsyncCodeFinder
 from dotnet_bpf.unwind.maps import prefixes
+from dotnet_bpf.unwind.store import StackStore
 
 _LAYOUT_SECONDS = 0.1  # types are loaded as the program first needs them
+_URGENT_SHARE, _URGENT_BURST_SECONDS = 0.05, 0.5  # of a core, beyond which the thread waits its turn like any other
 _MAX_WAITING_STACKS = 4096
 _MAX_AWAITER_NAMES = 1 << 14
 
@@ -78,11 +81,18 @@ class Continuations:
         self._stacks: deque[tuple[Target, RawStack]] = deque(maxlen=_MAX_WAITING_STACKS)
         self._has_work = threading.Event()
         self._closed = False
+        self._urgent_stacks: StackStore | None = None
+        self._is_idle = threading.Event()
+        self._is_idle.set()
         self._worker = Worker("continuations", self._follow)
         self.check = self._worker.check
 
-    def start(self) -> None:
-        """Returns once the kernel knows the code that the targets have now."""
+    def start(self, urgent_stacks: StackStore | None = None) -> None:
+        """Returns once the kernel knows the code that the targets have now.
+
+        With `urgent_stacks`, the thread reads those itself, and tells the kernel of new code as soon as it can.
+        """
+        self._urgent_stacks = urgent_stacks
         self._update()
         self._worker.start()
 
@@ -90,6 +100,11 @@ class Continuations:
         """Call it with each new stack, which may be the first through new code. It never waits."""
         self._stacks.append((target, stack))
         self._has_work.set()
+
+    def give_way(self) -> None:
+        """Long work calls it often, so as not to take the interpreter from the urgent thread."""
+        if not self._is_idle.is_set():
+            self._is_idle.wait(_LAYOUT_SECONDS)
 
     def route(self, key: int) -> Route:
         with self._forgetting:
@@ -115,7 +130,24 @@ class Continuations:
         self._has_work.set()
         self._worker.join()
 
+    def _follow_urgently(self, stacks: StackStore) -> None:
+        budget, waiter = Pace(0, _URGENT_SHARE, _URGENT_BURST_SECONDS), select.poll()
+        waiter.register(stacks.fileno(), select.POLLIN)
+        with quick_thread_switches():
+            while not self._closed:
+                set_urgent(budget.is_due)
+                waiter.poll(1000 * _LAYOUT_SECONDS)
+                self._is_idle.clear()
+                try:
+                    with budget.working():
+                        stacks.catch_up()
+                        self._update()
+                finally:
+                    self._is_idle.set()
+
     def _follow(self) -> None:
+        if self._urgent_stacks:
+            self._follow_urgently(self._urgent_stacks)
         while not self._closed:
             self._has_work.wait(_LAYOUT_SECONDS)
             self._has_work.clear()

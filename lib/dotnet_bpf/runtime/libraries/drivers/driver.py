@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.abi.requests import MAX_BATCH_TEXTS, MAX_TEXT_LENGTH, RecipePart
+from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.masking import SqlDialect
 from dotnet_bpf.runtime.coreclr.objects import ClrHeap, ClrObject
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
@@ -68,6 +70,7 @@ class Driver(NamedTuple):
     pools: Callable[[ClrRuntime, ClrHeap], Iterable[PoolState]]  # it raises FormatError
     waits_for_pool: str  # a pattern for the frame in which a caller does that
     writer_loop: str = ""  # a pattern for the frames that send for all the calls on a shared connection
+    connection_type: str = ""  # what the application holds while it has a connection
 
     @property
     def kind(self) -> str:
@@ -94,7 +97,11 @@ def texts_of(command: ClrObject, recipe: Recipe) -> list[str]:
     return [each.string(MAX_TEXT_LENGTH) for each in texts if each]
 
 
-def static_of(clr: ClrRuntime, heap: ClrHeap, assembly: str, owner: str, name: str) -> ClrObject:
-    """A null until its type is loaded. Raises FormatError."""
-    loaded = clr.find_type(assembly, owner)
-    return heap.static(loaded, name) if loaded else heap.object(0)
+def static_of(clr: ClrRuntime, heap: ClrHeap, assembly: str, owner: str, *names: str) -> ClrObject:
+    """The static field that has one of these names. It is a null until its type is loaded. Raises FormatError."""
+    if not (loaded := clr.find_type(assembly, owner)):
+        return heap.object(0)
+    for name in names[:-1]:
+        with contextlib.suppress(FormatError):
+            return heap.static(loaded, name)
+    return heap.static(loaded, names[-1])

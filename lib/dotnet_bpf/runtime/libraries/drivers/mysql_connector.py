@@ -89,4 +89,5 @@ MYSQL_CONNECTOR = Driver(
     },
     _pools,
     _WAIT.machine,
+    connection_type="MySqlConnection",
 )

@@ -1,4 +1,4 @@
-"""Npgsql, the driver of PostgreSQL. Releases 9 and 10 were read."""
+"""Npgsql, the driver of PostgreSQL. Releases 8 to 10 were read."""
 
 from __future__ import annotations
 
@@ -106,4 +106,5 @@ NPGSQL = Driver(
     _pools,
     _WAIT.machine,
     "MultiplexingWriteLoop",
+    "NpgsqlConnection",
 )

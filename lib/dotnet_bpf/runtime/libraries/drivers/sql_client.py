@@ -1,4 +1,4 @@
-"""Microsoft.Data.SqlClient, the driver of SQL Server. Release 7 was read. A statement's text comes from its event."""
+"""Microsoft.Data.SqlClient, the driver of SQL Server. Releases 5 to 7 were read. Its events give the text."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_HOST = 256
 
 
 def _pools(clr: ClrRuntime, heap: ClrHeap) -> Iterator[PoolState]:
-    factory = static_of(clr, heap, _SQL_CLIENT, f"{_SQL_CLIENT}.SqlConnectionFactory", "Instance")
+    factory = static_of(clr, heap, _SQL_CLIENT, f"{_SQL_CLIENT}.SqlConnectionFactory", "Instance", "SingletonInstance")
     for group in dictionary_contents(factory.field("_connectionPoolGroups")) if factory else ():
         for pool in (
             concurrent_values(group.field("_poolCollection")) if group.type.has_field("_poolCollection") else ()
