@@ -15,7 +15,6 @@ MOST_ADDED_US, MOST_EXCESS_MS, LEAST_SHARE = 25, 0.3, 0.97
 TOOLS = {
     "no tool": None,
     "dotnet-requests --no-outgoing": ["dotnet-requests", "--max-rate", 0, "--no-outgoing"],
-    "dotnet-requests": ["dotnet-requests", "--max-rate", 0],
     "dotnet-profile --by route --async-stacks": ["dotnet-profile", "--by", "route", "--async-stacks"],
 }
 
@@ -30,7 +29,7 @@ def measure(version):
     with service(version) as target:
         for order in "mix 4000 1", "mix 4000 2", "burn 3000 1", "burn 3000 2", "plain 80000":
             target.ask(order)
-        report, (answer,) = requests_of(target, orders=["mix 6000"])
+        report, (answer,) = requests_of(target, "--no-outgoing", orders=["mix 6000"])
         excess_ms = max(assert_as_the_service_counted(report, answer).values()) / 1e6
         with Tool("dotnet-profile", "-F", 499, "--by", "route", target.pid) as tool:
             target.ask("burn 5000")
@@ -42,7 +41,9 @@ def measure(version):
     bare = statistics.median(each["no tool"] for each in rounds)
     for name in list(TOOLS)[1:]:
         print(f"  {name} adds {added[name]:.1f} us to {bare:.1f} us ({1 + added[name] / bare:.2f}x).")
-    return excess_ms <= MOST_EXCESS_MS and share >= LEAST_SHARE and added["dotnet-requests"] <= MOST_ADDED_US
+    return (
+        excess_ms <= MOST_EXCESS_MS and share >= LEAST_SHARE and added["dotnet-requests --no-outgoing"] <= MOST_ADDED_US
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // A small web shop on a loopback port, with one customer who never stops ordering.
-// With the argument `pay`, a second one pays.
+// With the argument `tour`, a customer looks at a basket until a line comes in. Then the first orders, and another pays.
 // It ends when its standard input closes.
 using System;
 using System.Collections.Generic;
@@ -19,7 +19,7 @@ static class Catalog
     static readonly Product[] Products =
         Enumerable.Range(0, 5000).Select(i => new Product($"product-{i}", 1 + i % 90)).ToArray();
 
-    // The shop's flaw: a scan, where a dictionary belongs. Compiled once and never inlined, so a probe sees every call.
+    // A flaw: a scan, where a dictionary belongs. Compiled once and never inlined, so a probe sees every call.
     [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
     public static Product Find(string name)
     {
@@ -53,7 +53,7 @@ static class Bank
 
     public static Task Reserve() => Task.Delay(2);
 
-    // The shop's other flaw: one charge in ten takes 400 ms, during which no thread works or waits for it.
+    // A flaw: one charge in ten takes 400 ms, during which no thread works or waits for it.
     public static Task Charge() => Task.Delay(++charges % 10 == 0 ? 400 : 2);
 
     public static Task Confirm() => Task.Delay(2);
@@ -66,6 +66,18 @@ static class Till
         await Bank.Reserve();
         await Bank.Charge();
         await Bank.Confirm();
+    }
+}
+
+static class Basket
+{
+    // A flaw: one call to the warehouse for each item, where one call for all of them belongs.
+    public static async Task<int> InStock(HttpClient warehouse)
+    {
+        int count = 0;
+        for (int item = 0; item < 40; item++)
+            count += int.Parse(await warehouse.GetStringAsync($"/stock/{item}"));
+        return count;
     }
 }
 
@@ -88,6 +100,12 @@ static class Program
         while (true) await customer.GetStringAsync("/pay");
     }
 
+    static async Task Browse(HttpClient customer)
+    {
+        for (Task line = Task.Run(Console.ReadLine); !line.IsCompleted; await Task.Delay(300))
+            await customer.GetStringAsync("/basket");
+    }
+
     static async Task Main(string[] arguments)
     {
         WebApplicationBuilder builder = WebApplication.CreateSlimBuilder();
@@ -96,13 +114,21 @@ static class Program
         shop.Urls.Add("http://127.0.0.1:0");
         shop.MapGet("/checkout", Checkout);
         shop.MapGet("/pay", Till.Pay);
+        HttpClient warehouse = null;
+        shop.MapGet("/basket", () => Basket.InStock(warehouse));
+        shop.MapGet("/stock/{item}", (int item) => item % 2);
         await shop.StartAsync();
 
         var direct = new SocketsHttpHandler { UseProxy = false };
         using var customer = new HttpClient(direct) { BaseAddress = new Uri(shop.Urls.First()) };
         await Order(customer);
-        if (arguments.Contains("pay")) _ = KeepPaying(customer);
         Console.WriteLine("ready");
+        if (arguments.Contains("tour"))
+        {
+            warehouse = new HttpClient(direct) { BaseAddress = customer.BaseAddress };
+            await Browse(customer);
+            _ = KeepPaying(customer);
+        }
         Task closing = Task.Run(Console.In.ReadToEnd);
         while (!closing.IsCompleted) await Order(customer);
     }

@@ -1,4 +1,4 @@
-"""Starts the sample shop with no preparation, and shows a profile and probes of it. Run it with `sudo make demo`."""
+"""Starts the sample shop with no preparation, and finds its three flaws. Run it with `sudo make demo`."""
 
 import json
 import os
@@ -77,7 +77,7 @@ def main():
     dotnet = find_dotnet()
     print(f"Building demo/Shop.cs with {dotnet.host}")
     with tempfile.TemporaryDirectory() as folder:
-        command = [dotnet.host, build_shop(dotnet, Path(folder)), "pay"]
+        command = [dotnet.host, build_shop(dotnet, Path(folder)), "tour"]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, cwd=folder, env=environment(), stdin=pipe, stdout=pipe) as shop:
             if not shop.stdout.readline():
@@ -85,11 +85,15 @@ def main():
             pid = str(shop.pid)
             print(f"The shop is serving on .NET {dotnet.core.name} as PID {pid}, with nothing set up for tracing.")
             time.sleep(WARM_UP_SECONDS)
+            show("What is wrong with it?", "dotnet-triage", pid, SECONDS)
+            print("\nNow other customers come to order and to pay.")
+            os.write(shop.stdin.fileno(), b"\n")
+            time.sleep(WARM_UP_SECONDS)
             show("Where does its time go?", "dotnet-profile", "--format", "table", pid, SECONDS)
             show("Who calls Catalog::Find?", "dotnet-trace-probe", "-D", SECONDS, pid, "Catalog::Find")
             options = "--latency", "--top", "1", "-D", SECONDS
             show("Why is a payment sometimes slow?", "dotnet-trace-probe", *options, pid, "Till::Pay")
-    print(f"\nNow try a process of your own: sudo {ROOT / 'tools' / 'dotnet-profile'} PID 10")
+    print(f"\nNow try a process of your own: sudo {ROOT / 'tools' / 'dotnet-triage'} PID")
 
 
 if __name__ == "__main__":

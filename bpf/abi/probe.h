@@ -61,6 +61,7 @@ enum counter_kind {
     COUNTER_STACKLESS, // calls for which no walk was free
     COUNTER_UNSENT,    // calls that did not fit their ring
     COUNTER_AWAIT,     // by bucket times MAX_AWAITS, plus the state: how long a call waited there in all
+    COUNTER_WAITS,     // by state: how often the calls waited there
     COUNTER_COMPLETION,
     COUNTER_AT_ONCE,   // async calls that never waited
     COUNTER_WEIGHTED_CALLS, // those with a weight above 1. The total is what the weights added
@@ -229,7 +230,7 @@ struct task_progress {
     u64 start_ns, resumed_ns, suspended_ns, end_ns;
     u64 doubt_ns; // it may have ended this much earlier
     u32 thread, completion;
-    u64 waited_ns[MAX_AWAITS];
+    u64 waited_ns[MAX_AWAITS], waits[MAX_AWAITS];
 };
 
 // In the ring, the call's values follow it.

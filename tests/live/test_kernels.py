@@ -28,7 +28,7 @@ def test_every_program_loads_within_the_budget(kernel):
 @pytest.mark.statistical
 def test_a_real_profile_and_a_real_probe_on_the_oldest_kernel():
     chosen = ["-k", "without_root or overlayfs", dotnet.ROOT / "tests/live/test_known_answers.py"]
-    assert " 3 passed" in f" {here_and_in_guest(TESTED_IN_CI[0], '-m', 'pytest', '-p', 'no:cacheprovider', *chosen)}"
+    assert " 4 passed" in f" {here_and_in_guest(TESTED_IN_CI[0], '-m', 'pytest', '-p', 'no:cacheprovider', *chosen)}"
 
 
 def test_limits_are_found_in_cgroup_version_2():

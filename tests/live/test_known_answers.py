@@ -5,15 +5,18 @@ compare times only with the target's own clock.
 """
 
 import contextlib
+import http.server
 import re
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
-from harness import dotnet
+from harness import calling, dotnet
 from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
@@ -175,6 +178,32 @@ def test_requests_and_the_routes_of_samples():
     assert_as_the_service_counted(report, answer)
     # Under emulation a method often resumes before its caller awaits it, and until then it has no route.
     assert share_with_route(tool.result) > 0.7
+
+
+class Answering(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        time.sleep(0.02)
+        self.wfile.write(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\n\r\n" % (503 if "failing" in self.path else 200))
+
+
+def test_calls_without_root():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answering) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        with calling.Service({"PLAIN": url, **UNTIERED}, mode="worker") as worker:
+            orders = "work http plain loop 7", "work http plain failing 1"
+            list(map(worker.ask, orders))
+            with Tool("dotnet-requests", "--json", worker.pid, prefix=as_nobody_with(*DOCUMENTED_CAPABILITIES)) as tool:
+                list(map(worker.ask, orders))
+        server.shutdown()
+    calls = tool.result.reports[0]["calls"]
+    assert {(it["text"], it["method"], it["count"], it["failed"]) for it in calls} == {
+        (f"GET {url}/item/{{id}}", "Calling.Http::One", 7, 0),
+        (f"GET {url}/failing/{{id}}", "Calling.Http::Failing", 1, 1),
+    }
+    assert all(each["latency"]["p50_ns"] >= 20e6 for each in calls)
 
 
 def test_a_path_and_times_by_its_value():

@@ -77,6 +77,7 @@ static __always_inline void begin_run(struct frame_key *frame, struct read_plan 
         if (index >= MAX_AWAITS)
             index = MAX_AWAITS - 1;
         progress->waited_ns[index] += suspended && suspended < now ? now - suspended : 1;
+        progress->waits[index]++;
     }
     runs.update(frame, &run);
 }
@@ -111,8 +112,10 @@ static __always_inline void count_waits(struct task_progress *progress, struct r
 #pragma nounroll
     for (u32 i = 0; i < MAX_AWAITS; i++) {
         u64 waited = progress->waited_ns[i];
-        if (waited)
-            add_to_counter(call->body, COUNTER_AWAIT, latency_bucket(waited) * MAX_AWAITS + i, call->weight, waited);
+        if (!waited)
+            continue;
+        add_to_counter(call->body, COUNTER_AWAIT, latency_bucket(waited) * MAX_AWAITS + i, call->weight, waited);
+        add_to_counter(call->body, COUNTER_WAITS, i, call->weight, progress->waits[i]);
     }
     struct probe_settings *settings = get_probe_settings();
     progress->start_ns = call->start_ns;

@@ -78,9 +78,10 @@ class CounterKind(IntEnum):
     STACKLESS = 4
     UNSENT = 5
     AWAIT = 6
-    COMPLETION = 7
-    AT_ONCE = 8
-    WEIGHTED_CALLS = 9
+    WAITS = 7
+    COMPLETION = 8
+    AT_ONCE = 9
+    WEIGHTED_CALLS = 10
 
 
 class CounterKey(NamedTuple):
@@ -306,9 +307,10 @@ class TaskProgress(NamedTuple):
     thread: int = 0
     completion: int = 0
     waited_ns: bytes = b""
+    waits: bytes = b""
 
 
-TASK_PROGRESS = record_layout(TaskProgress, "QQQQQII256s")
+TASK_PROGRESS = record_layout(TaskProgress, "QQQQQII256s256s")
 
 
 class SentCall(NamedTuple):

@@ -30,6 +30,7 @@ class Await(NamedTuple):
     site: AwaitSite
     latency: Latency  # of the calls that waited there, each with the sum of its waits
     share: float  # of the time of all calls
+    waits: int = 0  # a loop waits there several times in one call
 
 
 class Outcomes(NamedTuple):

@@ -109,6 +109,9 @@ class Summary:
                 continue
             if kind == CounterKind.LATENCY:
                 self._durations[self._report(body).name].add(which, *scaled(body, times, total))
+            elif kind == CounterKind.WAITS:
+                site = self._selection.tasks.await_site(body.method, which)
+                self._tasks[self.name(body)].wait_counts[site] += scaled(body, times, total)[1]
             elif kind == CounterKind.AWAIT:
                 site = self._selection.tasks.await_site(body.method, which % MAX_AWAITS)
                 self._tasks[self.name(body)].waits[site].add(which // MAX_AWAITS, *scaled(body, times, total))

@@ -67,8 +67,9 @@ def _site(site: AwaitSite) -> dict[str, object]:
 
 
 def _await(waited: Await) -> dict[str, object]:
-    site, times, share = waited
-    return {**_site(site), "count": times.timed, "mean_ns": times.mean_ns, "p99_ns": times.p99_ns, "share": share}
+    site, times, share, waits = waited
+    figures = {"count": times.timed, "waits": waits, "mean_ns": times.mean_ns, "p99_ns": times.p99_ns, "share": share}
+    return _site(site) | figures
 
 
 def _keys(values: Collection[Value]) -> dict[Value, str]:

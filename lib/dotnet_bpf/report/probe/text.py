@@ -142,12 +142,17 @@ def _latency(latency: Latency, calls: int) -> str:
 
 
 def _awaits(method: MethodReport) -> str:
-    lines = ["Where the time went:", _row(["SHARE", "CALLS", "MEAN", "P99"], "AWAITED")]
-    for site, times, share in method.awaits:
-        cells = [f"{share:.1%}", f"{times.timed:,}", duration(times.mean_ns), duration(times.p99_ns)]
+    lines = ["Where the time went:", _row(["SHARE", "CALLS", "WAITS EACH", "MEAN", "P99"], "AWAITED")]
+    for site, times, share, waits in method.awaits:
+        cells = [
+            f"{share:.1%}",
+            f"{times.timed:,}",
+            f"{waits / times.timed:,.1f}",
+            *map(duration, (times.mean_ns, times.p99_ns)),
+        ]
         lines.append(_row(cells, await_text(site)))
     rest = max(0, 1 - sum(each.share for each in method.awaits))
-    return "\n".join([*lines, _row([f"{rest:.1%}", "", "", ""], "[running, or blocking its thread]")])
+    return "\n".join([*lines, _row([f"{rest:.1%}", "", "", "", ""], "[running, or blocking its thread]")])
 
 
 def _groups(method: MethodReport, style: Style) -> str:

@@ -51,6 +51,8 @@ class Exchanges:
             return False
         if known and not known.is_listed and record.kind == RecordKind.SEND:
             _adopt(known.call, call)
+            known.is_listed = True
+            self._on_call(known.call)
         self.end(record)
         is_listed = call.shape.kind != "http" or call.shape.text != CONNECT
         wait = record.wait or (known.wait if known else 0)
