@@ -1,6 +1,7 @@
 """What dotnet-requests adds to the CPU time of a call, and how close its latencies are to the caller's own."""
 
 import contextlib
+import os
 import statistics
 import sys
 import time
@@ -19,10 +20,13 @@ MOST_ADDED_US = {
     "http h2": 50,
 }
 MOST_DIFFERENCE_US = 100
+# The caller and its server share a core. Else the cost of waking an idle one would come and go, and drown ours.
+FIRST, *_, LAST = sorted(os.sched_getaffinity(0))
+ELSEWHERE = ("taskset", "-c", str(LAST))
 
 
 def microseconds(worker, way, *, traced):
-    with Tool("dotnet-requests", "--max-rate", 0, worker.pid) if traced else contextlib.nullcontext():
+    with Tool("dotnet-requests", "--max-rate", 0, worker.pid, prefix=ELSEWHERE) if traced else contextlib.nullcontext():
         worker.ask(f"work {way} loop 300")
         cpu_ns = int(worker.ask(f"work {way} loop {CALLS}"))
     worker.take_records()
@@ -32,7 +36,7 @@ def microseconds(worker, way, *, traced):
 def difference(worker, way):
     """By how many microseconds the caller's own median is above ours."""
     worker.take_records()
-    with Tool("dotnet-requests", "--json", "--max-rate", 0, worker.pid) as tool:
+    with Tool("dotnet-requests", "--json", "--max-rate", 0, worker.pid, prefix=ELSEWHERE) as tool:
         worker.ask(f"work {way} loop {CALLS}")
     ours = max(tool.result.reports[0]["calls"], key=lambda call: call["count"])["latency"]["p50_ns"]
     return (statistics.median(each["Ns"] for each in worker.take_records()) - ours) / 1000
@@ -52,6 +56,7 @@ def measure(servers, version, way):
 
 
 if __name__ == "__main__":
+    os.sched_setaffinity(0, {FIRST})
     with calling.servers() as variables:
         results = [measure(variables, version, way) for version in dotnet.CURRENT for way in MOST_ADDED_US]
     sys.exit(not all(results))

@@ -9,11 +9,21 @@ from dotnet_bpf.analysis.findings.rules import assess
 from dotnet_bpf.heap.resident.results import Accounts, Parts
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Profile, Recording, Unit
 from dotnet_bpf.model.diagnostics import Diagnostic, WarningCode
+from dotnet_bpf.model.routes import Route
+from dotnet_bpf.probe.results import Latency
 from dotnet_bpf.process.children import BlockedChild
 from dotnet_bpf.process.limits.cpu_use import CpuUse, Quota
 from dotnet_bpf.process.limits.headroom import Headroom
 from dotnet_bpf.report.triage import triage_lines
-from dotnet_bpf.requests.results import RequestsSeen, RunningRequest
+from dotnet_bpf.requests.results import (
+    BusyConnection,
+    CallReport,
+    PoolReport,
+    RequestsReport,
+    RequestsSeen,
+    RouteReport,
+    RunningRequest,
+)
 from dotnet_bpf.run.triage.observation import Holdings, Limits, Need, Observation
 from dotnet_bpf.run.triage.vitals import Vitals
 from dotnet_bpf.threads.dump import LockWait, PendingCall, ThreadDump, ThreadState
@@ -197,3 +207,53 @@ def test_descriptors_that_grow_have_their_rate_and_the_time_left():
 
 def test_a_heap_that_rises_is_in_doubt_until_its_live_objects_are_known():
     assert last_line(vitals=readings(heap=lambda at: round(10 * MIB * at))).endswith("ruled out: growth.")
+
+
+def latency(count, milliseconds):
+    nanoseconds = milliseconds * 10**6
+    return Latency(count, nanoseconds, nanoseconds, nanoseconds, ((nanoseconds, nanoseconds, count),))
+
+
+def calling(per_request, milliseconds, text="select ?", requests=10):
+    calls = per_request * requests
+    call = CallReport("sql", "db:1", text, PAY, calls, 0, per_request, latency(calls, milliseconds))
+    route = RouteReport(
+        Route("GET", "/"), Counter({200: requests}), latency(requests, per_request * milliseconds), calls=[call]
+    )
+    return RequestsReport(Recording("requests", Unit.CALLS, duration_ns=SECONDS * 10**9), [route], True)
+
+
+@pytest.mark.parametrize(
+    ("requests", "kinds"),
+    [
+        (calling(1, 200), []),
+        (calling(1, 300), ["slow-call", "slow-route"]),
+        (calling(1, 300, requests=2), []),
+        (calling(3, 100), ["slow-call", "slow-route"]),
+        (calling(19, 1), []),
+        (calling(20, 1), ["n-plus-one"]),
+        (calling(10, 30), ["n-plus-one", "slow-route"]),
+        (calling(20, 1, "[reset]"), []),
+        (calling(1, 5, "[connect]"), ["pool"]),
+        (calling(1, 5, "[connect]", requests=9), []),
+    ],
+)
+def test_calls_come_before_the_slow_route_that_they_explain(requests, kinds):
+    assert [kind for kind, _ in found(requests=requests)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("idle", "running", "waiting", "seconds", "findings"),
+    [
+        (4, 0, 0, 60, []),
+        (5, 0, 0, 60, [("pool", "Shop.Cart::Pay")]),
+        (5, 0, 0, 2, []),
+        (5, 5, 1, 2, [("pool", "Shop.Cart::Pay")]),
+        (0, 10, 4, 0, []),
+        (0, 10, 5, 0, [("pool", "Shop.Cart::Ship")]),
+    ],
+)
+def test_a_pool_is_drained_by_a_leak_or_by_work(idle, running, waiting, seconds, findings):
+    connections = [BusyConnection("a", False, seconds, False, PAY)] * idle
+    connections += [BusyConnection("b", True, 0.01, False, SHIP)] * running
+    assert found(pools=[PoolReport("Npgsql", "db:1", idle + running, 0, 10, waiting, 1, connections)]) == findings

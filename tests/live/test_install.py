@@ -127,6 +127,7 @@ def test_the_demo_uses_the_dotnet_on_the_path_and_finds_the_shops_flaw():
         "env", *(f"{name}={value}" for name, value in variables.items()), sys.executable, dotnet.ROOT / "demo/run.py"
     )
     profile, probe, latency = shown.split("$ dotnet-trace-probe")
+    assert "1. N-PLUS-ONE in Shop.Basket::InStock" in profile
     assert "Shop.Catalog::Find" in profile
     assert "Shop.Cart::Total" in probe and "Shop.Offers::Discount" in probe
     assert "Shop.Bank::Charge (Shop.cs:" in latency.split("AWAITED\n")[1].splitlines()[0]

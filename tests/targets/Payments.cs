@@ -59,6 +59,12 @@ static class Payments
 
     static async Task Hop() => await Task.Yield();
 
+    static async Task Repeat()
+    {
+        for (int i = 0; i < 10; i++) await Task.Delay(2);
+        await Task.Delay(20);
+    }
+
     static async Task<T> Generic<T>(T item) { await Task.Delay(20); return item; }
 
     static async void Forgotten(TaskCompletionSource done) { await Task.Delay(20); done.SetResult(); }
@@ -71,6 +77,7 @@ static class Payments
         {
             case "pay": await Pay(n, n % 25 == 0 ? "slow" : "quick"); break;
             case "mixed": try { await Mixed(n); } catch (SystemException) { } break;
+            case "repeat": await Repeat(); break;
             case "hop": await Hop(); break;
             case "pooled": await Pooled(n); break;
             case "generic": await Generic("item"); break;

@@ -12,6 +12,7 @@
 #define MAX_THREADS_IN_TLS 1024
 #define SAME_MESSAGE_NS 10000000 // a later send gets a walk, even if nothing has been received
 #define LULL_NS 1000000000
+#define STATUS_LINE_BYTES 12
 #define STATUS_LINE_START 0x2e312f50545448ULL // "HTTP/1."
 
 // How `struct sock` begins in every kernel.
@@ -149,7 +150,7 @@ static __always_inline bool take_new_state(u64 socket, u32 state)
 // False unless this begins a response of HTTP/1.
 static __always_inline bool read_status(struct exchange *exchange, u64 buffer, s64 size)
 {
-    u8 line[12] __attribute__((aligned(8)));
+    u8 line[STATUS_LINE_BYTES] __attribute__((aligned(8)));
     if (size < (s64)sizeof(line) || read_user_memory(line, sizeof(line), (void *)buffer))
         return false;
     if (*(u64 *)line << 8 != STATUS_LINE_START << 8)
@@ -189,12 +190,9 @@ static __always_inline void take_tls_read(struct pt_regs *regs, bool is_end)
         read->buffer = SECOND_ARGUMENT(regs);
         return;
     }
-    s32 size = RESULT_IN(regs);
+    // It decrypts in place. A record that is no response, such as a session's ticket, leaves no status line.
     u64 socket = read->socket;
     struct exchange *exchange = exchanges.lookup(&socket);
-    if (size <= 0)
-        return;
-    if (exchange && exchange->awaits_status)
-        read_status(exchange, read->buffer, size);
-    tls_reads.delete(&thread);
+    if (!exchange || !exchange->awaits_status || read_status(exchange, read->buffer, STATUS_LINE_BYTES))
+        tls_reads.delete(&thread);
 }

@@ -56,7 +56,10 @@ def probe_of_decryption(target: Target, function: int) -> NativeProbe:
         elf = Elf(FileSource(file))
         if not (entry := elf.symbol(_DECRYPT)):
             raise FormatError(f"{_TLS_LIBRARY} has no {_DECRYPT}")
-        exits = {code_offset(elf, at): 1 for at, returns in LibraryCode(elf).exits([entry]) if returns}
-        return exits | {code_offset(elf, entry): 0}
+        # It decrypts and then tests the result. The kernel emulates a jump, but takes a second trap to step over `ret`.
+        code = LibraryCode(elf)
+        branch = code.first_branch(entry)
+        ends = [branch] if branch else [at for at, returns in code.exits([entry]) if returns]
+        return {code_offset(elf, at): 1 for at in ends} | {code_offset(elf, entry): 0}
 
     return NativeProbe(target, function, _TLS_LIBRARY, find)

@@ -69,6 +69,14 @@ def test_outcomes_through_a_change_of_tier(version):
     assert {each["awaited"] for each in method["awaits"]} == {None, "System.Threading.Tasks.Task::Yield"}
 
 
+@pytest.mark.statistical
+def test_many_short_waits_are_told_from_one_long_one():
+    with payments(**UNTIERED) as target:
+        target.ask("repeat 1")
+        report, _ = probe_of_payments(target, "--latency", "Payments::Repeat", order="repeat 3")
+    assert sorted((each["count"], each["waits"]) for each in report["::Repeat"]["awaits"]) == [(3, 3), (3, 30)]
+
+
 def test_each_call_that_the_filter_keeps_in_a_debug_build():
     with payments("10.0", "-o-") as target:
         target.ask("mixed 7")

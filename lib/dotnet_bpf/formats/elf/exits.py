@@ -51,6 +51,18 @@ class LibraryCode:
             if flow.falls_through and (not flow.calls or self._same_function(address, flow.end)):
                 pending.append(flow.end)
 
+    def first_branch(self, entry: int) -> int | None:
+        """The first jump of a function, if it comes after a call."""
+        address, has_called = entry, False
+        for _ in range(MAX_INSTRUCTIONS):
+            flow = self._decode(address)
+            if flow.target is not None and not flow.calls:
+                return address if has_called else None
+            if not flow.falls_through:
+                break
+            address, has_called = flow.end, has_called or flow.calls
+        return None
+
     def _is_elsewhere(self, target: int | None) -> bool:
         """Code that the whole process runs, where a probe would cost too much."""
         return target is not None and (target == self._memset or any(target in plt for plt in self._plts))

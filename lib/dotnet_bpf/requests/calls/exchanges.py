@@ -22,6 +22,14 @@ class _Socket:
     descriptor: int
     wait: int  # the kernel's value for the last wait that ended on it
     is_listed: bool = True  # HttpClient connects in a task of its own, so only the first call tells for whom
+    answers: int = 0  # that the call has had before its latest exchange
+
+    @property
+    def expects_answer(self) -> bool:
+        kind, _, text, _ = self.call.shape
+        if text == CONNECT:  # after those of TCP and of the server's hello, TLS 1.3 ends with a message of the client's
+            return kind != "http" or self.answers < 2
+        return kind != TCP and text != CANCEL
 
 
 class Exchanges:
@@ -47,7 +55,8 @@ class Exchanges:
             call.waited_since_ns = 0
         if known and known.exchange_ns == record.earlier_start_ns and _goes_on(known.call, record, call):
             known.exchange_ns, known.descriptor = record.time_ns, record.descriptor
-            known.call.end_ns = record.earlier_received_ns
+            known.answers += record.earlier_received_ns != 0
+            known.call.end_ns = record.time_ns if known.call.shape.text == CONNECT else record.earlier_received_ns
             return False
         if known and not known.is_listed and record.kind == RecordKind.SEND:
             _adopt(known.call, call)
@@ -69,7 +78,7 @@ class Exchanges:
         if not call.is_over and known.exchange_ns == record.earlier_start_ns:
             received_ns, before_lull_ns = record.earlier_received_ns, record.earlier_before_lull_ns
             _note_answer(call, received_ns, before_lull_ns, record.status, is_closed=is_closed)
-            if is_closed and not received_ns and _expects_answer(call):
+            if is_closed and not received_ns and known.expects_answer:
                 call.end(record.time_ns, failed=True)
         call.is_over = True
         self._list(known)
@@ -87,7 +96,7 @@ class Exchanges:
             if is_last or now_ns - call.start_ns > _QUIET_NS:
                 self._list(known)
             if not exchange.received_ns:
-                call.is_over = not (_expects_answer(call) or call.is_of_running_request)
+                call.is_over = not (known.expects_answer or call.is_of_running_request)
             elif known.descriptor in reading:
                 continue
             elif call.request and not call.is_of_running_request:
@@ -145,7 +154,3 @@ def _note_answer(call: Call, received_ns: int, before_lull_ns: int, status: int,
     is_goodbye = 0 < call.request.end_ns < received_ns if call.request else is_closed
     call.end_ns = (before_lull_ns if is_goodbye and before_lull_ns else received_ns) or call.end_ns
     call.failed |= status >= _FIRST_FAILURE
-
-
-def _expects_answer(call: Call) -> bool:
-    return call.shape.text == CONNECT or (call.shape.kind != TCP and call.shape.text != CANCEL)
