@@ -5,11 +5,12 @@ import os
 import statistics
 import sys
 import time
+from pathlib import Path
 
 from harness import calling, dotnet
 from harness.programs import Tool
 
-ROUNDS, CALLS = 9, 4000
+ROUNDS, BATCHES, CALLS = 3, 5, 1000
 MOST_ADDED_US = {
     "sql pg": 25,
     "sql pgtls": 25,
@@ -28,9 +29,18 @@ ELSEWHERE = ("taskset", "-c", str(LAST))
 def microseconds(worker, way, *, traced):
     with Tool("dotnet-requests", "--max-rate", 0, worker.pid, prefix=ELSEWHERE) if traced else contextlib.nullcontext():
         worker.ask(f"work {way} loop 300")
-        cpu_ns = int(worker.ask(f"work {way} loop {CALLS}"))
+        batches = [microseconds_in_batch(worker, way) for _ in range(BATCHES)]
     worker.take_records()
-    return cpu_ns / CALLS / 1000
+    return statistics.median(batches)
+
+
+def microseconds_in_batch(worker, way):
+    def cpu_ns():
+        return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{worker.pid}/task").glob("*/schedstat"))
+
+    before = cpu_ns()
+    worker.ask(f"work {way} loop {CALLS}")
+    return (cpu_ns() - before) / CALLS / 1000
 
 
 def difference(worker, way):
@@ -45,7 +55,7 @@ def difference(worker, way):
 def measure(servers, version, way):
     # A pool's thread that spins for work would hide the cost.
     with calling.Service(servers | {"DOTNET_ThreadPool_UnfairSemaphoreSpinLimit": "0"}, version, "worker") as worker:
-        for traced in False, True, True, False:
+        for traced in True, False, True:
             microseconds(worker, way, traced=traced)
             time.sleep(0.2)
         rounds = [[microseconds(worker, way, traced=traced) for traced in (False, True)] for _ in range(ROUNDS)]

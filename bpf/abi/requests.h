@@ -130,7 +130,8 @@ struct exchange {
     u64 before_lull_ns; // the last receive before a long silence that followed a status
     u16 status;         // of HTTP
     u8 is_connect, awaits_status;
-    u32 is_ignored;
+    u16 is_ignored;
+    u16 opening_sends; // how many more may be those of a handshake, whose last can be followed by a call at once
 };
 
 // Its text follows it.

@@ -123,6 +123,16 @@ def test_an_http_call_lasts_until_the_end_of_its_body_and_fails_as_its_caller_se
     assert sorted((each["count"], each["failed"]) for each in report["outgoing"]) == [(3, 2)] * 3 + [(3, 3)]
 
 
+@pytest.mark.statistical
+def test_the_first_call_on_a_connection_is_told_from_its_handshake(service):
+    paths = [f"/http/{server}/newclient/2" for server in ("plain", "tls")]
+    service.get_all(paths)
+    report, _ = traced(service, paths * 5)
+    for server in "plain", "tls":
+        calls = calls_of(report, f"/http/{server}/newclient/{{n}}")
+        assert [(each["count"], each["failed"], each["running"]) for each in calls.values()] == [(5, 0, 0)] * 2, server
+
+
 def test_any_other_client_has_its_peer_its_time_and_its_method(service, servers):
     service.get("/http/plain/raw/1")
     report, _ = traced(service, ["/http/plain/raw/50"])
@@ -218,7 +228,7 @@ INCIDENTS = {
     "leak": (["/sql/pg/leak/1"] * 4, "/sql/pg/one/1", "pool", "Sql::Leak", "4 are held and idle"),
     "row lock": (["/sql/{db}/holder/{n}"], "/sql/{db}/locked/1", "slow-call", "Sql::Locked", "in Calling.Sql::Holder"),
     "slow URL": ([], "/http/tls/slow/400", "slow-call", "Http::Slow", "/slow/{id}` takes 4"),
-    "new client": ([], "/http/plain/newclient/1", "pool", "Http::NewClient", "a new HttpClient"),
+    "new client": ([], "/http/{http}/newclient/1", "pool", "Http::NewClient", "a new HttpClient"),
 }
 
 
@@ -227,12 +237,13 @@ INCIDENTS = {
 @pytest.mark.statistical
 def test_triage_names_the_cause_first(servers, name, version):
     before, path, kind, method, said = INCIDENTS[name]
-    database = "pg" if version == "10.0" else "my"
+    names = {"db": "pg", "http": "h2"} if version == "10.0" else {"db": "my", "http": "tls"}
+    path = path.format(**names)
     with Service(servers | {"POOL": "4"}, version) as service:
-        service.get_all([each.format(db=database, n=next(NUMBERS)) for each in before] or [path], clients=1)
+        service.get_all([each.format(**names, n=next(NUMBERS)) for each in before] or [path], clients=1)
         with Tool("dotnet-triage", "--json", service.pid, 2.5) as tool:
             while tool.popen.poll() is None:
-                in_background(service, path.format(db=database))
+                in_background(service, path)
                 time.sleep(0.5 if "lock" in name else 0.15)
             tool.wait()
     first = tool.result.reports[0]["findings"][0]

@@ -29,13 +29,9 @@ record Record(string Path, string Text, string Method, int Line, long Ns);
 readonly struct Timed(string path, string text, [CallerMemberName] string method = "", [CallerLineNumber] int line = 0) : IDisposable
 {
     public static readonly ConcurrentQueue<Record> Records = new();
-    public static bool IsOn = true;
     readonly long start = Stopwatch.GetTimestamp();
 
-    public void Dispose()
-    {
-        if (IsOn) Records.Enqueue(new(path, text, method, line, Stopwatch.GetTimestamp() - start));
-    }
+    public void Dispose() => Records.Enqueue(new(path, text, method, line, Stopwatch.GetTimestamp() - start));
 }
 
 class Sql(string server, string path, int n)
@@ -331,7 +327,7 @@ static class Program
         string address = arguments[0] switch { "service" => Serve(), "downstream" => ServeDownstream(arguments[1], arguments[2]), _ => "none" };
         Console.WriteLine("ready");
         while (Console.ReadLine()?.Split(' ') is { } order)
-            Console.WriteLine(order[0] switch { "records" => TakeRecords(), "work" => Work(order), "repeat" => Repeat(order), "collect" => Collect(), _ => address });
+            Console.WriteLine(order[0] switch { "records" => TakeRecords(), "work" => Work(order), "collect" => Collect(), _ => address });
     }
 
     static string TakeRecords()
@@ -341,17 +337,11 @@ static class Program
         return records;
     }
 
-    // `work sql pg loop 100` gives the process's CPU time for it, in nanoseconds.
+    // Such as `work sql pg loop 100`.
     static string Work(string[] order)
     {
-        var (server, way, n, before) = (order[2], order[3], int.Parse(order[4]), Process.GetCurrentProcess().TotalProcessorTime);
+        var (server, way, n) = (order[2], order[3], int.Parse(order[4]));
         (order[1] == "sql" ? SqlWays[way](new(server, "", n)) : HttpWays[way](new(server, "", n))).GetAwaiter().GetResult();
-        return $"{(Process.GetCurrentProcess().TotalProcessorTime - before).Ticks * 100}";
-    }
-
-    static string Repeat(string[] order)
-    {
-        new Thread(() => { for (; ; Thread.Sleep(50)) Work(order); }) { IsBackground = true }.Start();
         return "done";
     }
 

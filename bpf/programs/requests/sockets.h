@@ -11,6 +11,7 @@
 #define MAX_LISTENING_PORTS 4096
 #define MAX_THREADS_IN_TLS 1024
 #define SAME_MESSAGE_NS 10000000 // a later send gets a walk, even if nothing has been received
+#define OPENING_SENDS 8
 #define LULL_NS 1000000000
 #define STATUS_LINE_BYTES 12
 #define STATUS_LINE_START 0x2e312f50545448ULL // "HTTP/1."
@@ -87,6 +88,10 @@ static __always_inline bool begin_exchange(u64 thread, u64 socket, struct exchan
     if (earlier)
         note_earlier(record, earlier);
     struct exchange exchange = {record->time_ns, record->time_ns, .is_connect = kind == RECORD_CONNECT};
+    if (exchange.is_connect)
+        exchange.opening_sends = OPENING_SENDS;
+    else if (earlier && earlier->opening_sends)
+        exchange.opening_sends = earlier->opening_sends - 1;
     if (exchanges.update(&socket, &exchange)) {
         add_to_counter(REQUESTS_CALLS_LOST, 1);
         walk->owner = 0;
@@ -122,7 +127,7 @@ static __always_inline bool take_send(u64 thread, u64 socket)
     struct exchange *earlier = exchanges.lookup(&socket);
     if (earlier && earlier->is_ignored)
         return false;
-    if (earlier && !earlier->is_connect && !earlier->received_ns && now - earlier->sent_ns < SAME_MESSAGE_NS) {
+    if (earlier && !earlier->opening_sends && !earlier->received_ns && now - earlier->sent_ns < SAME_MESSAGE_NS) {
         earlier->sent_ns = now;
         return false;
     }

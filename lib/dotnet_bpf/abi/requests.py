@@ -187,9 +187,10 @@ class Exchange(NamedTuple):
     is_connect: int = 0
     awaits_status: int = 0
     is_ignored: int = 0
+    opening_sends: int = 0
 
 
-EXCHANGE = record_layout(Exchange, "QQQQHBBI")
+EXCHANGE = record_layout(Exchange, "QQQQHBBHH")
 
 
 class CallRecord(NamedTuple):

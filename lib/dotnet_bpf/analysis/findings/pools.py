@@ -12,7 +12,7 @@ from dotnet_bpf.analysis.memory_advice import heapshot_command
 from dotnet_bpf.analysis.source_names import source_stack
 from dotnet_bpf.model import Stack
 from dotnet_bpf.model.units import counted, span
-from dotnet_bpf.requests.results import BusyConnection, PoolReport
+from dotnet_bpf.requests.results import BusyConnection, CallReport, PoolReport, RouteReport
 from dotnet_bpf.run.triage.observation import Need, Observation
 from dotnet_bpf.runtime.libraries.drivers import DRIVERS
 from dotnet_bpf.runtime.libraries.drivers.driver import CONNECT, Driver
@@ -59,11 +59,11 @@ def exhausted(seen: Observation, _metrics: Metrics) -> Answers:
 
 
 def unused(seen: Observation, _metrics: Metrics) -> Answers:
-    for route, call in calls_by_route(seen):
-        is_each_time = (call.per_request or 0) >= CONNECTS_A_REQUEST and call.calls >= MIN_CONNECTS
-        if route and call.text == CONNECT and call.kind != "tcp" and is_each_time:
+    pairs = list(calls_by_route(seen))
+    for route, call in pairs:
+        if route and call.kind != "tcp" and (connects := _connects_for(route, call, pairs)) >= CONNECTS_A_REQUEST:
             pools = sum(each.pools for each in seen.pools if each.peer == call.peer)
-            summary = f"{route.route} opens {call.per_request:,.1f} new connections to {call.peer} for each request."
+            summary = f"{route.route} opens {connects:,.1f} new connections to {call.peer} for each request."
             if call.kind == "sql":
                 summary += " Pooling is off, or each call has its own connection string or data source."
             elif pools > 1:
@@ -71,6 +71,17 @@ def unused(seen: Observation, _metrics: Metrics) -> Answers:
             else:
                 summary += " Each call makes a new HttpClient, or the server closes each connection."
             yield Finding("pool", method_of(call.callers), summary + made_in(call.callers), requests_command(seen))
+
+
+def _connects_for(route: RouteReport, call: CallReport, pairs: list[tuple[RouteReport | None, CallReport]]) -> float:
+    """For each request. Those of HTTP/2 are under none, so they go to the route that makes nearly all calls there."""
+    if call.text == CONNECT:
+        return call.per_request or 0 if call.calls >= MIN_CONNECTS else 0
+    port = call.peer.rpartition(":")[2]
+    alike = [(its, it) for its, it in pairs if it.kind == "http" and it.peer.endswith(f":{port}")]
+    connects = sum(it.calls for its, it in alike if it.text == CONNECT and not its)
+    is_main = call.calls >= CONNECTS_A_REQUEST * sum(it.calls for _, it in alike if it.text != CONNECT)
+    return (call.per_request or 0) * connects / call.calls if call.calls and is_main and connects >= MIN_CONNECTS else 0
 
 
 def _held_and_idle(pool: PoolReport) -> list[BusyConnection]:
