@@ -226,7 +226,7 @@ INCIDENTS = {
     "slow statement": ([], "/sql/pgtls/slow/400", "slow-call", "Sql::Slow", "`select pg_sleep(?)` takes 4"),
     "n-plus-one": ([], "/sql/my/loop/100", "n-plus-one", "Sql::Item", "equal calls for each request"),
     "leak": (["/sql/pg/leak/1"] * 4, "/sql/pg/one/1", "pool", "Sql::Leak", "4 are held and idle"),
-    "row lock": (["/sql/{db}/holder/{n}"], "/sql/{db}/locked/1", "slow-call", "Sql::Locked", "in Calling.Sql::Holder"),
+    "row lock": (["/sql/{db}/holder/{n}"], "/sql/{db}/locked/1", "slow-call", "Sql::Locked", "idle in a transaction"),
     "slow URL": ([], "/http/tls/slow/400", "slow-call", "Http::Slow", "/slow/{id}` takes 4"),
     "new client": ([], "/http/{http}/newclient/1", "pool", "Http::NewClient", "a new HttpClient"),
 }
