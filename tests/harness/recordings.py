@@ -2,14 +2,14 @@
 
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.report.trace.writer import write_trace
-from dotnet_bpf.run.recorder import Recorder
+from dotnet_bpf.run.raw_recording import RawRecorder
 from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 
 
 def profile_and_trace(samples, recording, target, kernel_name, options):
     grouping = Grouping(thread=True)
     builder = ProfileBuilder(lambda pid, _: target.symbolizer if pid else None, kernel_name)
-    recorder = Recorder(lambda pid, _: target if pid else None, kernel_name, options)
+    recorder = RawRecorder(lambda pid, _: target if pid else None, kernel_name, options)
     for batch in samples[:2], samples[2:]:
         builder.add(batch)
         recorder.add(batch)

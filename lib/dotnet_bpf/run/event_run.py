@@ -21,7 +21,7 @@ from dotnet_bpf.unwind.counts import full_storage_warnings
 
 if TYPE_CHECKING:
     from dotnet_bpf.formats.chrome_trace.recording import RawRecording
-    from dotnet_bpf.run.recorder import Recorder
+    from dotnet_bpf.run.raw_recording import RawRecorder
     from dotnet_bpf.run.standing_waits import StandingWaits
 
 
@@ -139,13 +139,13 @@ class EventRun:
             time_ms = max(0, round((time_ns - start_ns) / 1e6 / slice_ms)) * slice_ms if slice_ms else 0
             yield Sample(event, stack, weight, time_ns, shared_labels(target, stack.pid, labels, stack.route, time_ms))
 
-    def _new_sinks(self) -> tuple[ProfileBuilder, Recorder | None]:
+    def _new_sinks(self) -> tuple[ProfileBuilder, RawRecorder | None]:
         tracker, kernel_name = self._context.tracker, self._context.kernel_symbols.name
         builder = ProfileBuilder(
             tracker.symbolizer_at, kernel_name, self._context.options.slice_ms, self._options.timeline_bytes
         )
         if self._options.raw_with is None:
             return builder, None
-        from dotnet_bpf.run.recorder import Recorder
+        from dotnet_bpf.run.raw_recording import RawRecorder
 
-        return builder, Recorder(tracker.at, kernel_name, self._options.raw_with)
+        return builder, RawRecorder(tracker.at, kernel_name, self._options.raw_with)

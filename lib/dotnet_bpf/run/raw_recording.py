@@ -19,7 +19,7 @@ from dotnet_bpf.targets.target import Target
 TargetAt = Callable[[int, int], Target | None]  # by pid and time, since a process may exec
 
 
-class Recorder:
+class RawRecorder:
     """Turns samples into a raw recording. They may come in batches, as for a ProfileBuilder.
 
     A StackSymbolizer shapes each stack as it does in a live run, with a stand-in frame for each address.
