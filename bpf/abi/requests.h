@@ -60,6 +60,7 @@ struct request_settings {
     u32 frames_to_kestrel;
     u32 event_provider_at, event_id_at, provider_name_at;
     u32 sends_unrouted; // if so, user space groups those requests by their paths
+    u32 pid;
 };
 
 enum request_switch {

@@ -14,7 +14,7 @@ BPF_PROG_ARRAY(request_step, 1);
 // probe.c hands it each call of HostingEventSource::RequestStop, or else the next function does.
 int on_request(struct pt_regs *ctx)
 {
-    u64 thread = traced_thread(), weight = get_switch(SWITCH_WEIGHT);
+    u64 thread = served_thread(), weight = get_switch(SWITCH_WEIGHT);
     if (!thread || !weight)
         return 0;
     struct walk *walk = begin_walk(thread);
@@ -29,7 +29,7 @@ int on_request(struct pt_regs *ctx)
 
 int on_hosting_event(struct pt_regs *ctx)
 {
-    if (traced_thread() && kind_of_event(ctx) == RECORD_REQUEST) {
+    if (served_thread() && kind_of_event(ctx) == RECORD_REQUEST) {
         add_to_counter(REQUESTS_HOSTING_HITS, 1);
         request_step.call(ctx, 0);
     }
@@ -38,7 +38,7 @@ int on_hosting_event(struct pt_regs *ctx)
 
 int on_client_event(struct pt_regs *ctx)
 {
-    u64 thread = traced_thread();
+    u64 thread = served_thread();
     if (thread && take_client_event(ctx, thread))
         event_steps.call(ctx, STEP_UNWIND);
     return 0;
@@ -52,7 +52,7 @@ int on_tls_read(struct pt_regs *ctx)
 
 int on_send(struct bpf_raw_tracepoint_args *ctx)
 {
-    u64 thread = traced_thread();
+    u64 thread = served_thread();
     if (thread && take_send(thread, socket_in(ctx)))
         steps.call(ctx, STEP_UNWIND);
     return 0;

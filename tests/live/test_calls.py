@@ -179,7 +179,7 @@ def test_the_throttle_chooses_whole_requests(service):
     assert (report["calls_estimated"], report["warning_codes"].count("throttled")) == (True, 1)
     assert 98 <= loop["per_request"] <= 100
     assert loop["latency"]["timed"] < 0.8 * len(records)
-    assert 0.33 < loop["count"] / len(records) < 3
+    assert 0.9 < loop["count"] / len(records) < 1.1
 
 
 @pytest.mark.parametrize(("version", "server"), [("8.0", "pg"), ("10.0", "pg"), ("8.0", "my"), ("10.0", "my")])

@@ -54,7 +54,7 @@ class Simulation:
 def test_below_the_limit_the_first_spell_never_ends():
     run = Simulation(900, 10)
     run.duty_cycle.run()
-    assert (run.seen, run.duty_cycle.take_share()) == (approx(9000), 1)
+    assert (run.seen, run.duty_cycle.on_time.take_share()) == (approx(9000), 1)
 
 
 @pytest.mark.parametrize("rate", [1100, 5000, 40_000])
@@ -62,7 +62,7 @@ def test_above_it_the_hits_keep_near_the_limit_and_the_share_gives_the_whole(rat
     run = Simulation(rate, 600)
     run.duty_cycle.run()
     assert MAX_RATE / 3 < run.seen / 600 < 1.1 * MAX_RATE
-    assert run.seen / run.duty_cycle.take_share() == approx(rate * 600)
+    assert run.seen / run.duty_cycle.on_time.take_share() == approx(rate * 600)
 
 
 @pytest.mark.parametrize(("latency", "armed_seconds"), [(0, 0.14), (0.48, 0.64), (60, 4)])
@@ -75,9 +75,9 @@ def test_the_probe_stays_until_a_spells_last_hit_has_come(latency, armed_seconds
 def test_a_stretch_with_no_spell_has_no_share():
     run = Simulation(40_000, 1)
     run.duty_cycle.run()
-    assert run.duty_cycle.take_share() == approx(0.14)
+    assert run.duty_cycle.on_time.take_share() == approx(0.14)
     run.time += 2
-    assert run.duty_cycle.take_share() == 0
+    assert run.duty_cycle.on_time.take_share() == 0
 
 
 def test_the_time_after_the_stop_does_not_count():
@@ -85,7 +85,7 @@ def test_the_time_after_the_stop_does_not_count():
     run.duty_cycle.run()
     run.duty_cycle.stop()
     run.time += 5
-    assert run.duty_cycle.take_share() == approx(0.14)
+    assert run.duty_cycle.on_time.take_share() == approx(0.14)
 
 
 def test_a_source_that_cannot_be_switched_on_again_ends_the_spells():

@@ -1,6 +1,7 @@
 // What user space tells the program, and the program's counters and ring.
 #include "abi/requests.h"
 #include "helpers.h"
+#include "unwind/targets.h"
 
 BPF_ARRAY(request_layout, struct request_layout, 1);
 BPF_ARRAY(request_settings, struct request_settings, 1);
@@ -18,6 +19,14 @@ static __always_inline struct request_settings *get_settings(void)
 {
     u32 first = 0;
     return request_settings.lookup(&first);
+}
+
+// As traced_thread. A run may trace many processes, and each that serves requests has a program of its own.
+static __always_inline u64 served_thread(void)
+{
+    u64 thread = traced_thread();
+    struct request_settings *settings = get_settings();
+    return settings && thread >> 32 == settings->pid ? thread : 0;
 }
 
 static __always_inline u64 get_switch(u32 which)

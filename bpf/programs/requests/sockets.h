@@ -138,7 +138,7 @@ static __always_inline bool take_send(u64 thread, u64 socket)
 static __always_inline bool take_new_state(u64 socket, u32 state)
 {
     struct exchange *exchange = exchanges.lookup(&socket);
-    u64 thread = state == TCP_SYN_SENT || state == TCP_LISTEN ? traced_thread() : 0;
+    u64 thread = state == TCP_SYN_SENT || state == TCP_LISTEN ? served_thread() : 0;
     if (thread && state == TCP_SYN_SENT)
         return begin_exchange(thread, socket, exchange, RECORD_CONNECT);
     if (thread) {

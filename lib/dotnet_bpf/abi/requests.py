@@ -86,9 +86,10 @@ class RequestSettings(NamedTuple):
     event_id_at: int = 0
     provider_name_at: int = 0
     sends_unrouted: int = 0
+    pid: int = 0
 
 
-REQUEST_SETTINGS = record_layout(RequestSettings, "QqIIIIIxxxx")
+REQUEST_SETTINGS = record_layout(RequestSettings, "QqIIIIII")
 
 
 class RequestSwitch(IntEnum):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections import Counter
 from dataclasses import replace
@@ -9,6 +10,42 @@ from typing import NamedTuple
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Diagnostic, Profile, Stack, WarningCode
+
+
+class ClockTime(NamedTuple):
+    """A time of day, with as much more as was given."""
+
+    time: datetime.time  # with no zone, it is local
+    date: datetime.date | None = None
+
+    def seconds_after(self, start_ns: int) -> float:
+        """With no date, it is on the day that brings it nearest."""
+        start = start_ns / 1e9
+        day = datetime.datetime.fromtimestamp(start, self.time.tzinfo).date()
+        days = [self.date] if self.date else [day + datetime.timedelta(offset) for offset in (-1, 0, 1)]
+        times = (datetime.datetime.combine(it, self.time).replace(fold=fold) for it in days for fold in (0, 1))
+        return min((it.timestamp() - start for it in times), key=abs)
+
+
+class ClockStretch(NamedTuple):
+    """A range of time by the clock, as an alert gives it."""
+
+    start: ClockTime
+    end: ClockTime | None = None
+
+    def apply(self, profile: Profile) -> Profile:
+        recording = profile.recording
+        if not recording.slice_ms:
+            return Stretch(0).apply(profile)
+        if not recording.start_ns:
+            raise Error("it does not say when it was recorded. Give seconds from its start.")
+        start = self.start.seconds_after(recording.start_ns)
+        end = self.end.seconds_after(recording.start_ns) if self.end else math.inf
+        if end <= max(0, start) or start * 1e9 >= recording.duration_ns:
+            times = (recording.start_ns / 1e9, (recording.start_ns + recording.duration_ns) / 1e9)
+            first, last = (datetime.datetime.fromtimestamp(it).astimezone(self.start.time.tzinfo) for it in times)
+            raise Error(f"that is no stretch of it. It lasts from {first:%Y-%m-%d %H:%M:%S} to {last:%H:%M:%S %Z}.")
+        return Stretch(max(0, start), end).apply(profile)
 
 
 class Stretch(NamedTuple):

@@ -79,6 +79,11 @@ def attach_to(word: str) -> Process:
     return process
 
 
+def use_one_blas_thread() -> None:
+    """Else importing NumPy starts a thread for each CPU. A program that we start would inherit the variable."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def add_process_and_duration(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("process", nargs="?", metavar="PID", help=PID_HELP)

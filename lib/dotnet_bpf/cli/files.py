@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -12,6 +13,8 @@ from typing import BinaryIO
 from dotnet_bpf.errors import Error
 from dotnet_bpf.process.shared_folder import give_to_invoking_user
 from dotnet_bpf.process.user import invoking_user
+
+TEMPORARY = re.compile(r"\.dotnet-bpf-[\da-f]{12}\.tmp")  # a file's name while it is being written
 
 
 def is_stream(path: str) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import select
 import shlex
 import threading
@@ -46,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each CPU
+    common.use_one_blas_thread()
     return common.run_command(build_parser(), _run, argv, intermixed=True)
 
 

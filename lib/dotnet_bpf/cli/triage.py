@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import shutil
 import sys
 import time
@@ -26,7 +25,7 @@ _EXAMPLES = """\
   dotnet-triage --json 181 30   # watch for 30 s, and print a line of JSON"""
 _MAX_WIDTH = 120
 # These only repeat what the figures say, or are about options that this command sets itself.
-_UNSAID = (
+UNSAID = (
     WarningCode.ASYNC_NOT_FOLLOWED,
     WarningCode.THROTTLED,
     WarningCode.NO_RUNTIME_EVENTS,
@@ -45,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each CPU
+    common.use_one_blas_thread()
     return common.run_command(build_parser(), _run, argv, intermixed=True)
 
 
@@ -89,7 +88,7 @@ class _Output:
         metrics = metrics_of(seen)
         if self._shown and metrics.seconds < self._options.interval / 2 and not seen.death:
             return  # the rest of an interval that was cut short says less than the last whole one
-        assessment, warnings = assess(seen, metrics), [each for each in seen.diagnostics if each.code not in _UNSAID]
+        assessment, warnings = assess(seen, metrics), [each for each in seen.diagnostics if each.code not in UNSAID]
         lines = triage_lines(
             seen, metrics, assessment, min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
         )

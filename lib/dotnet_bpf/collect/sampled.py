@@ -43,7 +43,7 @@ _MISSING = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 class SampledCollector(Collector):
     unit = Unit.SAMPLES
 
-    def __init__(self, event: SampledEvent, context: Context) -> None:
+    def __init__(self, event: SampledEvent, context: Context, *, checks_shortfall: bool = True) -> None:
         self._event = event
         unwinder = context.need_unwinder()
         program = unwinder.load(event.programs()[0])
@@ -52,7 +52,7 @@ class SampledCollector(Collector):
         self._counts = StackCounts(unwinder, program)
         self._events: list[int] = []
         self._tracker = context.tracker
-        self._shortfall = Shortfall(self.period_ns) if self.period_ns else None
+        self._shortfall = Shortfall(self.period_ns) if self.period_ns and checks_shortfall else None
         self._slow_walks_ns, self._slow_walks_reported_ns = program.map("slow_walks_ns", U32, U64), 0
         self._clock_readings, self._armed = Pace(), False
 

@@ -81,6 +81,9 @@ class WarningCode(Enum):
     # Memory
     MEMORY_UNKNOWN = "memory-unknown"
     # Saved profiles and outputs
+    INCIDENT = "incident"
+    NOT_CHECKED = "not-checked"
+    FILE_LOST = "file-lost"
     RECORDED = "recorded"
     INCOMPLETE_INPUT = "incomplete-input"
     RUNTIME_SAMPLER = "runtime-sampler"

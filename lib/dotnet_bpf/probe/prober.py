@@ -6,6 +6,7 @@ import functools
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import Completion
@@ -54,6 +55,7 @@ class Prober:
         self._unwinder = unwinder
         program = program or load_program(unwinder, request, target.runtime)
         self._selection = Selection(target, request)
+        self.close = partial(unwinder.unload, program)  # after `disarm`. The end of the run does that too
         self._counts = StackCounts(unwinder, program)
         self._counters = Counters(program, request, self._selection.code.types)
         self._follower = Follower(self._selection, program, self._counts, request)

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from dotnet_bpf.analysis.findings.finding import Finding
 from dotnet_bpf.analysis.findings.metrics import Metrics
 from dotnet_bpf.analysis.findings.rules import Assessment
 from dotnet_bpf.analysis.findings.waits import is_long_lived
@@ -24,13 +25,8 @@ def triage_lines(seen: Observation, metrics: Metrics, assessment: Assessment, wi
     lines += (f"{label:<{_LABEL_WIDTH}}{text}" for label, text in _figures(seen, metrics))
     findings, not_checked = assessment
     for number, finding in enumerate(findings, 1):
-        heading = f"{number}. {finding.kind.upper()}" + (f" of {finding.resource}" if finding.resource else "")
         rows = *wrapped(finding.summary, width - 3), f"Next: {printable(finding.next)}"
-        lines += [
-            "",
-            printable(heading + (f" in {finding.method}" if finding.method else "")),
-            *(f"   {row}" for row in rows),
-        ]
+        lines += ["", printable(f"{number}. {finding_heading(finding)}"), *(f"   {row}" for row in rows)]
     by_reason = defaultdict(list)
     for kind, reason in not_checked:
         by_reason[reason].append(kind)
@@ -52,11 +48,20 @@ def triage_json(seen: Observation, metrics: Metrics, assessment: Assessment, war
         "process": seen.process,
         "pid": seen.pid,
         "metrics": metrics._asdict(),
-        "findings": [{key: value for key, value in it._asdict().items() if value != ""} for it in assessment.findings],
+        "findings": list(map(finding_fields, assessment.findings)),
         "not_checked": [each._asdict() for each in assessment.not_checked],
         **warning_fields(warnings),
     }
     return json.dumps(document) + "\n"
+
+
+def finding_heading(finding: Finding) -> str:
+    resource = f" of {finding.resource}" if finding.resource else ""
+    return finding.kind.upper() + resource + (f" in {finding.method}" if finding.method else "")
+
+
+def finding_fields(finding: Finding) -> dict[str, object]:
+    return {key: value for key, value in finding._asdict().items() if value != "" or key == "next"}
 
 
 def _figures(seen: Observation, it: Metrics) -> Iterator[tuple[str, str]]:

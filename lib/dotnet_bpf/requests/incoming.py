@@ -68,6 +68,9 @@ class IncomingRequests(ABC):
         if self._session:
             self._session.request_stop()
 
+    def close(self) -> None:  # noqa: B027
+        """Unloads the programs of its own."""
+
     def set_weight(self, weight: int) -> None:
         self._program.switch(RequestSwitch.WEIGHT, weight)
 
@@ -114,6 +117,9 @@ class _AtMethod(IncomingRequests):
     def disarm(self) -> None:
         super().disarm()
         self._prober.disarm()
+
+    def close(self) -> None:
+        self._prober.close()
 
     def hits(self) -> int:
         return self._prober.sites.hits()

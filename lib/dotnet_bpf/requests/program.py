@@ -19,7 +19,9 @@ from dotnet_bpf.unwind.unwinder import Unwinder
 
 VARIANT = Variant("requests")
 
-_RING_BYTES = 8 << 20
+_SIZES = {"request_records": Size(8 << 20)}
+# A duty cycle keeps the rate low, and a recorder loads one program for each service.
+_SAMPLED_SIZES = {"request_records": Size(1 << 20), "request_sums": Size(16384), "counts": Size(1)}
 _LOSSES = {
     RequestCounter.UNREAD: (
         WarningCode.REQUESTS_UNREAD,
@@ -36,10 +38,17 @@ _LOSSES = {
 
 class RequestsProgram:
     def __init__(
-        self, target: Target, clr: ClrRuntime, unwinder: Unwinder, settings: abi.RequestSettings, *, with_calls: bool
+        self,
+        target: Target,
+        clr: ClrRuntime,
+        unwinder: Unwinder,
+        slower_than_ns: int,
+        *,
+        with_calls: bool,
+        is_sampled: bool,
     ) -> None:
         self.target, self.clr, self.unwinder = target, clr, unwinder
-        self.loaded = loaded = unwinder.load(VARIANT, {"request_records": Size(_RING_BYTES)})
+        self.loaded = loaded = unwinder.load(VARIANT, _SAMPLED_SIZES if is_sampled else _SIZES)
         self.read_records = loaded.ring("request_records").read
         self._layout = loaded.map("request_layout", U32, abi.REQUEST_LAYOUT)
         self._paths = loaded.map("field_paths", U32, abi.FIELD_PATH)
@@ -52,7 +61,10 @@ class RequestsProgram:
         self._reading = threading.Lock()
         self._lost: Counter[RequestCounter] = Counter()
         events = clr.layout.event_pipe
-        self._settings = settings._replace(
+        self._settings = abi.RequestSettings(
+            slower_than_ns=slower_than_ns,
+            sends_unrouted=not is_sampled,
+            pid=target.pid,
             clock_offset_ns=target.process.monotonic_offset_ns(),
             event_provider_at=events.provider.offset,
             event_id_at=events.event_id.offset,

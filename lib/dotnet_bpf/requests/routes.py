@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,8 +54,19 @@ class RouteSums:
     def __init__(self) -> None:
         self._sums: defaultdict[tuple[Route, bool], _Sum] = defaultdict(_Sum)
 
-    def copy(self) -> RouteSums:
-        return copy.deepcopy(self)
+    def update(self, other: RouteSums) -> None:
+        """Adds the requests that have ended in the other."""
+        for key, theirs in other._sums.items():
+            its = self._sums[key]
+            its.statuses.update(theirs.statuses)
+            its.grpc_statuses.update(theirs.grpc_statuses)
+            its.durations.update(theirs.durations)
+
+    def failures(self) -> int:
+        """The requests with a 5xx, or with any gRPC status but OK. It is much quicker than `reports`."""
+        sums = self._sums.values()
+        failed = sum(count for it in sums for status, count in it.statuses.items() if status >= 500)
+        return failed + sum(count for it in sums for status, count in it.grpc_statuses.items() if status > 1)
 
     def add_sums(self, items: Iterable[tuple[RequestKey, RequestSum]], route_of: Callable[[int], Route]) -> None:
         for key, (times, total_ns) in items:

@@ -71,6 +71,11 @@ class RunningRequests:
     def has_server(self) -> bool:
         return bool(self._heartbeats)
 
+    def lingering(self) -> list[RunningRequest]:
+        """Those that the last two looks have both seen, other than streams."""
+        seen = (it for it in self._running.values() if it.route and not it.is_stream)
+        return [RunningRequest(it.route, it.until - it.since, is_stream=False) for it in seen]
+
     def look(self, *, at_all: bool = False) -> None:
         """With `at_all`, it also reads the requests that it sees for the first time."""
         with self._lock, contextlib.suppress(FormatError):

@@ -24,7 +24,7 @@ from dotnet_bpf.requests.calls.texts import Texts
 from dotnet_bpf.requests.incoming import IncomingRequests, probe_requests
 from dotnet_bpf.requests.pools import PoolReader
 from dotnet_bpf.requests.program import RequestsProgram
-from dotnet_bpf.requests.results import CallsReport, RequestsReport, RunningRequest, SlowRequest
+from dotnet_bpf.requests.results import CallReport, CallsReport, RequestsReport, RunningRequest, SlowRequest
 from dotnet_bpf.requests.routes import PathGroups, RouteSums
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.objects import decode_string
@@ -59,8 +59,14 @@ class ServiceTracer:
         self.clr = clr = _readable_runtime(target)
         self.slow_requests: deque[SlowRequest] = deque()
         self._target, self._options, self._end_epoch = target, options, context.end_epoch
-        settings = abi.RequestSettings(options.slower_than_ns, sends_unrouted=not options.is_sampled)
-        self._program = RequestsProgram(target, clr, context.need_unwinder(), settings, with_calls=options.with_calls)
+        self._program = RequestsProgram(
+            target,
+            clr,
+            context.need_unwinder(),
+            options.slower_than_ns,
+            with_calls=options.with_calls,
+            is_sampled=options.is_sampled,
+        )
         self._route_of = functools.cache(self._program.unwinder.continuations.route)
         texts = Texts(unmasked=options.unmasked)
         extras: Collection[Extra] = (Extra.HTTP2, Extra.SQL_CLIENT) if options.is_sampled else set(Extra)
@@ -126,11 +132,18 @@ class ServiceTracer:
         """Takes all that refers to a stack or a route of the kernel's, which may then be forgotten."""
         self._end_epoch()
         self.catch_up()
-        self._take_sums()
+        self.take_sums()
+
+    def close(self) -> None:
+        """Unloads its program, after `disarm`. The end of the run does that too."""
+        if self.incoming:
+            self.incoming.close()
+        self._program.unwinder.unload(self._program.loaded)
 
     def preview(self, *, estimated: bool, calls_share: float) -> RequestsReport:
         """The requests so far. They stay for the next report."""
-        sums, now_ns = self._sums.copy(), time.monotonic_ns()
+        sums, now_ns = RouteSums(), time.monotonic_ns()
+        sums.update(self._sums)
         sums.add_sums(self._program.peek_sums(), self._route_of)
         return self._report(sums, now_ns, calls_share, estimated=estimated)
 
@@ -153,7 +166,7 @@ class ServiceTracer:
             self.calls.settle(exchanges, states.reading, now_ns, is_last=bool(self._stopped_ns))
             pools = self._pools.reports(states, self.calls.exchanges.latest_calls())
             found += [*self.calls.take_diagnostics(), *states.diagnostics]
-        self._take_sums()
+        self.take_sums()
         self._sums.add_running(running, self._paths)
         found += [*self._without_calls, *self._program.diagnostics, *self._program.take_losses(), *self._take_dropped()]
         exact &= not any(each.code is WarningCode.REQUESTS_UNREAD for each in found)
@@ -218,11 +231,15 @@ class ServiceTracer:
         for request, started_ns, calls in slow[:room]:
             self.slow_requests.append(request._replace(steps=list(steps_of(calls, started_ns))))
 
-    def _take_sums(self) -> None:
-        self._sums.add_sums(self._program.take_sums(), self._route_of)
+    def take_sums(self) -> RouteSums:
+        """Those of the epochs that have ended. They go into the next report too."""
+        latest = RouteSums()
+        latest.add_sums(self._program.take_sums(), self._route_of)
+        self._sums.update(latest)
         self._route_of.cache_clear()
         if self.calls:
-            self.calls.sites.forget()
+            self.calls.sites.age()
+        return latest
 
     def _take_dropped(self) -> list[Diagnostic]:
         dropped, self._slow_dropped = self._slow_dropped, 0
@@ -238,11 +255,21 @@ class ServiceTracer:
         hosts = by_host(each for reports in calls.values() for each in reports)
         outside = CallsReport(calls.get(Outside.NO_REQUEST, ()), calls.get(Outside.UNKNOWN, ()), hosts, calls_share)
         routes = sums.reports({owner: reports for owner, reports in calls.items() if isinstance(owner, Route)})
+        if calls_share < 1 and not self._options.is_sampled:
+            routes = [it._replace(calls=[_scaled(call, it.requests) for call in it.calls]) for it in routes]
         return RequestsReport(recording, routes, False, outside)
 
 
 def has_readable_libraries(target: Target) -> bool:
     return target.runtime is not None and target.runtime.major >= FIRST_READABLE
+
+
+def _scaled(call: CallReport, requests: int) -> CallReport:
+    """The count of all requests gives a better estimate than the share of time, in which the load may have differed."""
+    if not (call.per_request and call.calls and requests):
+        return call
+    calls = max(call.latency.timed, round(call.per_request * requests))
+    return call._replace(calls=calls, failed=round(call.failed * calls / call.calls))
 
 
 def _readable_runtime(target: Target) -> ClrRuntime:

@@ -34,46 +34,75 @@ class Switchable(Protocol):
     def resume(self) -> None: ...
 
 
+class OnTime:
+    """A stopwatch for something that is switched on and off, and begins on. Any thread may use it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.is_on = True
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._since = self._taken_at = clock.now()
+        self._stopped = math.inf
+        self._on = self._taken_on = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """For how long it has been on in all."""
+        return self._read()[0]
+
+    @property
+    def share(self) -> float:
+        """The share of the time that it was on, since `take_share` last gave more than 0."""
+        return self._share(*self._read())
+
+    def take_share(self) -> float:
+        reading = self._read()
+        if share := self._share(*reading):
+            self._taken_on, self._taken_at = reading
+        return share
+
+    def switch(self, *, is_on: bool) -> None:
+        with self._lock:
+            now = min(self._clock.now(), self._stopped)
+            self._on += now - self._since if self.is_on else 0
+            self.is_on, self._since = is_on, now
+
+    def stop(self) -> None:
+        self._stopped = self._clock.now()
+
+    def _read(self) -> tuple[float, float]:
+        with self._lock:
+            now = min(self._clock.now(), self._stopped)
+            return self._on + (now - self._since if self.is_on else 0), now
+
+    def _share(self, on: float, now: float) -> float:
+        if self.is_on and self._since <= self._taken_at:
+            return 1  # exactly, whatever the sums have lost in rounding
+        return (on - self._taken_on) / (now - self._taken_at) if on > self._taken_on else 0
+
+
 class DutyCycle:
     """A thread that switches the source off once a second holds too many hits, until they are made up for."""
 
     def __init__(self, source: Switchable, max_rate: int, clock: Clock | None = None) -> None:
         self.failure = ""  # why it stays off, which the report says
-        self.is_on = True
         self._source = source
         self._max_rate = max_rate
         self._clock = clock or Clock()
         self._worker = Worker("duty cycle", self.run)
         self.check = self._worker.check
-        self._lock = threading.Lock()
-        self._since = self._clock.now()
-        self._stopped = math.inf
-        self._seconds = {True: 0.0, False: 0.0}  # on and off
+        self.on_time = OnTime(self._clock)
 
     def start(self) -> None:
         """The source is on."""
-        self._since = self._clock.now()
+        self.on_time = OnTime(self._clock)
         self._worker.start()
 
     def stop(self) -> None:
         """The source may be left on."""
-        self._stopped = self._clock.now()
+        self.on_time.stop()
         self._clock.stop()
         self._worker.join()
-
-    @property
-    def share(self) -> float:
-        """The share of the time that the source was on, since `take_share` last gave more than 0."""
-        with self._lock:
-            self._note(is_on=self.is_on)
-            on, off = self._seconds[True], self._seconds[False]
-        return on / (on + off) if on else 0
-
-    def take_share(self) -> float:
-        if share := self.share:
-            with self._lock:
-                self._seconds = {True: 0.0, False: 0.0}
-        return share
 
     def run(self) -> None:
         """The thread's work. It returns when the clock is stopped."""
@@ -81,16 +110,14 @@ class DutyCycle:
             while wait_for_excess(self._source.hits, self._max_rate, self._clock, _CALM_SECONDS):
                 before = self._source.hits()
                 self._source.switch_off()
-                with self._lock:
-                    self._note(is_on=False)
+                self.on_time.switch(is_on=False)
                 rest = 1 + (self._source.hits() - before) / self._max_rate
                 _log.info("switched off for %.1f s", rest)
                 if not self._rest_until(self._clock.now() + rest):
                     return
                 self._source.resume()
                 self._source.switch_on()
-                with self._lock:
-                    self._note(is_on=True)
+                self.on_time.switch(is_on=True)
         except (Error, OSError) as error:
             self.failure = str(getattr(error, "strerror", error))
 
@@ -103,8 +130,3 @@ class DutyCycle:
             if not self._clock.sleep(_DRAIN_SECONDS):
                 return False
         return True
-
-    def _note(self, *, is_on: bool) -> None:
-        now = min(self._clock.now(), self._stopped)
-        self._seconds[self.is_on] += now - self._since
-        self.is_on, self._since = is_on, now

@@ -115,7 +115,7 @@ class RequestsRun(Source[RequestsReport]):
     def drain(self) -> RequestsReport:
         running = self._running.take() if self.service.incoming and self.target.process.alive else None
         throttling = self._throttle.take_diagnostic() if self._throttle else None
-        share = self._duty_cycle.take_share() if self._duty_cycle else 1
+        share = self._duty_cycle.on_time.take_share() if self._duty_cycle else 1
         report = self.service.drain(running.running if running else (), throttling, share)
         if share < 1:
             message = (
@@ -132,7 +132,7 @@ class RequestsRun(Source[RequestsReport]):
 
     def preview(self) -> RequestsReport:
         """The requests so far. They stay for the next report."""
-        share = self._duty_cycle.share if self._duty_cycle else 1
+        share = self._duty_cycle.on_time.share if self._duty_cycle else 1
         return self.service.preview(estimated=bool(self._throttle and self._throttle.engaged), calls_share=share)
 
     def _workers(self) -> list[Throttle | DutyCycle]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from dotnet_bpf.arch import machine
 from dotnet_bpf.errors import Error
@@ -26,6 +26,8 @@ from dotnet_bpf.threads.stacks import read_stacks
 from dotnet_bpf.threads.waits import with_locks
 from dotnet_bpf.unwind.unwinder import StackOptions
 
+ReadStacks = Callable[[Target], tuple[list[ThreadState], list[Diagnostic]]]
+
 _log = logging.getLogger(__name__)
 
 
@@ -33,12 +35,12 @@ def dump_threads(process: Process, names: SymbolOptions, *, with_awaits: bool) -
     """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read."""
     names = names._replace(lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER)
     with process, TraceSession(names, StackOptions(by_thread=True)) as session:
-        return read_threads(session, session.attach(process), with_awaits=with_awaits)
+        return read_threads(session.attach(process), functools.partial(read_stacks, session), with_awaits=with_awaits)
 
 
-def read_threads(session: TraceSession, target: Target, *, with_awaits: bool) -> ThreadDump:
+def read_threads(target: Target, stacks: ReadStacks, *, with_awaits: bool) -> ThreadDump:
     before = {tid: asleep_since(target.pid, tid) for tid in target.process.threads()}
-    threads, diagnostics = read_stacks(session, target)
+    threads, diagnostics = stacks(target)
     _log.info("read the stacks of %d threads", len(threads))
     dump = ThreadDump(
         target.name, target.pid, str(target.runtime), _with_ages(target, threads, before), [], Counter(), diagnostics

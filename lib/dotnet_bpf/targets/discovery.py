@@ -22,7 +22,7 @@ _HOSTS = ("dotnet", "mono", "mono-sgen", "mono-boehm", "corerun", "cli")
 def find_process(text: str, *, allow_paused: bool = False) -> Process:
     """The .NET process with this PID, process name or entry assembly. It may be paused at start-up only if allowed."""
     with contextlib.ExitStack() as on_failure:
-        if text.isascii() and text.isdigit():
+        if is_pid(text):
             process = on_failure.enter_context(Process(int(text)))
             _wait_for_runtime(process)
         else:
@@ -45,6 +45,15 @@ def find_processes(texts: Iterable[str]) -> list[Process]:
                 process.close()
         on_failure.pop_all()
     return list(found.values())
+
+
+def is_pid(text: str) -> bool:
+    return text.isascii() and text.isdigit()
+
+
+def is_named(text: str, process: Process) -> bool:
+    """Whether that is its name or its entry assembly's, in either case."""
+    return text.lower() in map(str.lower, _names(process))
 
 
 def dotnet_processes() -> list[Process]:
@@ -96,7 +105,7 @@ def application_name(process: Inspectable) -> str:
 def _by_name(text: str) -> Process:
     candidates = dotnet_processes()
     matches = [process for process in candidates if text in _names(process)]
-    matches = matches or [process for process in candidates if text.lower() in map(str.lower, _names(process))]
+    matches = matches or [process for process in candidates if is_named(text, process)]
     try:
         if len(matches) > 1:
             raise Error(f"{text!r} is ambiguous: it matches {_listing(matches)}. Give one PID.")

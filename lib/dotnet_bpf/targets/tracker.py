@@ -50,6 +50,7 @@ class Tracker:
     def __init__(self, events: ProcessEventSource, options: SymbolOptions, follow: Follow = Follow.NONE) -> None:
         self.follow = follow
         self.on_runtime: list[Callable[[Target], None]] = []  # see Target
+        self.is_wanted: Callable[[Process], bool] = lambda _: True  # of those that it finds by itself
         self.diagnostics = Diagnostics()
         self.changes = 0  # it rises whenever `processes` or `running` changes
         self._events = events
@@ -195,7 +196,7 @@ class Tracker:
     def _adopt(self, process: Process, started_ns: int, *, if_dotnet: bool = False) -> None:
         if process.pid not in self._alive:
             with contextlib.suppress(Error) if if_dotnet else self._sparing_others(process):
-                if not if_dotnet or detect(process, process.maps()):
+                if self.is_wanted(process) and (not if_dotnet or detect(process, process.maps())):
                     self.add(process, started_ns)
         if self._alive.get(process.pid) is not process:
             process.close()

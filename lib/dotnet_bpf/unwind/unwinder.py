@@ -48,6 +48,7 @@ class StackOptions(NamedTuple):
     by_route: bool = False
     async_stacks: bool = False
     every_stack_counts: bool = False  # so the kernel must soon know each new version of an async method
+    only_chosen: bool = False  # continuations are followed in the chosen targets alone, and at little cost
 
     @property
     def follows_continuations(self) -> bool:
@@ -77,31 +78,37 @@ class Unwinder:
             self.start_timeline(0)
             self._filter = TargetFilter(self._shared, in_pid_namespace())
             self._maps = UnwindMaps(self._shared, self._tables.forget)
-            self.continuations = cleanup.enter_context(contextlib.closing(Continuations(self._shared, tracker)))
+            self.continuations = cleanup.enter_context(
+                contextlib.closing(Continuations(self._shared, tracker, only_chosen=options.only_chosen))
+            )
             self.stacks = StackStore(self._shared, self._on_stack)
-            self._programs = cleanup.enter_context(contextlib.ExitStack())
+            self._programs: set[Program] = set()
+            cleanup.callback(self._unload_all_but, ())
             self._follow_targets()  # the tables are built while bcc compiles
             self._cleanup = cleanup.pop_all()
 
     def load(self, variant: Variant, sizes: Mapping[str, Size] = {}) -> Program:
         """A program that includes bpf/unwind/counts.h."""
         program = Program(variant, {"counts": Size(self.options.storage_size), **sizes}, self._shared)
-        self._programs.callback(program.close)
+        self._programs.add(program)
         return program
+
+    def unload(self, program: Program) -> None:
+        self._programs.remove(program)
+        program.close()
 
     @contextlib.contextmanager
     def temporary_programs(self, *, by_thread: bool = False) -> Iterator[None]:
         """The programs that are loaded in the block end with it. With `by_thread`, its counts tell threads apart."""
-        before = self.options, self._programs
-        with contextlib.ExitStack() as programs:
-            self.options = self.options._replace(by_thread=by_thread or self.options.by_thread)
-            self._programs = programs
+        options, programs = self.options, set(self._programs)
+        self.options = options._replace(by_thread=by_thread or options.by_thread)
+        self.start_timeline(self.origin_ns)
+        try:
+            yield
+        finally:
+            self.options = options
             self.start_timeline(self.origin_ns)
-            try:
-                yield
-            finally:
-                self.options, self._programs = before
-                self.start_timeline(self.origin_ns)
+            self._unload_all_but(programs)
 
     def wait_ready(self) -> None:
         """Waits until the code that the targets have now can be unwound."""
@@ -145,6 +152,10 @@ class Unwinder:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _unload_all_but(self, kept: Iterable[Program]) -> None:
+        for program in self._programs.difference(kept):
+            self.unload(program)
 
     def _on_stack(self, stack: RawStack, header: abi.StackHeader, machine_types: list[int]) -> RawStack:
         if target := self._tracker.at(stack.pid, stack.time_ns):

@@ -48,7 +48,7 @@ def died(seen: Observation, _metrics: Metrics) -> Answers:
 def failing(seen: Observation, metrics: Metrics) -> Answers:
     escaped, kinds = _kinds(through(seen.throws, _PIPELINE)), _kinds(seen.throws)
     command, rate = profile_command(seen, "-e exception --messages", 2), metrics.exceptions_per_second or 0
-    routes = list(_failing_routes(seen.requests)) if seen.requests else []
+    routes = list(failing_routes(seen.requests)) if seen.requests else []
     top = (escaped or kinds)[:1]
     if routes:
         summary = (
@@ -60,7 +60,7 @@ def failing(seen: Observation, metrics: Metrics) -> Answers:
         yield Finding(
             "errors", top[0].culprit.method if top else None, summary, command if top else f"dotnet-requests {seen.pid}"
         )
-    elif not seen.requests and sum(each.times for each in escaped) >= MIN_FAILURES:
+    elif not (seen.requests and seen.requests.share == 1) and sum(each.times for each in escaped) >= MIN_FAILURES:
         summary = "Requests end in exceptions." + "".join(f" Unhandled: {each}." for each in escaped[:_SHOWN])
         yield Finding("errors", escaped[0].culprit.method, summary, command)
     elif kinds and rate < FLOOD_A_SECOND and kinds[0].times >= max(MIN_RECURRING, RECURRING_A_SECOND * seen.seconds):
@@ -90,7 +90,7 @@ def flood(seen: Observation, metrics: Metrics) -> Answers:
         yield NotChecked("exceptions", seen.lacking.get(Need.FIGURES, "the runtime's count of them cannot be read"))
 
 
-def _failing_routes(requests: RequestsReport) -> Iterator[str]:
+def failing_routes(requests: RequestsReport) -> Iterator[str]:
     is_widespread = sum(each.server_errors.total() for each in requests.routes) >= MIN_FAILURES
     for route in sorted(requests.routes, key=lambda each: -each.server_errors.total()):
         failed = route.server_errors

@@ -18,6 +18,7 @@ class Finding(NamedTuple):
     summary: str
     next: str  # a command
     resource: str = ""  # of a finding of growth
+    cause: str = ""  # the application method that `method` waits for, such as a lock's holder
 
 
 class NotChecked(NamedTuple):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from dotnet_bpf.analysis.findings.blame import culprit_of, through
 from dotnet_bpf.analysis.findings.finding import (
     STUCK_SECONDS,
@@ -14,7 +16,9 @@ from dotnet_bpf.analysis.findings.finding import (
 )
 from dotnet_bpf.analysis.findings.metrics import Metrics
 from dotnet_bpf.collect.events import CPU_CLOCK
+from dotnet_bpf.model import Stack
 from dotnet_bpf.run.triage.observation import Need, Observation
+from dotnet_bpf.threads.dump import ThreadState
 from dotnet_bpf.threads.locks import is_entering_lock
 
 WAITING_THREADS, WAITERS_AT_THE_END, CONTENTIONS_A_SECOND = 0.5, 3, 2000
@@ -47,8 +51,8 @@ def deadlocked(seen: Observation) -> set[int]:
 
 
 def contention(seen: Observation, metrics: Metrics) -> Answers:
-    threads, hopeless = {thread.tid: thread for thread in threads_of(seen)}, deadlocked(seen)
-    waiters = [it for it in threads.values() if it.tid not in hopeless and (it.wait or is_entering_lock(it.stack))]
+    hopeless = deadlocked(seen)
+    waiters = [it for it in threads_of(seen) if it.tid not in hopeless and (it.wait or is_entering_lock(it.stack))]
     average, rate = metrics.lock_waiting_threads, metrics.contentions_per_second or 0
     stuck = sum((each.seconds or 0) >= STUCK_SECONDS for each in waiters) if len(waiters) < WAITERS_AT_THE_END else 0
     if average is not None and average - len(hopeless) - stuck >= WAITING_THREADS:
@@ -61,11 +65,17 @@ def contention(seen: Observation, metrics: Metrics) -> Answers:
         yield from lacking(seen, "contention", Need.FIGURES, Need.THREADS)
         return
     spinning = through(seen.profiles[CPU_CLOCK].stacks, r"^\[Monitor\.\w*Enter|Lock::TryEnterSlow")
+    command = profile_command(seen, "-e lock") if rate >= 1 else threads_command(seen)
+    yield contended(seen, summary, waiters, command, spinning)
+
+
+def contended(
+    seen: Observation, summary: str, waiters: Sequence[ThreadState], command: str, spinning: Iterable[Stack] = ()
+) -> Finding:
+    """The finding, with where they wait and where the holder is."""
     culprit = culprit_of([each.stack for each in waiters] or spinning, waiting=True)
+    threads = {thread.tid: thread for thread in threads_of(seen)}
     holders = (tid for each in waiters if each.wait and each.wait.is_steady for tid in each.wait.holders)
     holder = culprit_of([threads[tid].stack for tid in holders if tid in threads], waiting=True)
     summary += culprit._replace(doing="").most("wait") + (f" Its holder is in {holder.place}." if holder.method else "")
-    is_moving = rate >= 1
-    yield Finding(
-        "contention", culprit.method, summary, profile_command(seen, "-e lock") if is_moving else threads_command(seen)
-    )
+    return Finding("contention", culprit.method, summary, command, cause=holder.method or "")

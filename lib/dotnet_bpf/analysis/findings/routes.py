@@ -24,7 +24,7 @@ from dotnet_bpf.run.triage.observation import Need, Observation
 SLOW_NS, MIN_SLOW_REQUESTS = 1 << 28, 3  # a bound of the histogram's buckets: 268 ms
 
 
-class _Slow(NamedTuple):
+class SlowRoute(NamedTuple):
     route: str
     figures: str
     seconds: float  # that its requests took together, in the whole run
@@ -33,11 +33,11 @@ class _Slow(NamedTuple):
 def slow(seen: Observation, _metrics: Metrics) -> Answers:
     for each in sorted(_slow_routes(seen), key=lambda each: -each.seconds):
         if not is_long_lived(seen, each.route):
-            yield _explained(seen, each)
+            yield explained(seen, each)
     yield from lacking(seen, "slow-route", Need.RUNNING_REQUESTS)
 
 
-def _slow_routes(seen: Observation) -> Iterator[_Slow]:
+def _slow_routes(seen: Observation) -> Iterator[SlowRoute]:
     """The probe times all that it sees. The looks at the connections see all that last, whatever the probe does."""
     timed = set()
     for report in seen.requests.routes if seen.requests else ():
@@ -45,13 +45,15 @@ def _slow_routes(seen: Observation) -> Iterator[_Slow]:
         if not report.is_stream and slow_count(latency) >= (MIN_SLOW_REQUESTS if share == 1 else 2):
             timed.add(str(report.route))
             figures = f"takes {time_taken(latency.p50_ns)} at the median and {time_taken(latency.p99_ns)} at p99"
-            yield _Slow(str(report.route), figures, report.requests * latency.mean_ns / 1e9 / share)
+            yield SlowRoute(str(report.route), figures, report.requests * latency.mean_ns / 1e9 / share)
     for route, spans in seen.running.ended.items() if seen.running else ():
         if route not in timed and len(long := [each for each in spans if each * 1e9 >= SLOW_NS]) >= MIN_SLOW_REQUESTS:
-            yield _Slow(route, f"took at least {span(statistics.median(long))} for {len(long):,} requests", sum(spans))
+            yield SlowRoute(
+                route, f"took at least {span(statistics.median(long))} for {len(long):,} requests", sum(spans)
+            )
 
 
-def _explained(seen: Observation, it: _Slow) -> Finding:
+def explained(seen: Observation, it: SlowRoute) -> Finding:
     samples, summary = seen.profiles[CPU_CLOCK], f"{it.route} {it.figures}."
     working: Counter[Stack] = Counter()
     for labels, stacks in samples.by_labels.items():

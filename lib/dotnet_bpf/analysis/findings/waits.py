@@ -51,7 +51,7 @@ def is_long_poll(call: PendingCall) -> bool:
 
 def calls_serving(seen: Observation, route: str) -> Counter[PendingCall]:
     """Of the last search that met any. A connection that only waits for its next request is none."""
-    for search in [*([seen.threads.awaits] if seen.threads else []), *reversed(seen.pending)]:
+    for search in [*([seen.threads.awaits] if seen.threads else []), seen.caught, *reversed(seen.pending)]:
         if found := Counter({it: n for it, n in search.items() if it.route == route and _is_in_application(it)}):
             return found
     return Counter()

@@ -16,6 +16,7 @@ from dotnet_bpf.cli.common import (
     attach_to,
     new_parser,
     run_command,
+    use_one_blas_thread,
     whole_number,
 )
 from dotnet_bpf.cli.console import say, warn
@@ -91,7 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each CPU
+    use_one_blas_thread()
     return run_command(build_parser(), _run, argv)
 
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
 from dotnet_bpf.analysis.addition import add_up
 from dotnet_bpf.analysis.ownership import own_assemblies, with_owners
-from dotnet_bpf.analysis.timeline import Stretch
+from dotnet_bpf.analysis.timeline import ClockStretch, Stretch
 from dotnet_bpf.cli.common import read_own_code, read_symbol_options
 from dotnet_bpf.cli.console import say
 from dotnet_bpf.cli.output import ProfileOutput
 from dotnet_bpf.cli.profile.compare import add_compare_options, check_compare_options, compare
 from dotnet_bpf.cli.profile.options import event_words, read_grouping
+from dotnet_bpf.cli.profile.stretches import parse_stretch
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report import summary
@@ -41,11 +40,12 @@ def add_convert_options(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add(
         "--time",
-        type=_stretch,
+        type=parse_stretch,
         action="append",
         default=[],
         metavar="START-END",
-        help="keep only these seconds of a timeline; END may be left out. With --diff, give it once for each side",
+        help="keep only this stretch of a timeline: seconds, or times such as 03:12:10-03:12:20; END may be left out. "
+        "With --diff, give it once for each side",
     )
     add_compare_options(group)
     add("--unit", choices=list(UNITS), metavar="UNIT", help="what a folded file counts: %(choices)s (default: samples)")
@@ -119,16 +119,8 @@ def _only_first(profiles: Sequence[Profile]) -> Profile:
     return replace(first, recording=first.recording.noting(*other_events([each.recording.event for each in others])))
 
 
-def _cut(profile: Profile, path: str, stretch: Stretch | None) -> Profile:
+def _cut(profile: Profile, path: str, stretch: Stretch | ClockStretch | None) -> Profile:
     try:
         return stretch.apply(profile) if stretch else profile
     except Error as error:
         raise Error(f"cannot cut {path} by --time: {error}") from None
-
-
-def _stretch(text: str) -> Stretch:
-    number = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
-    found = re.fullmatch(f"{number}-{number}?", text)
-    if not found or (found[2] and float(found[2]) <= float(found[1])):
-        raise argparse.ArgumentTypeError(f"{text!r} is not START-END, in seconds and in that order, such as 12-14.5")
-    return Stretch(float(found[1]), float(found[2] or math.inf))

@@ -79,6 +79,14 @@ class Sleepers:
         finally:
             self._drop_pages()
 
+    def walk(self, process: Process, stops: Mapping[int, Stop]) -> dict[int, RawStack]:
+        """The stacks of those threads that are still where they had stopped. It needs no hook."""
+        tasks = self._tasks(process.pid)
+        try:
+            return {tid: self._walk(process, tasks[stop][0]) for tid, stop in stops.items() if len(tasks[stop]) == 1}
+        finally:
+            self._drop_pages()
+
     def mark(self) -> None:
         self._marked_tag = self._next_tag
 

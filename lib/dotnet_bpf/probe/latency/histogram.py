@@ -24,6 +24,10 @@ class Durations:
     def add_one(self, duration_ns: int) -> None:
         self.add(fine_bucket(duration_ns), 1, duration_ns)
 
+    def update(self, other: Durations) -> None:
+        self._counts.update(other._counts)
+        self._sums.update(other._sums)
+
     def summary(self) -> Latency:
         timed = self._counts.total()
         if not timed:

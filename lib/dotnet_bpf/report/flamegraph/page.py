@@ -18,7 +18,7 @@ from dotnet_bpf.report.flamegraph.graph import Graph, difference_graph, profile_
 from dotnet_bpf.report.flamegraph.packing import pack
 from dotnet_bpf.report.flamegraph.subjects import HEAP, short_labels
 from dotnet_bpf.report.labels import source_place
-from dotnet_bpf.report.style import Style
+from dotnet_bpf.report.style import Style, Trigger
 from dotnet_bpf.report.text import printable
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -43,7 +43,7 @@ def write(profiles: Sequence[Profile], style: Style) -> bytes:
         split = {"cells": label_sets.encode(graph, slice_ms), "states": list(summary.weights_by_state(profile))}
         events.append(_json(_event(profile.recording.event, graph) | split))
     duration_ms = max(each.recording.duration_ns for each in profiles) // 10**6
-    return _page(events, slice_ms, duration_ms, label_sets)
+    return _page(events, slice_ms, duration_ms, label_sets, style.trigger)
 
 
 def write_difference(before: Profile, after: Profile, style: Style) -> bytes:
@@ -51,11 +51,14 @@ def write_difference(before: Profile, after: Profile, style: Style) -> bytes:
     return _page([_json(event)], 0, 0, LabelSets())
 
 
-def _page(events: list[str], slice_ms: int, duration_ms: int, label_sets: LabelSets) -> bytes:
+def _page(
+    events: list[str], slice_ms: int, duration_ms: int, label_sets: LabelSets, trigger: Trigger | None = None
+) -> bytes:
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     recording = {
         "sliceMs": slice_ms,
         "durationMs": duration_ms,
+        "trigger": trigger and trigger._replace(label=printable(trigger.label))._asdict(),
         "filters": label_sets.filters(),
         "colours": [each.value for each in _CATEGORIES],
     }

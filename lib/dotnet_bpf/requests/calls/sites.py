@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import time
 from collections.abc import Callable
 from itertools import takewhile
 from typing import NamedTuple
@@ -25,6 +26,7 @@ OwnFrames = Callable[[Stack], Stack]  # gives the application's methods in a sta
 # A walk ends at the method that a box resumes. If it has come this far, the kernel did not know that method's code.
 _RESUMES = re.compile(r"StateMachineBox.*::(MoveNext|ExecutionContextCallback|ExecuteFromThreadPool)")
 _BACKGROUND = re.compile(r"<(Main|<Main>\$)>d|::<?Main>?\$?$|<(ExecuteAsync|StartAsync)>d|TimerQueueTimer::")
+_KEPT_SECONDS, _MOST_KEPT = 120, 4096
 _POOL_THREAD = "System.Threading.PortableThreadPool"
 _BY_ASSEMBLY = {driver.assembly: driver for driver in DRIVERS}
 
@@ -51,10 +53,14 @@ class Sites:
         self._await_frame = AwaitFrames(program.target, program.clr).frame
         self._symbolizer = self._new_symbolizer()
         self.at = functools.cache(self._read)
+        self._kept_until = 0.0
 
-    def forget(self) -> None:
-        self.at.cache_clear()
-        self._symbolizer = self._new_symbolizer()
+    def age(self) -> None:
+        """Forgets them all now and then, since they pile up, and code may be replaced."""
+        if time.monotonic() > self._kept_until or self.at.cache_info().currsize > _MOST_KEPT:
+            self._kept_until = time.monotonic() + _KEPT_SECONDS
+            self.at.cache_clear()
+            self._symbolizer = self._new_symbolizer()
 
     def _new_symbolizer(self) -> StackSymbolizer:
         return StackSymbolizer(lambda _pid, _time: self._target.symbolizer, lambda _address: None)

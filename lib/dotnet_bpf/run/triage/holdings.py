@@ -26,8 +26,7 @@ from dotnet_bpf.targets.target import Target
 LEAST_BYTES = 2 << 20  # by which memory must rise to be looked into
 NEARLY_FULL = 0.9
 LEAST_WASTE, WASTED_SHARE = 128 << 20, 0.5  # of the resident memory
-_MOST_OBJECTS = 5_000_000  # that are searched from the roots, which takes two seconds and 400 MiB
-_LOOK_SHARE, _FREE_LOOK_SECONDS = 0.01, 2.0  # of our time, beyond so many seconds in all
+_FREE_LOOK_SECONDS = 2.0
 _CALM_SECONDS = 60  # for which a rise of young objects is taken for garbage, once it was found to be that
 _GARBAGE_RATE = 2 * LEAST_BYTES / _CALM_SECONDS  # live objects that grow more slowly make no finding
 _MOST_TIMERS = 400
@@ -54,11 +53,15 @@ def is_memory_tight(vitals: Sequence[Vitals], limits: Limits) -> bool:
 class HoldingsReader:
     """Its methods run on the report's thread."""
 
-    def __init__(self, target: Target, clr: ClrRuntime | None, pool: ThreadPool | None) -> None:
+    def __init__(
+        self, target: Target, clr: ClrRuntime | None, pool: ThreadPool | None, most_objects: int, share: float
+    ) -> None:
+        """A heap is searched from its roots if it has at most so many objects. `share` is of our own time."""
+        self._most_objects = most_objects
         self._target = target
         self._clr = clr
         self._pool = pool
-        self._pace = Pace(0, _LOOK_SHARE, _FREE_LOOK_SECONDS)
+        self._pace = Pace(0, share, _FREE_LOOK_SECONDS)
         self._calm_until = 0.0
         self._before: Accounts | None = None
         self._accounts: Accounts | None = None
@@ -73,7 +76,7 @@ class HoldingsReader:
         from dotnet_bpf.heap.resident.growth import look
 
         with self._pace.working():
-            self._before = look(self._target.process, self._clr, most_objects=_MOST_OBJECTS).accounts
+            self._before = look(self._target.process, self._clr, most_objects=self._most_objects).accounts
 
     def take(self, vitals: Sequence[Vitals], history: Sequence[Vitals], limits: Limits, *, is_short: bool) -> Holdings:
         """`is_short` tells of other signs that memory has run out."""
@@ -102,7 +105,9 @@ class HoldingsReader:
             from dotnet_bpf.heap.resident.growth import growth_between, look
 
             with self._pace.working():
-                after = look(self._target.process, self._clr, most_objects=_MOST_OBJECTS if before else 0, is_last=True)
+                after = look(
+                    self._target.process, self._clr, most_objects=self._most_objects if before else 0, is_last=True
+                )
                 self._accounts, self._growth = after.accounts, before and growth_between(before, after, _PATHS)
             self._before = after.accounts if before else None
             if self._growth and self._growth.live_bytes is not None:

@@ -69,6 +69,7 @@ class Observation(NamedTuple):
     threads: ThreadDump | None = None  # at its end
     pending: Sequence[Counter[PendingCall]] = ()  # the last few searches of the heap, the newest last
     lasting: Set[PendingCall] = frozenset()  # where one and the same call was met by two searches in a row
+    caught: Mapping[PendingCall, int] = {}  # the calls of requests that lingered, wherever in this stretch
     children: Sequence[BlockedChild] = ()
     holdings: Holdings = Holdings()
     death: str = ""  # how the process ended, if it has

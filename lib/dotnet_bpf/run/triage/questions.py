@@ -11,11 +11,11 @@ from dotnet_bpf.collect.events import Event, ExceptionEvent, RuntimeEvent, Sampl
 from dotnet_bpf.errors import Error
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.limits.cpu_use import CpuMeter, CpuUse
-from dotnet_bpf.requests.calls.sites import OwnFrames
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.run.profiler import Profiler
+from dotnet_bpf.run.session import TraceSession
 from dotnet_bpf.run.triage.holdings import LEAST_BYTES, rises
-from dotnet_bpf.run.triage.sampled_requests import SampledRequests
+from dotnet_bpf.run.triage.sampled_requests import SampledRequests, Sampling
 from dotnet_bpf.run.triage.vitals import Vitals, increase, latest, per_second
 from dotnet_bpf.targets.target import Target
 
@@ -29,7 +29,6 @@ _PAUSE_SHARE, _FULL_COLLECTIONS = 0.05, 3
 _FULL_COLLECTIONS_A_SECOND = 1
 _MISSES = 3
 _BUSY_CORES = 0.05
-_MAX_REQUEST_RATE = 250
 _REVIEW_SECONDS, _LEAST_KEPT_SECONDS = 0.5, 30
 # The first session has the runtime compile its event code, at once and on one core, for 0.2 to 0.4 s.
 _LEAST_QUOTA, _LEAST_SPARE = 1, 0.5
@@ -64,14 +63,16 @@ class Questions:
     It asks on the report's thread. The loop may close it at any time, and then waits for that.
     """
 
-    def __init__(self, profiler: Profiler, target: Target, own_frames: OwnFrames) -> None:
+    def __init__(self, session: TraceSession, target: Target, sampling: Sampling, profiler: Profiler | None) -> None:
+        """With no profiler, no events are counted."""
         self.why_no_requests = ""
+        self._session = session
         self._profiler = profiler
         self._target = target
-        self._own_frames = own_frames
+        self._sampling = sampling
         self._lock = threading.Lock()
         self._is_closed = False
-        self._requests: SampledRequests | None = None
+        self.requests: SampledRequests | None = None
         self._evident: dict[Event, float] = {}  # those that are counted, and when there was last evidence for each
         self._refused: set[Event] = set()
         self._reviews = Pace(_REVIEW_SECONDS)
@@ -80,7 +81,7 @@ class Questions:
 
     @property
     def may_ask_for_requests(self) -> bool:
-        return not (self._requests or self.why_no_requests)
+        return not (self.requests or self.why_no_requests) and self._sampling.is_allowed()
 
     @property
     def is_review_due(self) -> bool:
@@ -99,46 +100,53 @@ class Questions:
             try:
                 self._target.events.require_reachable()
                 with self._not_metered():
-                    self._profiler.session.wait_ready()
-                    requests = SampledRequests(
-                        self._target, self._profiler.session, self._own_frames, _MAX_REQUEST_RATE
-                    )
+                    self._session.need_unwinder().continuations.choose(self._target)
+                    self._session.wait_ready()
+                    requests = SampledRequests(self._target, self._session, self._sampling)
                     requests.arm()
-                self._requests = requests
+                self.requests = requests
             except Error as error:
                 self.why_no_requests = str(error).removesuffix(".")
                 if requests:
                     requests.close()
 
+    def give_up_requests(self, error: Error) -> None:
+        with self._lock:
+            requests, self.requests, self.why_no_requests = self.requests, None, str(error).removesuffix(".")
+            if requests:
+                requests.close()
+
     def review(self, recent: Sequence[Vitals], history: Sequence[Vitals], misses: int) -> None:
         """Begins the events that there is evidence for, and ends those for which there has long been none."""
-        if self._requests:
-            self._requests.catch_up()
+        if self.requests:
+            self.requests.catch_up()
         with self._reviews.working(), self._lock:
+            if not (profiler := self._profiler):
+                return
             use, now = self._recent_meter.take(), time.monotonic()
             wanted = set() if self._is_closed else events_worth_counting(recent, history, use, misses) - self._refused
             for event in wanted - self._evident.keys():
                 if event.uses_bpf or not why_not_affordable(use):
-                    self._begin(event)
+                    self._begin(event, profiler)
             self._evident |= dict.fromkeys(wanted & self._evident.keys(), now)
             for event in [each for each, then in self._evident.items() if now - then > _LEAST_KEPT_SECONDS]:
-                self._profiler.remove(event.name)
+                profiler.remove(event.name)
                 del self._evident[event]
 
     def poll(self) -> None:
-        if self._requests:
-            self._requests.poll()
+        if self.requests:
+            self.requests.poll()
 
     def flush(self) -> None:
-        if self._requests:
-            self._requests.flush()
+        if self.requests:
+            self.requests.service.flush()
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
             self._uses.append(self._meter.take())
-            if self._requests:
-                self._requests.disarm()
+            if self.requests:
+                self.requests.disarm()
 
     def take_cpu_use(self) -> CpuUse:
         """That of the longest stretch since the last call in which we asked nothing."""
@@ -146,17 +154,17 @@ class Questions:
         return max(uses, key=lambda use: use.seconds)
 
     def take_requests(self) -> RequestsReport | None:
-        report = self._requests.drain() if self._requests else None
-        if self._requests and not report:
-            self.why_no_requests = self._requests.failure
+        report = self.requests.drain() if self.requests else None
+        if self.requests and not report:
+            self.why_no_requests = self.requests.failure
         return report
 
-    def _begin(self, event: Event) -> None:
+    def _begin(self, event: Event, profiler: Profiler) -> None:
         try:
             if not event.uses_bpf:
                 self._target.events.require_reachable()
             with self._not_metered():
-                self._profiler.add(event)
+                profiler.add(event)
             self._evident[event] = time.monotonic()
         except Error:
             self._refused.add(event)  # its finding does without a method

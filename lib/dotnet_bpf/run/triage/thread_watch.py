@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.threads import Stop, asleep_since, blocked_at
-from dotnet_bpf.run.session import TraceSession
-from dotnet_bpf.run.thread_dump import read_threads
+from dotnet_bpf.run.thread_dump import ReadStacks, read_threads
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.targets.target import Target
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _SEARCHES = 3  # that are kept
+_TRIES = 2  # to catch a route's requests, in one report. One that blocks or computes has no pending call
 _SEARCH_SHARE, _FREE_SEARCH_SECONDS = 0.002, 0.5  # of our time, beyond so many seconds in all
 _MAX_BYTES_AT_THE_START = 2 << 30
 
@@ -35,12 +35,15 @@ class _Sleep(NamedTuple):
 class ThreadWatch:
     """Its methods run on the report's thread."""
 
-    def __init__(self, session: TraceSession, target: Target, seconds: float) -> None:
+    def __init__(self, target: Target, stacks: ReadStacks, seconds: float) -> None:
         """`seconds` are those of a report."""
         self.searches: deque[Counter[PendingCall]] = deque(maxlen=_SEARCHES)
         self.lasting: deque[set[PendingCall]] = deque(maxlen=_SEARCHES - 1)  # from each search to the next
+        self.caught: Counter[PendingCall] = Counter()  # by searches that were made while a request lingered
         self.search_warnings: list[Diagnostic] = []
-        self._session = session
+        self._tries: Counter[str] = Counter()  # of those searches, by route
+        self._catches = Pace(0, _SEARCH_SHARE, _FREE_SEARCH_SECONDS)
+        self._stacks = stacks
         self._target = target
         self._clr = having(target.clr, Feature.LOCKS)
         self._calls: PendingCalls | None = None
@@ -48,18 +51,20 @@ class ThreadWatch:
         self._dump: ThreadDump | None = None
         self._at_dump: dict[int, _Sleep] = {}
         self._dump_time = 0.0
+        self._is_small = True  # its memory can be searched with no other evidence
         self._last, self._last_time = self._sleeps(), time.monotonic()
 
     @property
     def is_search_due(self) -> bool:
         return self._clr is not None and self._pace.is_due
 
-    def begin(self, anonymous_bytes: int) -> None:
-        if anonymous_bytes <= _MAX_BYTES_AT_THE_START:
-            self.search()
-        else:
+    def begin(self, anonymous_bytes: int, *, with_search: bool) -> None:
+        self._is_small = anonymous_bytes <= _MAX_BYTES_AT_THE_START
+        if not self._is_small:
             self._pace = Pace(math.inf)
             self._pace.run(lambda: None)
+        elif with_search:
+            self.search()
 
     def search_again(self) -> None:
         self.search()
@@ -78,6 +83,29 @@ class ThreadWatch:
             self.lasting.append(self._calls.lasting)
         return found
 
+    def wants_to_catch(self, routes: Set[str]) -> bool:
+        """Whether no search has met these requests, which are running now. A slow route may be mostly idle."""
+        untried = {route for route in routes if self._tries[route] < _TRIES}
+        if not (untried and self._clr and self._catches.is_due and self._is_small):
+            return False
+        return bool(
+            untried.difference(call.route for search in (self.caught, *list(self.searches)[-1:]) for call in search)
+        )
+
+    def catch(self, routes: Set[str]) -> None:
+        from dotnet_bpf.threads.awaits import PendingCalls
+
+        assert self._clr
+        self._tries.update(routes)
+        with self._catches.working():
+            found, warnings = PendingCalls(self._target, self._clr).find()
+        if not warnings:
+            self.caught = self.caught | Counter({call: count for call, count in found.items() if call.route in routes})
+
+    def take_caught(self) -> Counter[PendingCall]:
+        caught, self.caught, self._tries = self.caught, Counter(), Counter()
+        return caught
+
     def take(self, *, is_suspicious: bool) -> ThreadDump:
         """Raises Error."""
         now, sleeps = time.monotonic(), self._sleeps()
@@ -87,8 +115,9 @@ class ThreadWatch:
             aged = (it._replace(seconds=it.seconds and it.seconds + now - self._dump_time) for it in known.values())
             dump = self._dump._replace(threads=list(aged))
         else:
-            dump = read_threads(self._session, self._target, with_awaits=False)
-            dump = self._dump = dump._replace(awaits=self.search())
+            dump = read_threads(self._target, self._stacks, with_awaits=False)
+            awaits = self.search() if is_suspicious or not self._dump or self.is_search_due else self._dump.awaits
+            dump = self._dump = dump._replace(awaits=awaits)
             self._at_dump, self._dump_time = sleeps, now
         at_least = (
             it._replace(seconds=max(it.seconds or 0, watched)) if it.tid in slept else it for it in dump.threads

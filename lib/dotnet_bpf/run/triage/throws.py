@@ -54,10 +54,15 @@ class ThrowSampler:
 
     def take(self, count: int | None) -> Counter[Stack]:
         """Those since the last call."""
+        stacks, self._sample = self.so_far(count), Counter()
+        return stacks
+
+    def so_far(self, count: int | None) -> Counter[Stack]:
+        """They stay for the next `take`."""
         if self._sample.total() < _ENOUGH and self._target.process.alive:
             self.look(count)
-        sample, self._sample, now = self._sample, Counter(), time.monotonic_ns()
-        raw = {RawStack(self._target.pid, it.addresses, time_ns=now, leaf=it.label): n for it, n in sample.items()}
+        pid, now = self._target.pid, time.monotonic_ns()
+        raw = {RawStack(pid, it.addresses, time_ns=now, leaf=it.label): n for it, n in self._sample.items()}
         for stack in raw:
             self._target.remember(stack)
         symbolizer, stacks = StackSymbolizer(self._session.tracker.symbolizer_at, lambda _: None), Counter[Stack]()

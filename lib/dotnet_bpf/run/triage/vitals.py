@@ -105,6 +105,10 @@ class VitalsReader:
         anonymous = status.get("RssAnon", 0) + status.get("VmSwap", 0) << 10
         return Vitals(time.monotonic(), status["VmRSS"] << 10, anonymous, status["Threads"], descriptors, **figures)
 
+    def exceptions(self) -> int | None:
+        """Raises FormatError."""
+        return self._counters.exceptions() if self._counters else None
+
     def _totals(self, clr: ClrRuntime) -> dict[str, int | None]:
         threads, counters, (collections, _, full) = clr.threads.addresses(), self._counters, clr.gc.collections()
         return {
@@ -112,9 +116,9 @@ class VitalsReader:
             "full_collections": full,
             "paused_us": clr.gc_figures.paused_us(),
             "allocated": clr.gc_figures.allocated_bytes(),
-            "exceptions": counters.exceptions() if counters else None,
+            "exceptions": self.exceptions(),
             "contentions": counters.contentions(threads) if counters and threads else None,
-            "lock_waiters": clr.threads.count_blocked(threads) if threads and having(clr, Feature.LOCKS) else None,
+            "lock_waiters": len(clr.threads.lock_waits(threads)) if threads and having(clr, Feature.LOCKS) else None,
             "assemblies": clr.loader.count(),
         }
 

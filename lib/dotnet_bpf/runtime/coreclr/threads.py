@@ -67,15 +67,16 @@ class ClrThreads:
             self._store = self._store or next(filter(self._is_store, self._globals.first_values()), 0)
         return list(self._threads(self._store))
 
-    def count_blocked(self, threads: Sequence[int]) -> int:
-        """How many of these Threads wait for a lock just now."""
+    def lock_waits(self, threads: Sequence[int]) -> set[tuple[int, int]]:
+        """The waits of these Threads just now: the address of each one's record, and what stands for its lock."""
         memory, shape, thread = self._memory, self._layout.blocking_info, self._layout.thread
         rows = memory.members_of_each(threads, thread.os_id, thread.blocking_info or thread.local_data or thread.handle)
         records = [record for os_id, record in rows if record and 0 < os_id <= _MAX_OS_ID]
         if not thread.blocking_info:
             records = memory.pointers([data + self._layout.thread_local_data.blocking_info.offset for data in records])
-        waits = memory.members_of_each(list(filter(None, records)), shape.lock, shape.kind)
-        return sum(bool(lock) and kind in (shape.monitor_kind, shape.lock_kind) for lock, kind in waits)
+        records = list(filter(None, records))
+        waits = zip(records, memory.members_of_each(records, shape.lock, shape.kind), strict=True)
+        return {(at, lock) for at, (lock, kind) in waits if lock and kind in (shape.monitor_kind, shape.lock_kind)}
 
     def awaited_constructor(self, thread: ClrThread) -> tuple[int, int, int] | None:
         """If it waits for a static constructor: that one's lock, the Thread that runs it, and its type."""

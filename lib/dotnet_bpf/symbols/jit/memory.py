@@ -110,7 +110,7 @@ class MemorySymbols:
         now = time.monotonic_ns()
         if now - self._checked_ns > _RECHECK_NS:
             self._checked, self._checked_ns = set(), now
-        fresh = set(addresses) - self._checked
+        fresh = {address for address in set(addresses) - self._checked if not self._is_settled(address)}
         self._checked |= fresh
         regions = {address >> _REGION_SHIFT for address in fresh if not self._is_in_library(address)}
         if regions - self._regions or (fresh and now - self._listed_ns > _HEAP_LIST_NS):
@@ -134,6 +134,14 @@ class MemorySymbols:
         if not body.method.token:
             self._checked.discard(address)  # a dynamic method may give way to another at any moment
         return before is None or body.method == before.body.method
+
+    def _is_settled(self, address: int) -> bool:
+        """Whether all is known of the code there, and it can never be freed."""
+        heap = self._heaps.heap_at(address)
+        found = self.table.current(address) if heap and not heap.is_collectible else None
+        if found is None or not found.body.method.token or found.body.tier is Tier.UNKNOWN:
+            return False
+        return found.il_map is not None or not self._lines
 
     def bodies(self, named: Callable[[str], object] | None = None) -> Iterator[Body]:
         """The bodies whose qualified name passes the test. Once the process is gone, those that were last seen."""

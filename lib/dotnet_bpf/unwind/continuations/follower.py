@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from operator import attrgetter
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from dotnet_bpf.abi import continuations as abi
 from dotnet_bpf.abi.layout import U32, U64
@@ -36,6 +36,7 @@ from dotnet_bpf.unwind.store import StackStore
 
 _LAYOUT_SECONDS = 0.1  # types are loaded as the program first needs them
 _URGENT_SHARE, _URGENT_BURST_SECONDS = 0.05, 0.5  # of a core, beyond which the thread waits its turn like any other
+_THRIFTY_SECONDS, _THRIFTY_SHARE, _THRIFTY_BURST_SECONDS = 0.5, 0.002, 0.5
 _MAX_WAITING_STACKS = 4096
 _MAX_AWAITER_NAMES = 1 << 14
 
@@ -67,7 +68,8 @@ class _Program:
 class Continuations:
     """The kernel's knowledge of the targets' async code. A thread keeps it current, from `start` until `close`."""
 
-    def __init__(self, maps: MapSet, tracker: Tracker) -> None:
+    def __init__(self, maps: MapSet, tracker: Tracker, *, only_chosen: bool = False) -> None:
+        self._chosen: WeakSet[Target] | None = WeakSet() if only_chosen else None
         self._tracker = tracker
         self._frames = maps.map("async_frames", REGION_KEY, abi.ASYNC_FRAME)
         self._layouts = maps.map("async_layouts", U32, abi.ASYNC_LAYOUT)
@@ -96,10 +98,18 @@ class Continuations:
         self._update()
         self._worker.start()
 
+    def choose(self, target: Target) -> None:
+        """Follows this target too, from the next `start` on, where not all are followed."""
+        if self._chosen is not None:
+            self._chosen.add(target)
+
     def remember(self, target: Target, stack: RawStack) -> None:
         """Call it with each new stack, which may be the first through new code. It never waits."""
-        self._stacks.append((target, stack))
-        self._has_work.set()
+        if self._chosen is None:
+            self._stacks.append((target, stack))
+            self._has_work.set()
+        elif target in self._chosen:
+            self._stacks.append((target, stack))
 
     def give_way(self) -> None:
         """Long work calls it often, so as not to take the interpreter from the urgent thread."""
@@ -148,6 +158,10 @@ class Continuations:
     def _follow(self) -> None:
         if self._urgent_stacks:
             self._follow_urgently(self._urgent_stacks)
+        budget = Pace(_THRIFTY_SECONDS, _THRIFTY_SHARE, _THRIFTY_BURST_SECONDS)
+        while self._chosen is not None and not self._closed:
+            self._has_work.wait(budget.remaining)
+            budget.run(self._update)
         while not self._closed:
             self._has_work.wait(_LAYOUT_SECONDS)
             self._has_work.clear()
@@ -155,7 +169,7 @@ class Continuations:
 
     def _update(self) -> None:
         with self._updating:
-            running = self._tracker.running
+            running = [it for it in self._tracker.running if self._chosen is None or it in self._chosen]
             for target in self._programs.keys() - running:
                 self._clear(target.pid, self._programs.pop(target))
             addresses: defaultdict[Target, set[int]] = defaultdict(set)

@@ -100,5 +100,7 @@ darkScheme.addEventListener("change", () => {
   render();
 });
 restoreTheme();
-followUrl();
+readView();
+openAtTrigger();
+render();
 byId("graph").focus({ preventScroll: true });

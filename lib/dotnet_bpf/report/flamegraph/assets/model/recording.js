@@ -106,6 +106,9 @@ const events = takeJson("events-data").map((data) => new EventProfile(data));
 const pauses = events.find((event) => event.name === "gc");
 const filters = new Map(recording.filters.map((data) => [data.key, new LabelFilter(data, events)]));
 
+/** What set off an incident's recording, if this is one: its label, its event and its stretch in milliseconds. */
+const { trigger } = recording;
+
 /** The time axis. A stretch is a pair of slices: the first, and the one after the last. */
 const axis = {
   sliceMs: recording.sliceMs,

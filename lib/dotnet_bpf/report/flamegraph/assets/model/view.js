@@ -13,6 +13,13 @@ function readView() {
   for (const key of VIEW_KEYS) view[key] = parts.get(key) ?? "";
 }
 
+/** An incident's page opens at its trigger, unless the link says where. */
+function openAtTrigger() {
+  if (!trigger || location.hash) return;
+  Object.assign(view, { event: trigger.event, time: axis.spell(axis.parse(`${trigger.start_ms / 1000}-${trigger.end_ms / 1000}`)) });
+  saveView(true);
+}
+
 /** Makes the view a step in the browser's history, or with `replace` a correction of the last step. */
 function saveView(replace) {
   const fragment = String(new URLSearchParams(VIEW_KEYS.filter((key) => view[key]).map((key) => [key, view[key]])));

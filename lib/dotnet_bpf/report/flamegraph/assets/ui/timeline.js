@@ -107,13 +107,29 @@ class Timeline {
     events.forEach((event, index) => this.drawStrip(context, event, index));
     if (this.paused) this.drawPauses(context, height);
     this.drawTicks(context, height);
-    if (!this.stretch) return;
-    const [left, right] = this.stretch.map((slice) => this.x(slice));
+    if (this.stretch) this.drawStretch(context, height);
+    if (trigger) this.drawTrigger(context, height);
+  }
+
+  drawStretch(context, height) {
+    const { width } = this, [left, right] = this.stretch.map((slice) => this.x(slice));
     Object.assign(context, { fillStyle: themeColour("paper"), strokeStyle: themeColour("ink"), globalAlpha: 0.6 });
     context.fillRect(0, 0, left, height);
     context.fillRect(right, 0, width - right, height);
     context.globalAlpha = 1;
     context.strokeRect(left + 0.5, 0.5, Math.max(1, right - left - 1), height - 1);
+  }
+
+  /** A bar under the strips with a label beside it, which stay wherever the selection goes. */
+  drawTrigger(context, top) {
+    const [left, right] = [trigger.start_ms, trigger.end_ms].map((ms) => this.x(ms / axis.sliceMs));
+    if (left === right && (left === 0 || left === this.width) && this.span[1] - this.span[0] < axis.slices) return;
+    const text = `▲ ${trigger.label}`, room = context.measureText(text).width + 8, x = Math.max(0, Math.min(left - 7, this.width - room));
+    context.fillStyle = themeColour("paper");
+    context.fillRect(x, top, room, TICKS);
+    context.fillStyle = themeColour("caveat");
+    context.fillRect(Math.min(left, this.width - 3), top - 1, Math.max(3, right - left), 3);
+    context.fillText(x < left - 7 ? `${trigger.label} ▲` : text, x + 3, top + 10);
   }
 
   drawStrip(context, event, index) {

@@ -1,0 +1,59 @@
+"""The few figures that are read ten times a second, so that a stall is noticed while it lasts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+from dotnet_bpf.collect.shortfall import cpu_time_ns
+from dotnet_bpf.errors import FormatError
+from dotnet_bpf.run.triage.vitals import VitalsReader
+from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
+
+_THREAD_LIST_NS = 5 * 10**9  # for which it is trusted while their number stays the same
+
+
+class Pulse(NamedTuple):
+    """One reading. The totals count from the process's start."""
+
+    time_ns: int
+    paused_us: int | None  # it rises as a pause ends
+    collections: tuple[int, ...]  # by generation. They rise as a collection begins
+    lock_waits: set[tuple[int, int]]  # as ClrThreads gives them
+    exceptions: int | None
+
+
+class PulseReader:
+    def __init__(self, pid: int, clr: ClrRuntime, vitals: VitalsReader) -> None:
+        self._pid = pid
+        self._clr = clr
+        self._vitals = vitals
+        self._has_locks = having(clr, Feature.LOCKS) is not None
+        self._threads: list[int] = []
+        self._count = self._listed_ns = 0
+        self._cpu_ns: int | None = None
+
+    @property
+    def has_run(self) -> bool:
+        """Since the last reading. If not, another would be the same."""
+        return cpu_time_ns(self._pid) != self._cpu_ns
+
+    def read(self) -> Pulse | None:
+        """None if the memory is gone."""
+        clr, self._cpu_ns = self._clr, cpu_time_ns(self._pid)
+        with contextlib.suppress(FormatError, OSError):
+            waits = clr.threads.lock_waits(self._listed_threads()) if self._has_locks else set()
+            figures = clr.gc_figures.paused_us(), clr.gc.collections(), waits, self._vitals.exceptions()
+            return Pulse(time.monotonic_ns(), *figures)
+        return None
+
+    def _listed_threads(self) -> list[int]:
+        """A new thread joins the runtime's list a moment after the kernel's, so that is read twice."""
+        count, now = os.stat(f"/proc/{self._pid}/task").st_nlink, time.monotonic_ns()
+        if count != self._count or now - self._listed_ns > _THREAD_LIST_NS:
+            self._threads, self._listed_ns = self._clr.threads.addresses(), now if count == self._count else 0
+            self._count = count
+        return self._threads
