@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-import psutil
+from _load import own_cpu_seconds, peak_mib, share_of_a_core
 
 from harness.namespaces import UNSHARE, idle_processes
 from harness.programs import Tool
@@ -20,17 +20,8 @@ def cost_with(count):
         with Tool("dotnet-profile", "--all", "-i", 10) as tool:
             armed = time.monotonic() - started
             time.sleep(9)  # the processes list their methods once, at the start
-            ours = psutil.Process(tool.popen.pid)
-            both = [ours, *ours.children()]
-            before = sum(sum(each.cpu_times()[:2]) for each in both)
-            time.sleep(SECONDS)
-            share = (sum(sum(each.cpu_times()[:2]) for each in both) - before) / SECONDS
-            return armed, before, share, sum(map(peak_mib, both))
-
-
-def peak_mib(process):
-    with open(f"/proc/{process.pid}/status") as status:
-        return next(int(row.split()[1]) for row in status if row.startswith("VmHWM")) / 1024
+            pid = tool.popen.pid
+            return armed, own_cpu_seconds(pid), share_of_a_core(pid, SECONDS), peak_mib(pid)
 
 
 def main():

@@ -29,6 +29,7 @@ def measure(version):
     with service(version) as target:
         for order in "mix 4000 1", "mix 4000 2", "burn 3000 1", "burn 3000 2", "plain 80000":
             target.ask(order)
+        requests_of(target, "--no-outgoing", orders=["plain 20000"])  # the hosting layer's events get their last tier
         report, (answer,) = requests_of(target, "--no-outgoing", orders=["mix 6000"])
         excess_ms = max(assert_as_the_service_counted(report, answer).values()) / 1e6
         with Tool("dotnet-profile", "-F", 499, "--by", "route", target.pid) as tool:

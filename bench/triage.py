@@ -7,9 +7,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
+from _load import Reading, cpu_seconds, own_cpu_seconds, rate_for
 from _peers import WARM_UP_SECONDS, microsoft_tool, whole_cost
 
 from harness import dotnet
@@ -20,35 +19,17 @@ ROUNDS, IDLE_ROUNDS, SECONDS, INTERVALS = 15, 3, 5, 12
 MOST_OF_PEER, MOST_SLOWDOWN, MOST_CORES, MOST_LATE_SECONDS = 0.25, 0.03, 0.03, 1
 
 
-class Reading(NamedTuple):
-    time: float
-    served: int
-
-    def rate_since(self, earlier):
-        return (self.served - earlier.served) / (self.time - earlier.time)
-
-
 def slowdown(version):
     with troubled(version) as target:
-
-        def read():
-            served = int(target.ask("served"))
-            return Reading(time.monotonic(), served)
-
-        def rate_for(seconds):
-            start = read()
-            time.sleep(seconds)
-            return read().rate_since(start)
-
         target.ask("busy")
-        rate_for(WARM_UP_SECONDS)
-        bare, watching, whole = [rate_for(SECONDS)], [], []
+        time.sleep(WARM_UP_SECONDS)
+        bare, watching, whole = [rate_for(target, SECONDS)], [], []
         for _ in range(ROUNDS):
-            start = read()
+            start = Reading.of(target)
             with Tool("dotnet-triage", target.pid, 600):
-                watched = rate_for(SECONDS)
-            overall = read().rate_since(start)
-            bare.append(rate_for(SECONDS))
+                watched = rate_for(target, SECONDS)
+            overall = Reading.of(target).rate_since(start)
+            bare.append(rate_for(target, SECONDS))
             watching.append(statistics.mean(bare[-2:]) / watched - 1)
             whole.append(statistics.mean(bare[-2:]) / overall - 1)
     print(f".NET {version}, {statistics.median(bare):,.0f} requests a second:")
@@ -56,11 +37,6 @@ def slowdown(version):
         low, middle, high = statistics.quantiles(slowdowns)
         print(f"  {middle:.1%} slower {when} (quartiles {low:.1%} and {high:.1%})")
     return statistics.median(watching) <= MOST_SLOWDOWN
-
-
-def cpu_seconds(pid):
-    """To the nanosecond, and with the threads that have ended."""
-    return time.clock_gettime(~pid << 3 | 2)
 
 
 def idle_cost(version):
@@ -90,12 +66,9 @@ def dashboard(version):
         time.sleep(WARM_UP_SECONDS)
         command = [installed("dotnet-triage"), "--json", "-i", str(SECONDS), str(target.pid)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tool:
-
-            def used():
-                return sum(cpu_seconds(it.pid) for it in (tool, *psutil.Process(tool.pid).children()))
-
             times, cpu = zip(
-                *((time.monotonic(), used()) for _ in itertools.islice(tool.stdout, INTERVALS + 1)), strict=True
+                *((time.monotonic(), own_cpu_seconds(tool.pid)) for _ in itertools.islice(tool.stdout, INTERVALS + 1)),
+                strict=True,
             )
             tool.terminate()
     cores = (cpu[-1] - cpu[0]) / (times[-1] - times[0])

@@ -84,7 +84,9 @@ class OnTime:
 class DutyCycle:
     """A thread that switches the source off once a second holds too many hits, until they are made up for."""
 
-    def __init__(self, source: Switchable, max_rate: int, clock: Clock | None = None) -> None:
+    def __init__(self, source: Switchable, max_rate: int, clock: Clock | None = None, least_rest: float = 0) -> None:
+        """`least_rest` is in seconds, for a source that costs much to switch."""
+        self._least_rest = least_rest
         self.failure = ""  # why it stays off, which the report says
         self._source = source
         self._max_rate = max_rate
@@ -111,7 +113,7 @@ class DutyCycle:
                 before = self._source.hits()
                 self._source.switch_off()
                 self.on_time.switch(is_on=False)
-                rest = 1 + (self._source.hits() - before) / self._max_rate
+                rest = max(self._least_rest, 1 + (self._source.hits() - before) / self._max_rate)
                 _log.info("switched off for %.1f s", rest)
                 if not self._rest_until(self._clock.now() + rest):
                     return

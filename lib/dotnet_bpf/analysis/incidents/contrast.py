@@ -42,9 +42,11 @@ class _Figure(NamedTuple):
     ratio: float = _RATIO
 
 
-def contrast(buffer: Buffer, whole: Span, stretch: Span, profiles: Sequence[Profile]) -> Contrast:
+def contrast(
+    buffer: Buffer, whole: Span, stretch: Span, troubled: Sequence[Span], profiles: Sequence[Profile]
+) -> Contrast:
     """The profiles are of the whole."""
-    calm = Span(whole.start_ns, stretch.start_ns - _GAP_NS)
+    calm = calm_before(stretch, whole, troubled)
     if calm.end_ns - calm.start_ns < _LEAST_CALM_NS:
         return Contrast(0)
     before, then = _figures(buffer, calm), _figures(buffer, stretch)
@@ -58,6 +60,15 @@ def contrast(buffer: Buffer, whole: Span, stretch: Span, profiles: Sequence[Prof
     for profile in (it for it in profiles if it.recording.event in (CPU_CLOCK, WAITS)):
         differences += _methods(profile, whole.start_ns, calm, stretch)
     return Contrast(calm.seconds, differences, unchanged)
+
+
+def calm_before(stretch: Span, whole: Span, troubled: Sequence[Span]) -> Span:
+    """The longest time with no trouble."""
+    gaps, start_ns = [], whole.start_ns
+    for each in sorted([stretch, *(it for it in troubled if it.start_ns < stretch.start_ns)]):
+        gaps.append(Span(start_ns, each.start_ns - _GAP_NS))
+        start_ns = max(start_ns, each.end_ns + _GAP_NS)
+    return max(gaps, key=lambda it: it.seconds)
 
 
 def _differs(before: float, then: _Figure) -> bool:

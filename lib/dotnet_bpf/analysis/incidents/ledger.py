@@ -35,10 +35,10 @@ class _Standing:
 class Ledger:
     def __init__(self) -> None:
         self._standing: dict[_Key, _Standing] = {}
-        self._stretches: deque[Span] = deque(maxlen=16)  # of the latest incidents, and of their spikes' repeats
+        self.stretches: deque[Span] = deque(maxlen=16)  # of the latest incidents, and of their spikes' repeats
 
     def news_of_review(self, findings: Sequence[Finding], span: Span) -> list[Finding]:
-        follows = any(span.overlaps(it.start_ns, it.end_ns + FOLLOW_ON_SECONDS * 1e9) for it in self._stretches)
+        follows = any(span.overlaps(it.start_ns, it.end_ns + FOLLOW_ON_SECONDS * 1e9) for it in self.stretches)
         news = []
         for finding in findings:
             is_standing = self._is_standing(finding, span)
@@ -48,7 +48,7 @@ class Ledger:
         return news
 
     def news_of_spike(self, findings: Sequence[Finding], span: Span) -> list[Finding]:
-        if any(span.overlaps(*it) for it in self._stretches):
+        if any(span.overlaps(*it) for it in self.stretches):
             return [it for it in findings if it.kind not in _EFFECTS and not self._is_standing(it, span)]
         return [it for it in findings if not self._is_standing(it, span)]
 
@@ -62,7 +62,7 @@ class Ledger:
             standing.seen_ns = max(standing.seen_ns, span.end_ns)
             standing.methods.update(_methods(finding) if len(standing.methods) < _MOST_METHODS else ())
         if has_effects and findings:
-            self._stretches.append(span)
+            self.stretches.append(span)
 
     def _is_standing(self, finding: Finding, span: Span) -> bool:
         key, methods = (finding.kind, finding.resource), _methods(finding)

@@ -26,6 +26,7 @@ class Incident(NamedTuple):
     finding: Finding  # its method is the cause, where that is known
     moment: Moment
     others: Sequence[Finding] = ()  # that were found with it
+    troubled: Sequence[Span] = ()  # the stretches of the incidents before it
 
     @property
     def time_ns(self) -> int:
@@ -63,7 +64,9 @@ class Triggers:
         if not news:
             return None
         first, *others = news
-        return Incident(first._replace(method=first.cause or first.method, cause=""), moment, others)
+        return Incident(
+            first._replace(method=first.cause or first.method, cause=""), moment, others, list(process.ledger.stretches)
+        )
 
     def _of_review(self, process: _Process, buffer: Buffer, seen: Observation, span: Span) -> list[Finding]:
         """Only what seems to be news is worth the whole profile."""

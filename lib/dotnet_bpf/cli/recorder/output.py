@@ -109,7 +109,7 @@ class RecorderOutput:
         is_manual = finding.kind == MANUAL
         command = f"dotnet-profile --from {shlex.quote(pprof_path)} -e {event}"
         command += "" if is_manual else f" --time {start_ms / 1000:g}-{end_ms / 1000:g}"
-        different = Contrast(0) if is_manual else contrast(buffer, whole, stretch, profiles)
+        different = Contrast(0) if is_manual else contrast(buffer, whole, stretch, incident.troubled, profiles)
         yield _TEXT, incident_text(incident, different, warnings, command).encode(errors="backslashreplace")
         style = Style(trigger=None if is_manual else Trigger(finding.kind, event, start_ms, end_ms))
         for suffix, name in (_PPROF, "pprof"), (_PAGE, "html"):

@@ -6,18 +6,18 @@ import functools
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from dotnet_bpf.collect.events import CPU_CLOCK
 from dotnet_bpf.collect.offcpu.idle import IdleStacks
-from dotnet_bpf.model import Diagnostic, Labels, Profile, RawStack, Recording, Sample, Unit, WarningCode
+from dotnet_bpf.model import Diagnostic, Labels, Profile, RawStack, Recording, Sample, Stack, Unit, WarningCode
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.requests.routes import RouteSums
 from dotnet_bpf.run.recording.long_waits import LONG_SECONDS, Sleep
 from dotnet_bpf.run.recording.spikes import Pause
 from dotnet_bpf.run.triage.vitals import Vitals
 from dotnet_bpf.symbols.profile_builder import ProfileBuilder
+from dotnet_bpf.symbols.stacks import StackSymbolizer
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.threads.stacks import thread_labels
 
@@ -28,6 +28,7 @@ _SLICE_NS = SLICE_MS * 10**6
 _MOST_SAMPLES, _MOST_SLEEPS, _MOST_ROUTE_SECONDS = 30_000, 5_000, 1200  # the oldest go first
 _MOST_SLEEP_SLICES = 50_000  # in one profile
 _TIMELINE_BYTES = 20 << 20
+_SYMBOLS_SECONDS = 600
 _LONG_WAITS_ONLY = Diagnostic(
     WarningCode.SLEEPERS_MISSED,
     f"these are the waits of {1000 * LONG_SECONDS:g} ms or more that a look at the threads met, up to the last look",
@@ -68,6 +69,7 @@ class Buffer:
         self.cpu_times: deque[tuple[int, int]] = deque()  # when, and the process's CPU time then
         self._keep_ns = int(keep_seconds * 1e9)
         self.started_ns = time.monotonic_ns()
+        self._lasting, self._symbols_until = self._new_symbolizer(), 0.0
 
     def span(self, now_ns: int) -> Span:
         """All that it holds, from the start of a slice."""
@@ -114,16 +116,26 @@ class Buffer:
             return None
         whole = Span(seconds[0].span.start_ns, seconds[-1].span.end_ns)
         share = 1 if seconds_on > 0.98 * whole.seconds else seconds_on / whole.seconds
-        return RequestsReport(self._recording(REQUESTS, Unit.CALLS, whole), sums.reports({}), exact=False, share=share)
+        return RequestsReport(self.recording(REQUESTS, Unit.CALLS, whole), sums.reports({}), exact=False, share=share)
 
-    def cpu(self, span: Span, most_stacks: int = _MOST_SAMPLES) -> Profile:
-        """Beyond `most_stacks`, some samples stand for the others."""
-        samples = self.samples_in(span)
-        step = len(samples) // most_stacks + 1 if len(samples) > most_stacks else 1
-        chosen = (it._replace(weight=it.weight * step) for it in islice(samples, 0, None, step))
-        recording = self._recording(CPU_CLOCK, Unit.SAMPLES, span)
-        recording.period_ns = self.period_ns
-        return self._profile(recording, span, chosen)
+    def symbolize(self, stack: RawStack) -> Stack:
+        """What is learnt of an address is kept for a while, unless the runtime may put other code there."""
+        if time.monotonic() > self._symbols_until:
+            self._lasting, self._symbols_until = self._new_symbolizer(), time.monotonic() + _SYMBOLS_SECONDS
+        clr = self.target.clr
+        is_lasting = clr and not any((heap := clr.code.heap_at(it)) and heap.is_collectible for it in stack.user)
+        return (self._lasting if is_lasting else self._new_symbolizer()).symbolize(stack)
+
+    def some_cpu_stacks(self, span: Span, most: int) -> Counter[Stack]:
+        """A few samples, which stand for the others."""
+        samples, stacks = self.samples_in(span), Counter[Stack]()
+        step = len(samples) // most + 1
+        for sample in samples[::step]:
+            stacks[self.symbolize(sample.stack)] += sample.weight * step
+        return stacks
+
+    def cpu(self, span: Span) -> Profile:
+        return self._profile(self.recording(CPU_CLOCK, Unit.SAMPLES, span), span, self.samples_in(span))
 
     def waits(self, span: Span) -> Profile:
         sleeps, labels = self.sleeps_in(span), thread_labels(self.target)
@@ -138,7 +150,7 @@ class Buffer:
             if it.stack
             for at, ns in _spread(Span(start_ns, end_ns), span.start_ns, slice_ms)
         )
-        recording = self._recording(WAITS, Unit.MICROSECONDS, span).noting(_LONG_WAITS_ONLY)
+        recording = self.recording(WAITS, Unit.MICROSECONDS, span).noting(_LONG_WAITS_ONLY)
         return self._profile(recording, span, samples, slice_ms)
 
     def profiles(self, span: Span) -> list[Profile]:
@@ -149,9 +161,9 @@ class Buffer:
             for at, ns in _spread(Span(max(it.start_ns, span.start_ns), min(it.end_ns, span.end_ns)), span.start_ns)
         )
         found = [self.cpu(span), self.waits(span)]
-        found.append(self._profile(self._recording(PAUSES, Unit.MICROSECONDS, span), span, pauses))
+        found.append(self._profile(self.recording(PAUSES, Unit.MICROSECONDS, span), span, pauses))
         if report := self.requests_in(span):
-            recording = self._recording(REQUESTS, Unit.CALLS, span)
+            recording = self.recording(REQUESTS, Unit.CALLS, span)
             if report.share < 1:
                 message = f"the requests were too many, so these are those of {report.share:.0%} of the time"
                 recording.diagnostics.append(Diagnostic(WarningCode.THROTTLED, message))
@@ -172,9 +184,14 @@ class Buffer:
     def _label(self, text: str) -> RawStack:
         return RawStack(self.target.pid, leaf=text)
 
-    def _recording(self, event: str, unit: Unit, span: Span) -> Recording:
-        start_ns = span.start_ns + time.time_ns() - time.monotonic_ns()
-        return Recording(event, unit, self.target.name, self.target.pid, start_ns, span.end_ns - span.start_ns)
+    def recording(self, event: str, unit: Unit, span: Span) -> Recording:
+        target, start_ns = self.target, span.start_ns + time.time_ns() - time.monotonic_ns()
+        period_ns = self.period_ns if event == CPU_CLOCK else 0
+        return Recording(event, unit, target.name, target.pid, start_ns, span.end_ns - span.start_ns, period_ns)
+
+    def _new_symbolizer(self) -> StackSymbolizer:
+        target = self.target
+        return StackSymbolizer(lambda _pid, _time: target.symbolizer, lambda _: None)
 
     def _profile(
         self, recording: Recording, span: Span, samples: Iterable[Sample], slice_ms: int = SLICE_MS

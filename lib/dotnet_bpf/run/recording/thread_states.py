@@ -12,7 +12,6 @@ from dotnet_bpf.process.threads import thread_name
 from dotnet_bpf.run.recording.buffer import Buffer, Span
 from dotnet_bpf.run.recording.long_waits import Sleep
 from dotnet_bpf.run.recording.spikes import LockLook
-from dotnet_bpf.symbols.stacks import StackSymbolizer
 from dotnet_bpf.threads.dump import ThreadState
 from dotnet_bpf.threads.stacks import thread_labels
 
@@ -44,16 +43,15 @@ def _states(buffer: Buffer, sleeps: Mapping[int, Sleep], labels: Mapping[int, in
     states = {it.tid: it for it in _blocked(buffer, (sleeps[tid] for tid in labels if tid in sleeps))}
     for sample in buffer.samples_in(span):
         sampled[sample.labels.tid][sample.stack] += sample.weight
-    symbolizer = _symbolizer(buffer)
     for tid in labels.keys() - states.keys():
         for raw, _ in sampled[labels[tid]].most_common(1):
             name = target.thread_names.full_name(tid, thread_name(target.pid, tid))
-            states[tid] = ThreadState(tid, name, "running", symbolizer.symbolize(raw), route=raw.route)
+            states[tid] = ThreadState(tid, name, "running", buffer.symbolize(raw), route=raw.route)
     return list(states.values())
 
 
 def _blocked(buffer: Buffer, sleeps: Iterable[Sleep]) -> Iterable[ThreadState]:
-    symbolize, names = functools.cache(_symbolizer(buffer).symbolize), buffer.target.thread_names
+    symbolize, names = functools.cache(buffer.symbolize), buffer.target.thread_names
     for it in sleeps:
         if it.stack:
             name, stack, seconds = (
@@ -64,7 +62,3 @@ def _blocked(buffer: Buffer, sleeps: Iterable[Sleep]) -> Iterable[ThreadState]:
             yield ThreadState(
                 it.tid, name, "blocked", stack, bool(it.is_idle), steady=True, route=it.stack.route, seconds=seconds
             )
-
-
-def _symbolizer(buffer: Buffer) -> StackSymbolizer:
-    return StackSymbolizer(lambda _pid, _time: buffer.target.symbolizer, lambda _: None)

@@ -6,12 +6,11 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from dotnet_bpf.collect.events import CPU_CLOCK
 from dotnet_bpf.errors import Error
-from dotnet_bpf.model import Diagnostic, Profile, WarningCode
+from dotnet_bpf.model import Diagnostic, Profile, Unit, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.limits.cpu_use import CpuUse
 from dotnet_bpf.requests.calls.sites import OwnFrames
@@ -32,7 +31,6 @@ from dotnet_bpf.threads.stacks import thread_labels
 
 REVIEW_SECONDS = 10
 _SHORTEST_REVIEW_SECONDS, _MOST_DELAY_SECONDS = 2, 5
-_MAX_REQUEST_RATE, _MOST_OBJECTS = 500, 400_000
 _LEAST_FAILURES = 3  # in two seconds
 _ROUGH_STACKS, _LEAST_CORES, _NOTABLE_CORES = 40, 0.14, 0.3  # with less, no rule needs the CPU's stacks
 _YOUNG_SECONDS = 2  # a request that is older has had its look
@@ -63,21 +61,36 @@ class Watch:
         self._walker = walker
         self._slower_than_ns = settings.slower_than_ns
         sampling = Sampling(
-            settings.own_frames, _MAX_REQUEST_RATE, 0.0005, 0.002, settings.slower_than_ns, may_follow_requests
+            settings.own_frames,
+            max_rate=1000,
+            poll_share=0.0005,
+            reading_share=0.001,
+            least_rest=4,
+            slower_than_ns=settings.slower_than_ns,
+            is_allowed=may_follow_requests,
         )
-        effort = Effort(REVIEW_SECONDS, 0.9, 0.002, _MOST_OBJECTS, 0.002, sampling, self._read_stacks)
+        effort = Effort(
+            REVIEW_SECONDS,
+            look_seconds=0.9,
+            look_share=0.002,
+            most_objects=400_000,
+            memory_share=0.002,
+            sampling=sampling,
+            read_stacks=self._read_stacks,
+            is_thrifty=True,
+        )
         self._observer = observer = Observer(session, target, effort)
         self._pulses = PulseReader(target.pid, observer.clr, observer.reader) if observer.clr else None
         self._waits = LongWaits(target, walker, buffer.sleeps.append)
         self._detector = SpikeDetector(settings.slower_than_ns, self._look_at_locks)
         self._pulse_pace, self._request_looks = Pace(0.05, 0.004, 0.05), Pace(0.25, 0.001, 0.05)
-        self._usual_looks = Pace(0.9, 0.001, 0.2)
+        self._usual_looks = Pace(0.9, 0.001, 0.05)
         self._lock_looks, self._hurried_looks = Pace(0, 0.002, 0.5), Pace(0, 0.001, 0.3)
-        self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 3), Pace(0, 0.001, 1)
+        self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 2), Pace(0, 0.0005, 0.1)
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
         self._rough: Profile | None = None
         self._seconds_on, self._requests_since_ns, self._failures = 0.0, 0, 0
-        observer.prepare(with_search=False)
+        observer.prepare()
         observer.start()
         self._reviews.run(lambda: None)
 
@@ -236,17 +249,16 @@ class Watch:
         """Symbolizing is most of a review's cost. So the last profile stands while the load is much the same."""
         buffer, last = self._buffer, self._rough
         samples = sum(it.weight for it in buffer.samples_in(span))
-        cores, empty = (
+        cores, recording = (
             samples * buffer.period_ns / 1e9 / span.seconds,
-            buffer.cpu(Span(span.end_ns * 2, span.end_ns * 2)),
+            buffer.recording(CPU_CLOCK, Unit.SAMPLES, span),
         )
-        recording = replace(empty.recording, duration_ns=span.end_ns - span.start_ns)
         if cores < _LEAST_CORES:
             return Profile(recording, {})
         last_cores = last.total * buffer.period_ns / last.recording.duration_ns if last else 0
         if not last or not last.total or abs(cores - last_cores) > _NOTABLE_CORES or self._rough_profiles.is_due:
             with self._rough_profiles.working():
-                last = self._rough = buffer.cpu(span, _ROUGH_STACKS)
+                last = self._rough = Profile(recording, buffer.some_cpu_stacks(span, _ROUGH_STACKS))
         return Profile(recording, {stack: round(n * samples / last.total) for stack, n in last.stacks.items()})
 
     def _spiked(self, spike: Spike) -> Moment:

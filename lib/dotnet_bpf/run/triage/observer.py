@@ -58,6 +58,7 @@ class Effort(NamedTuple):
     memory_share: float
     sampling: Sampling
     read_stacks: ReadStacks
+    is_thrifty: bool = False  # it searches for pending calls only now and then
 
 
 class Observer:
@@ -67,7 +68,7 @@ class Observer:
         """With a profiler, it adds the events that there is evidence for."""
         self.target = target
         self.questions = Questions(session, target, effort.sampling, profiler)
-        self.threads = ThreadWatch(target, effort.read_stacks, effort.seconds)
+        self.threads = ThreadWatch(target, effort.read_stacks, effort.seconds, is_thrifty=effort.is_thrifty)
         self.history: list[Vitals] = []
         self._seconds = effort.seconds
         self._age, self._death = target.process.age, DeathWatch(target.process)
@@ -86,7 +87,7 @@ class Observer:
         self._started = self.since = time.monotonic()
         self._limits = Limits()
 
-    def prepare(self, *, with_search: bool = True) -> None:
+    def prepare(self) -> None:
         """Takes what later readings are compared with. Raises Error."""
         self.look()
         if not self.history:
@@ -94,7 +95,7 @@ class Observer:
         self.target.wait_ready()
         self._limits = self._read_limits()
         self._look_for_database()
-        self.threads.begin(self.history[-1].anonymous, with_search=with_search)
+        self.threads.begin(self.history[-1].anonymous)
         if self._throws:
             self._throws.look(self.history[-1].exceptions)
         self.look()

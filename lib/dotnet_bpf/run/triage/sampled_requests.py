@@ -18,7 +18,7 @@ from dotnet_bpf.targets.target import Target
 # New code is armed as it is compiled, so a poll only checks up on that.
 _POLL_SECONDS, _FREE_POLL_SECONDS = 0.25, 0.1
 _CALLS_A_REQUEST = 8  # that cost as much as timing it does, with its session
-_FREE_READING_SECONDS = 0.5
+_FREE_READING_SECONDS = 0.1
 
 
 class Sampling(NamedTuple):
@@ -28,6 +28,7 @@ class Sampling(NamedTuple):
     max_rate: int  # of requests
     poll_share: float
     reading_share: float  # calls are left out while reading them takes more
+    least_rest: float = 0  # the seconds for which a busy service is left alone
     slower_than_ns: int = 0
     is_allowed: Callable[[], bool] = lambda: True  # just now
 
@@ -39,7 +40,7 @@ class SampledRequests:
         options = ServiceOptions(sampling.own_frames, slower_than_ns=sampling.slower_than_ns, is_sampled=True)
         self.service = ServiceTracer(target, session, options)
         self._clock = Clock()
-        self._duty_cycle = DutyCycle(self, sampling.max_rate, self._clock)
+        self._duty_cycle = DutyCycle(self, sampling.max_rate, self._clock, sampling.least_rest)
         self._latest: RequestsReport | None = None
         self._is_stopped = False
         self._polls = Pace(_POLL_SECONDS, sampling.poll_share, _FREE_POLL_SECONDS)

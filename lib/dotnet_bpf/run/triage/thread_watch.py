@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SEARCHES = 3  # that are kept
 _TRIES = 2  # to catch a route's requests, in one report. One that blocks or computes has no pending call
 _SEARCH_SHARE, _FREE_SEARCH_SECONDS = 0.002, 0.5  # of our time, beyond so many seconds in all
+_THRIFTY_SEARCHES = 0.001, 0.25
 _MAX_BYTES_AT_THE_START = 2 << 30
 
 
@@ -35,8 +36,9 @@ class _Sleep(NamedTuple):
 class ThreadWatch:
     """Its methods run on the report's thread."""
 
-    def __init__(self, target: Target, stacks: ReadStacks, seconds: float) -> None:
-        """`seconds` are those of a report."""
+    def __init__(self, target: Target, stacks: ReadStacks, seconds: float, *, is_thrifty: bool) -> None:
+        """`seconds` are those of a report. If it is thrifty, not even a suspicion gets a search that is not due."""
+        self._is_thrifty = is_thrifty
         self.searches: deque[Counter[PendingCall]] = deque(maxlen=_SEARCHES)
         self.lasting: deque[set[PendingCall]] = deque(maxlen=_SEARCHES - 1)  # from each search to the next
         self.caught: Counter[PendingCall] = Counter()  # by searches that were made while a request lingered
@@ -47,7 +49,7 @@ class ThreadWatch:
         self._target = target
         self._clr = having(target.clr, Feature.LOCKS)
         self._calls: PendingCalls | None = None
-        self._pace = Pace(0.4 * seconds, _SEARCH_SHARE, _FREE_SEARCH_SECONDS)
+        self._pace = Pace(0.4 * seconds, *(_THRIFTY_SEARCHES if is_thrifty else (_SEARCH_SHARE, _FREE_SEARCH_SECONDS)))
         self._dump: ThreadDump | None = None
         self._at_dump: dict[int, _Sleep] = {}
         self._dump_time = 0.0
@@ -58,12 +60,12 @@ class ThreadWatch:
     def is_search_due(self) -> bool:
         return self._clr is not None and self._pace.is_due
 
-    def begin(self, anonymous_bytes: int, *, with_search: bool) -> None:
+    def begin(self, anonymous_bytes: int) -> None:
         self._is_small = anonymous_bytes <= _MAX_BYTES_AT_THE_START
         if not self._is_small:
             self._pace = Pace(math.inf)
             self._pace.run(lambda: None)
-        elif with_search:
+        elif not self._is_thrifty:
             self.search()
 
     def search_again(self) -> None:
@@ -116,7 +118,8 @@ class ThreadWatch:
             dump = self._dump._replace(threads=list(aged))
         else:
             dump = read_threads(self._target, self._stacks, with_awaits=False)
-            awaits = self.search() if is_suspicious or not self._dump or self.is_search_due else self._dump.awaits
+            is_due = self.is_search_due or (not self._is_thrifty and (is_suspicious or not self._dump))
+            awaits = self.search() if is_due else Counter()
             dump = self._dump = dump._replace(awaits=awaits)
             self._at_dump, self._dump_time = sleeps, now
         at_least = (

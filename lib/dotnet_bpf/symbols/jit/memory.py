@@ -110,9 +110,10 @@ class MemorySymbols:
         now = time.monotonic_ns()
         if now - self._checked_ns > _RECHECK_NS:
             self._checked, self._checked_ns = set(), now
-        fresh = {address for address in set(addresses) - self._checked if not self._is_settled(address)}
-        self._checked |= fresh
-        regions = {address >> _REGION_SHIFT for address in fresh if not self._is_in_library(address)}
+        unchecked = set(addresses) - self._checked
+        self._checked |= unchecked
+        fresh = {it for it in unchecked if not (self._is_in_library(it) or self._is_settled(it))}
+        regions = {address >> _REGION_SHIFT for address in fresh}
         if regions - self._regions or (fresh and now - self._listed_ns > _HEAP_LIST_NS):
             self._regions = regions | self._regions if len(self._regions) < _MAX_REGIONS else regions
             self._list_heaps()

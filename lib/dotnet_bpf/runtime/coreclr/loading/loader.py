@@ -18,7 +18,8 @@ MAX_ASSEMBLIES = 1 << 16
 MAX_TYPES = 1 << 20  # in one module
 
 _DOMAIN_WORDS = 512  # how far it is searched
-_TRUSTED_SECONDS = 1.0  # for which the same elements are taken to be the same modules
+# For so long the same elements are taken to be the same modules. The longer that has held, the longer it is trusted.
+_TRUSTED_SECONDS, _MOST_TRUSTED_SECONDS = 1.0, 30.0
 
 
 class LoadedModule(NamedTuple):
@@ -33,6 +34,7 @@ class _Listing(NamedTuple):
     elements: list[int]
     modules: list[LoadedModule]
     until: float
+    since: float = 0  # when it last changed
 
 
 class Loader:
@@ -56,7 +58,11 @@ class Loader:
             self.memory.pointer(self._list)  # a process that ended meanwhile would seem to have unloaded the rest
         except FormatError:
             return None
-        self._last = _Listing(elements, modules, time.monotonic() + _TRUSTED_SECONDS)
+        now = time.monotonic()
+        since = last.since if (elements, modules) == (last.elements, last.modules) else now
+        self._last = _Listing(
+            elements, modules, now + min(max(_TRUSTED_SECONDS, now - since), _MOST_TRUSTED_SECONDS), since
+        )
         return modules
 
     def count(self) -> int:
