@@ -60,9 +60,8 @@ def slowdown():
                 bare.append(rate_for(target, ROUND_SECONDS))
                 slowdowns.append(statistics.mean(bare[-2:]) / recorded - 1)
         low, middle, high = statistics.quantiles(slowdowns)
-        print(
-            f".NET {version}, {statistics.median(bare):,.0f} requests a second: {middle:.1%} slower ({low:.1%} to {high:.1%})"
-        )
+        rate = statistics.median(bare)
+        print(f".NET {version}, {rate:,.0f} requests a second: {middle:.1%} slower ({low:.1%} to {high:.1%})")
         medians.append(middle)
     return max(medians) <= MOST_SLOWDOWN
 

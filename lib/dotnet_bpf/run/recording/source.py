@@ -40,7 +40,7 @@ _ROUND_SECONDS, _FORGET_SECONDS = 0.95, 30
 MOST_SERVICES = 16  # whose requests are followed
 _FEW = 4  # so many targets all count as active
 _ACTIVE_CORES, _ACTIVE_SECONDS = 0.003, 30
-_IDLE_PULSE_SHARE, _IDLE_SHARE = 0.005, 0.012  # of our own time, for all idle targets together
+_IDLE_PULSE_SHARE, _IDLE_SHARE = 0.005, 0.02  # of our own time, for all idle targets together
 _START_SECONDS, _LONGEST_START_SECONDS = 0.5, 10  # that a runtime gets before its figures are looked for
 _LAST_NS = 2 * 10**9  # of a process that has ended, which its incident is about
 

@@ -243,7 +243,12 @@ class Watch:
 
     def _review(self) -> Moment:
         span = Span(int(self._observer.since * 1e9), time.monotonic_ns())
-        return Moment(self._buffer, span, Review(self._observer.take(lambda: [self._rough_cpu(span)])))
+        seen = self._observer.take(lambda: [self._rough_cpu(span)])
+        # Over hours, the count of healthy calls will rise a few times in a row. In a true pile, the old ones stay.
+        pending = [
+            Counter({it: n for it, n in each.items() if it.route or it in seen.lasting}) for each in seen.pending
+        ]
+        return Moment(self._buffer, span, Review(seen._replace(pending=pending)))
 
     def _rough_cpu(self, span: Span) -> Profile:
         """Symbolizing is most of a review's cost. So the last profile stands while the load is much the same."""

@@ -43,6 +43,7 @@ _FREE_LOOK_SECONDS = 0.1
 _HISTORY_SECONDS = 60
 _FIRST_LOOK_AT = 0.55  # of a report's time. What still grows after that has not levelled off
 _LASTING_SECONDS = 0.25  # for which a request must run to be worth a look at the threads
+_SATURATED = 0.75  # of its cores
 _NEEDS = {WarningCode.OUTGOING_MISSED: Need.CALLS, WarningCode.POOLS_UNREAD: Need.POOLS}
 _TOO_LATE = "the requests came too late to be followed"
 _OUT_OF_MEMORY = "System.OutOfMemoryException"
@@ -171,7 +172,7 @@ class Observer:
             if target.process.alive:
                 self._limits = self._read_limits()
                 self._look_for_database()
-                threads = self.threads.take(is_suspicious=_is_suspicious(vitals, history, running, requests))
+                threads = self.threads.take(is_suspicious=_is_suspicious(cpu, vitals, history, running, requests))
                 is_short = any(stack[0].name.startswith(_OUT_OF_MEMORY) for stack in throws)
                 holdings = self._holdings.take(vitals, history, self._limits, is_short=is_short)
         except Error as error:
@@ -270,10 +271,15 @@ class Observer:
 
 
 def _is_suspicious(
-    vitals: Sequence[Vitals], history: Sequence[Vitals], running: RequestsSeen | None, requests: RequestsReport | None
+    cpu: CpuUse,
+    vitals: Sequence[Vitals],
+    history: Sequence[Vitals],
+    running: RequestsSeen | None,
+    requests: RequestsReport | None,
 ) -> bool:
-    """Whether a finding may need the threads' stacks."""
-    waiting = (mean(vitals, name) for name in ("lock_waiters", "pool_queue"))
+    """Whether a finding may need the threads' stacks. A pool that gets no more CPU has a queue anyway."""
+    is_saturated = cpu.cores + cpu.waiting_cores >= _SATURATED * cpu.available_cores
+    waiting = [mean(vitals, "lock_waiters"), 0 if is_saturated else mean(vitals, "pool_queue")]
     lasting = [it.seconds for it in running.running if not it.is_stream] if running else []
     lasting += [seconds for each in running.ended.values() for seconds in each] if running else []
     lasting += [it.latency.p99_ns / 1e9 for it in requests.routes if not it.is_stream] if requests else []
