@@ -43,7 +43,7 @@ class Region(NamedTuple):
 class CodeRegions:
     """One target's regions, which follow its mappings and its runtime's code heaps."""
 
-    def __init__(self, target: Target, tables: TableBuilder) -> None:
+    def __init__(self, target: Target, tables: TableBuilder, *, is_thrifty: bool = False) -> None:
         self._target = target
         self._tables = tables
         self._files: dict[Mapping, Region] = {}
@@ -52,7 +52,8 @@ class CodeRegions:
         self._outside_heaps: set[int] = set()  # pages of code that a listing did not have, since the maps changed
         self._seen_changes = -1
         self._listings_due = 0
-        self._listings = Pace(0)  # a target that makes code all the time must not keep us busy listing it
+        # A target that makes code all the time must not keep us busy listing it.
+        self._listings = Pace(0, share=0.001, burst=0.2) if is_thrifty else Pace(0)
         self.current: list[Region] = []
 
     def update(self) -> bool:

@@ -48,7 +48,7 @@ class StackOptions(NamedTuple):
     by_route: bool = False
     async_stacks: bool = False
     every_stack_counts: bool = False  # so the kernel must soon know each new version of an async method
-    only_chosen: bool = False  # continuations are followed in the chosen targets alone, and at little cost
+    is_thrifty: bool = False  # new code is taken in more slowly, and continuations are followed in chosen targets alone
 
     @property
     def follows_continuations(self) -> bool:
@@ -79,7 +79,7 @@ class Unwinder:
             self._filter = TargetFilter(self._shared, in_pid_namespace())
             self._maps = UnwindMaps(self._shared, self._tables.forget)
             self.continuations = cleanup.enter_context(
-                contextlib.closing(Continuations(self._shared, tracker, only_chosen=options.only_chosen))
+                contextlib.closing(Continuations(self._shared, tracker, is_thrifty=options.is_thrifty))
             )
             self.stacks = StackStore(self._shared, self._on_stack)
             self._programs: set[Program] = set()
@@ -201,7 +201,7 @@ class Unwinder:
             del self._regions[target]
         for target in running:
             if target not in self._regions:
-                regions = self._regions[target] = CodeRegions(target, self._tables)
+                regions = self._regions[target] = CodeRegions(target, self._tables, is_thrifty=self.options.is_thrifty)
                 regions.update()
                 self._maps.set_regions(target.pid, regions.current)
         processes = self._tracker.processes

@@ -33,7 +33,7 @@ from dotnet_bpf.targets.tracker import Follow
 from dotnet_bpf.unwind.unwinder import StackOptions
 
 _NAMES = SymbolOptions(lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False)
-_STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE_MS, by_route=True, only_chosen=True)
+_STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE_MS, by_route=True, is_thrifty=True)
 _FREQUENCIES = ((4, 31), (16, 17))  # for so many CPUs at most. Each new stack costs us CPU time
 _LOWEST_FREQUENCY = 7
 _ROUND_SECONDS, _FORGET_SECONDS = 0.95, 30
@@ -255,7 +255,9 @@ class RecordingRun(Source[None]):
 
     def _tend(self, each: _Recorded, *, is_last: bool) -> None:
         with self._sparing_others(each.target):
-            for moment in each.watch.tend(is_last=is_last) if each.watch else ():
+            for moment in (
+                each.watch.tend(is_idle=each.watch not in self._active, is_last=is_last) if each.watch else ()
+            ):
                 self._on_moment(moment)
         each.buffer.drop_old(time.monotonic_ns())
 

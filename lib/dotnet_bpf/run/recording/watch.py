@@ -151,14 +151,15 @@ class Watch:
             end_ns = slowest.end_ns - (time.time_ns() - time.monotonic_ns())
             self._detector.add_slow_request(str(slowest.route), end_ns - slowest.duration_ns, end_ns, slowest)
 
-    def tend(self, *, is_last: bool = False) -> Iterator[Moment]:
+    def tend(self, *, is_idle: bool = False, is_last: bool = False) -> Iterator[Moment]:
         """Does the work that is due, and gives what there is to judge."""
         observer, now_ns = self._observer, time.monotonic_ns()
         if self.target.process.alive:
             observer.look_if_due()
             if not self._buffer.vitals or self._buffer.vitals[-1] is not observer.history[-1]:
                 self._buffer.vitals.append(observer.history[-1])
-            self._usual_looks.run(self._look_at_threads)
+            if not is_idle:
+                self._usual_looks.run(self._look_at_threads)
         for spike in self._detector.take(now_ns, is_last=is_last):
             if self._judgings[spike.kind].is_due:
                 with self._judgings[spike.kind].working():
@@ -169,8 +170,8 @@ class Watch:
         )
         if self.target.process.alive and (age >= _SHORTEST_REVIEW_SECONDS if is_last else is_due):
             with self._reviews.working():
-                yield self._review()
-        elif not is_last and (task := observer.background_task()):
+                yield self._review(is_idle=is_idle)
+        elif not (is_last or is_idle) and (task := observer.background_task()):
             task()
 
     def stop(self) -> None:
@@ -241,9 +242,9 @@ class Watch:
         self.target.thread_names.read()
         return threads_now(self._buffer, sleeps), []
 
-    def _review(self) -> Moment:
+    def _review(self, *, is_idle: bool) -> Moment:
         span = Span(int(self._observer.since * 1e9), time.monotonic_ns())
-        seen = self._observer.take(lambda: [self._rough_cpu(span)])
+        seen = self._observer.take(lambda: [self._rough_cpu(span)], is_idle=is_idle)
         # Over hours, the count of healthy calls will rise a few times in a row. In a true pile, the old ones stay.
         pending = [
             Counter({it: n for it, n in each.items() if it.route or it in seen.lasting}) for each in seen.pending

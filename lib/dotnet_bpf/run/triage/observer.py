@@ -156,8 +156,11 @@ class Observer:
         throws = self._throws.so_far(latest(self.history, "exceptions")) if self._throws else {}
         return self._observation(cpu, self._recent(), profiles)._replace(throws=throws, caught=self.threads.caught)
 
-    def take(self, count: Callable[[], Iterable[Profile]]) -> Observation:
-        """Ends one observation and begins the next. `count` gives the profiles of its time."""
+    def take(self, count: Callable[[], Iterable[Profile]], *, is_idle: bool = False) -> Observation:
+        """Ends one observation and begins the next. `count` gives the profiles of its time.
+
+        Symbols take megabytes for each process, so the threads of an idle one are read only on evidence.
+        """
         target, cpu, vitals, history = self.target, self.questions.take_cpu_use(), self._recent(), self.history
         self.since, lacking = vitals[-1].time, dict[Need, str]()
         running = self.running.take() if self.running else None
@@ -172,7 +175,9 @@ class Observer:
             if target.process.alive:
                 self._limits = self._read_limits()
                 self._look_for_database()
-                threads = self.threads.take(is_suspicious=_is_suspicious(cpu, vitals, history, running, requests))
+                is_suspicious = _is_suspicious(cpu, vitals, history, running, requests)
+                if is_suspicious or not is_idle or self.threads.is_blocked_in_io():
+                    threads = self.threads.take(is_suspicious=is_suspicious)
                 is_short = any(stack[0].name.startswith(_OUT_OF_MEMORY) for stack in throws)
                 holdings = self._holdings.take(vitals, history, self._limits, is_short=is_short)
         except Error as error:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, NamedTuple
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.pacing import Pace
-from dotnet_bpf.process.threads import Stop, asleep_since, blocked_at
+from dotnet_bpf.process.threads import Stop, asleep_since, blocked_at, system_call, thread_name
 from dotnet_bpf.run.thread_dump import ReadStacks, read_threads
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _SEARCHES = 3  # that are kept
 _TRIES = 2  # to catch a route's requests, in one report. One that blocks or computes has no pending call
 _SEARCH_SHARE, _FREE_SEARCH_SECONDS = 0.002, 0.5  # of our time, beyond so many seconds in all
+_RUNTIMES_OWN = r"\.NET (?!TP Worker|Long Runn)"
 _THRIFTY_SEARCHES = 0.001, 0.25
 _MAX_BYTES_AT_THE_START = 2 << 30
 
@@ -129,6 +132,13 @@ class ThreadWatch:
             threads=list(at_least),
             awaits=self.searches[-1] if dump is not self._dump and self.searches else dump.awaits,
         )
+
+    def is_blocked_in_io(self) -> bool:
+        """Whether a thread that may be the application's is, other than on its standard input. It needs no stacks."""
+        pid = self._target.pid
+        calls = ((tid, system_call(pid, tid)) for tid in self._target.process.threads())
+        blocked = (tid for tid, call in calls if call and call[0] in machine.BLOCKING_CALLS and call[1])
+        return any(not re.match(_RUNTIMES_OWN, thread_name(pid, tid)) for tid in blocked)
 
     def _unchanged(self, dump: ThreadDump, sleeps: Mapping[int, _Sleep]) -> dict[int, ThreadState]:
         """The threads that have not run since the dump, and those that are idle in the same place."""

@@ -68,8 +68,8 @@ class _Program:
 class Continuations:
     """The kernel's knowledge of the targets' async code. A thread keeps it current, from `start` until `close`."""
 
-    def __init__(self, maps: MapSet, tracker: Tracker, *, only_chosen: bool = False) -> None:
-        self._chosen: WeakSet[Target] | None = WeakSet() if only_chosen else None
+    def __init__(self, maps: MapSet, tracker: Tracker, *, is_thrifty: bool = False) -> None:
+        self._chosen: WeakSet[Target] | None = WeakSet() if is_thrifty else None
         self._tracker = tracker
         self._frames = maps.map("async_frames", REGION_KEY, abi.ASYNC_FRAME)
         self._layouts = maps.map("async_layouts", U32, abi.ASYNC_LAYOUT)
