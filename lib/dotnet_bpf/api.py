@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from dotnet_bpf.analysis.endings import death_summary
 from dotnet_bpf.background import Worker
 from dotnet_bpf.collect.events import CPU_CLOCK, find_event
 from dotnet_bpf.errors import Error
@@ -106,7 +107,9 @@ class DotnetProcess:
         request = ProfileRequest([kind.type(kind.name, **options)], self._options)
         reports: list[EventReport] = []
         with open_profiler(request, Subject(Follow.NONE, self._open_again())) as profiler:
-            trace(profiler, loop.Schedule(seconds, embedded=True), on_report=reports.extend)
+            trace(
+                profiler, loop.Schedule(seconds, embedded=True), on_report=reports.extend, describe_death=death_summary
+            )
         return reports[0].profile
 
     def close(self) -> None:

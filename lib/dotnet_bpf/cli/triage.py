@@ -52,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     process, duration = common.read_process_and_duration(options)
     duration = duration or (None if options.interval else DEFAULT_SECONDS)
+    from dotnet_bpf.analysis.endings import death_summary
     from dotnet_bpf.analysis.own_code import own_frames
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.run import loop, session
@@ -70,7 +71,8 @@ def _run(options: argparse.Namespace) -> None:
             notice.close()
             console.announce(f"Sampling {run.target.name} (pid {run.target.pid}, {run.target.runtime})", duration)
 
-        session.trace(run, loop.Schedule(duration, options.interval), on_armed=on_armed, on_report=output.report)
+        schedule = loop.Schedule(duration, options.interval)
+        session.trace(run, schedule, on_armed=on_armed, on_report=output.report, describe_death=death_summary)
 
 
 class _Output:

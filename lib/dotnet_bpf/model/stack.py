@@ -46,6 +46,12 @@ def has_symbol(frame: Frame) -> bool:
     return frame.name != UNKNOWN_FRAME.name and "+0x" not in frame.name
 
 
+def source_line(frame: Frame) -> str:
+    """`File.cs:12`, or nothing. A PDB may have been built on Windows."""
+    name = frame.file.replace("\\", "/").rpartition("/")[2]
+    return f"{name}:{frame.line}" if frame.line else ""
+
+
 class RawStack(NamedTuple):
     """A stack of addresses. The first is where the thread was, and the others are return addresses."""
 

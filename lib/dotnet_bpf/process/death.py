@@ -8,6 +8,8 @@ import os
 import signal
 import struct
 import threading
+from collections.abc import Callable
+from typing import NamedTuple
 
 from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.process.limits.headroom import OomKills
@@ -18,6 +20,13 @@ _PIDFD_INFO = struct.Struct("<Q52xi")  # what is asked for and told, and the wai
 _ORDERLY_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM)
 
 
+class Account(NamedTuple):
+    """What a tracer has seen of a death."""
+
+    wait_status: int
+    explain: Callable[[], str]  # in sentences. It is slow
+
+
 class DeathWatch:
     """A watch on one process, to be made while it lives.
 
@@ -25,24 +34,41 @@ class DeathWatch:
     """
 
     def __init__(self, process: Process, *, seen_starting: bool = False) -> None:
+        self.account: Callable[[], Account | None] = lambda: None
+        self.was_outlived = False  # the process went on after `end`
+        self.wait_status: int | None = None  # as are the next, it is set by `look`
+        self.has_oom_kill = False
         self._process = process
         self._seen_starting = seen_starting
         self._oom_kills = OomKills(process.pid)
         self._lock = threading.Lock()
-        self._found: list[Diagnostic] | None = None
+        self._has_died = False
+
+    def look(self) -> bool:
+        """Whether it has died. Ask soon: an older kernel forgets the status once the parent has taken it."""
+        with self._lock:
+            if not self._has_died and not self._process.alive:
+                self.wait_status, self.has_oom_kill = self._wait_status(), self._oom_kills.rose()
+                self._has_died = True
+            return self._has_died
+
+    def end(self) -> None:
+        """The program that was watched is over, by the process's death or by an exec."""
+        self.was_outlived = self.was_outlived or not self.look()
 
     def diagnostics(self) -> list[Diagnostic]:
-        """A warning if it has died. Ask soon: an older kernel forgets the status once the parent has taken it."""
-        with self._lock:
-            if self._found is None and not self._process.alive:
-                how = self._describe(self._wait_status())
-                message = f"process {self._process.pid} {how}"
-                self._found = [Diagnostic(WarningCode.PROCESS_DIED, message)] if how else []
-            return self._found or []
+        """A warning if it has died."""
+        if self.was_outlived or not self.look():
+            return []
+        account = self.account()
+        if not (how := self._describe(account.wait_status if account else self.wait_status)):
+            return []
+        why = account.explain() if account else ""
+        return [Diagnostic(WarningCode.PROCESS_DIED, f"process {self._process.pid} {how}{f'. {why}' if why else ''}")]
 
     def _describe(self, status: int | None) -> str:
         code = None if status is None else os.waitstatus_to_exitcode(status)
-        if code in (None, -signal.SIGKILL) and self._oom_kills.rose():
+        if code in (None, -signal.SIGKILL) and self.has_oom_kill:
             return "died during the run, and its cgroup has counted an out-of-memory kill"
         if code is not None and code < 0 and not (self._seen_starting and -code in _ORDERLY_SIGNALS):
             return f"was killed during the run, by signal {-code} ({signal.strsignal(-code)})"

@@ -6,6 +6,7 @@ import re
 
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind
 from dotnet_bpf.model.activity import is_activity
+from dotnet_bpf.model.stack import source_line
 from dotnet_bpf.report.text import printable
 
 _SUFFIXES = {FrameKind.JIT: "_[j]", FrameKind.READY_TO_RUN: "_[r]", FrameKind.STUB: "_[s]", FrameKind.KERNEL: "_[k]"}
@@ -14,11 +15,8 @@ _KINDS = {suffix: kind for kind, suffix in _SUFFIXES.items()} | {_INLINED: Frame
 
 
 def source_place(frame: Frame) -> str:
-    """`File.cs:12`, or nothing. A PDB may have been built on Windows."""
-    if not frame.line:
-        return ""
-    name = frame.file.replace("\\", "/").rpartition("/")[2]
-    return f"{printable(name)}:{frame.line}"
+    """`File.cs:12`, or nothing."""
+    return printable(source_line(frame)) if frame.line else ""
 
 
 def frame_label(frame: Frame, annotate: bool = False) -> str:

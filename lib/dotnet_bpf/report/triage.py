@@ -11,6 +11,7 @@ from dotnet_bpf.analysis.findings.rules import Assessment
 from dotnet_bpf.analysis.findings.waits import is_long_lived
 from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.model.units import byte_amount, percent, span
+from dotnet_bpf.report.endings import ending_fields, ending_lines
 from dotnet_bpf.report.summary import warning_fields
 from dotnet_bpf.report.text import printable, wrapped
 from dotnet_bpf.run.triage.observation import Observation
@@ -31,6 +32,8 @@ def triage_lines(seen: Observation, metrics: Metrics, assessment: Assessment, wi
             printable(heading + (f" in {finding.method}" if finding.method else "")),
             *(f"   {row}" for row in rows),
         ]
+        if finding.kind == "died" and seen.death:
+            lines += (f"   {row}".rstrip() for row in ending_lines(seen.death))
     by_reason = defaultdict(list)
     for kind, reason in not_checked:
         by_reason[reason].append(kind)
@@ -54,6 +57,7 @@ def triage_json(seen: Observation, metrics: Metrics, assessment: Assessment, war
         "metrics": metrics._asdict(),
         "findings": [{key: value for key, value in it._asdict().items() if value != ""} for it in assessment.findings],
         "not_checked": [each._asdict() for each in assessment.not_checked],
+        **({"ending": ending_fields(seen.death)} if seen.death else {}),
         **warning_fields(warnings),
     }
     return json.dumps(document) + "\n"

@@ -39,6 +39,7 @@ def open_probe_at_start(request: ProbeRequest, launch: Launch, names: SymbolOpti
         tracker.expect(process)
         unwinder = session.need_unwinder()
         program = preload_program(unwinder, request)
+        session.need_deaths(with_exit_calls=False)  # now, since later the program would be held meanwhile
         hold = cleanup.enter_context(contextlib.closing(Hold(process.pid)))
         try:
             prober = Prober(request, start_held(launch, hold, tracker), unwinder, program)

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from dotnet_bpf.background import WorkerFailed
+from dotnet_bpf.endings.results import Death
+from dotnet_bpf.endings.watch import DeathTracer
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.perf_event import allow_many_descriptors
 from dotnet_bpf.kernel.process_events import ProcessEvents
@@ -40,6 +42,7 @@ class TraceSession:
         self.options = options
         self.kernel_symbols = KernelSymbols()
         self.unwinder: Unwinder | None = None
+        self.deaths: DeathTracer | None = None
         self.origin_ns = 0  # when the timeline begins
         self.is_counting = True  # whether any program may be running
         self.failure: Diagnostic | None = None  # why the run has to end early
@@ -64,6 +67,15 @@ class TraceSession:
             self.unwinder = self._cleanup.enter_context(contextlib.closing(Unwinder(self.tracker, self.options)))
         return self.unwinder
 
+    def need_deaths(self, *, with_exit_calls: bool = True) -> DeathTracer:
+        """The session's own tracer of deaths, which it polls from now on."""
+        if self.deaths is None:
+            deaths = DeathTracer(self, keep_memory=True)
+            self._cleanup.callback(deaths.disarm)
+            deaths.arm(with_exit_calls=with_exit_calls)
+            self.deaths = deaths
+        return self.deaths
+
     def wait_ready(self) -> None:
         """Waits until the code that the targets have now can be unwound."""
         self.poll()
@@ -83,6 +95,8 @@ class TraceSession:
             self.tracker.poll()
             if self.unwinder:
                 self.unwinder.poll()
+            if self.deaths:
+                self.deaths.poll()
             self._memory_checks.run(self._check_memory)
 
     def end_epoch(self) -> None:
@@ -191,9 +205,19 @@ class Run(Generic[_Report]):
 
 
 def trace(
-    source: Source[_Report], schedule: loop.Schedule, *, on_report: Callable[[_Report], None], **callbacks: Any
+    source: Source[_Report],
+    schedule: loop.Schedule,
+    *,
+    on_report: Callable[[_Report], None],
+    describe_death: Callable[[Death], str] | None = None,
+    **callbacks: Any,
 ) -> None:
-    """Runs a source to its end, as `loop.run` does. Raises Error after the last report if the run had to end early."""
+    """Runs a source to its end, as `loop.run` does. Raises Error after the last report if the run had to end early.
+
+    With `describe_death`, the warning of a target's death explains it, unless the run needs no BPF otherwise.
+    """
+    if describe_death and source.session.unwinder:
+        source.session.need_deaths(with_exit_calls=False).describe = describe_death
     loop.run(Run(source), schedule, on_report=on_report, **callbacks)
     if source.session.failure:
         raise Error(f"{source.session.failure.text}.")

@@ -59,7 +59,8 @@ class Target:
         self.container = find_container(process)
         self.started_ns = started_ns  # 0 if it was there before us
         self.ended = False
-        self._death = DeathWatch(process, seen_starting=bool(started_ns))
+        self.death = DeathWatch(process, seen_starting=bool(started_ns))
+        self.before_close: list[Callable[[Target], None]] = []  # for those who still need its files
         self.has_new_stacks = False  # since the last `sync`
         self.space = LiveSpace(process)
         self.own_code = OwnAssemblies(self.space, options.own_code)
@@ -94,7 +95,7 @@ class Target:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        found = [*self._death.diagnostics(), *self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
+        found = [*self.death.diagnostics(), *self.space.diagnostics, *(self.jit.diagnostics if self.jit else ())]
         found += filter(None, [self._startup_pause()])
         return [replace(diagnostic, pid=self.pid) for diagnostic in found]
 
@@ -147,12 +148,14 @@ class Target:
     def end(self) -> None:
         """Lets go of the process, which has exited, runs another program, or is traced no longer. It never waits."""
         self.ended = True
-        self._death.diagnostics()  # now, while the kernel still knows
+        self.death.end()  # now, while the kernel still knows
         if self.jit:
             self.jit.request_close()
 
     def close(self) -> None:
         self.ended = True
+        while self.before_close:
+            self.before_close.pop()(self)
         if self._prefetcher:
             self._prefetcher.close()
         if self.jit:

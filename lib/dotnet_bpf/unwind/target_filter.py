@@ -14,8 +14,20 @@ from dotnet_bpf.process.live import Process
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC  # the kernel gives it this fixed inode
 
 
+def own_pid_namespace() -> tuple[int, int]:
+    """Its device and inode."""
+    status = os.stat("/proc/self/ns/pid")
+    return status.st_dev, status.st_ino
+
+
 def in_pid_namespace() -> bool:
-    return os.stat("/proc/self/ns/pid").st_ino != _INITIAL_PID_NAMESPACE
+    return own_pid_namespace()[1] != _INITIAL_PID_NAMESPACE
+
+
+def kernel_namespace(namespace: tuple[int, int]) -> abi.PidNamespace:
+    """The kernel numbers devices in its own way."""
+    device, inode = namespace
+    return abi.PidNamespace(os.major(device) << 20 | os.minor(device), inode)
 
 
 class TargetFilter:
@@ -53,7 +65,6 @@ class TargetFilter:
             return process.pid
         if process.pid_namespace not in self._slots:
             slot = min(set(range(len(self._slots) + 1)) - set(self._slots.values()))
-            device, inode = process.pid_namespace
-            self._namespaces[slot] = abi.PidNamespace(os.major(device) << 20 | os.minor(device), inode)
+            self._namespaces[slot] = kernel_namespace(process.pid_namespace)
             self._slots[process.pid_namespace] = slot
         return self._slots[process.pid_namespace] << 32 | process.ns_pid

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from itertools import dropwhile
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.endings import death_method, death_summary
 from dotnet_bpf.analysis.findings.blame import Culprit, culprit_of, heaviest_leaf, hit_rate_limit, through
 from dotnet_bpf.analysis.findings.finding import Answers, Finding, NotChecked, lacking, profile_command
 from dotnet_bpf.analysis.findings.metrics import Metrics
 from dotnet_bpf.collect.runtime_events.exception import Throws
+from dotnet_bpf.endings.results import Cause
 from dotnet_bpf.model import Stack
 from dotnet_bpf.model.units import byte_amount
 from dotnet_bpf.requests.results import RequestsReport
@@ -41,8 +43,10 @@ class _Kind(NamedTuple):
 
 def died(seen: Observation, _metrics: Metrics) -> Answers:
     if seen.death:
-        held = f" It held {byte_amount(seen.vitals[-1].resident)} just before." if "memory" in seen.death else ""
-        yield Finding("died", None, f"{seen.death[0].upper()}{seen.death[1:]}.{held}", "journalctl --since '5 min ago'")
+        is_untold = seen.death.cause in (Cause.OOM_KILL, Cause.OUT_OF_MEMORY) and not seen.death.oom_kill
+        held = f" It held {byte_amount(seen.vitals[-1].resident)} just before." if is_untold else ""
+        summary = death_summary(seen.death) + held
+        yield Finding("died", death_method(seen.death), summary, "journalctl --since '5 min ago'")
 
 
 def failing(seen: Observation, metrics: Metrics) -> Answers:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from dotnet_bpf.analysis.endings import death_summary
 from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import read_symbol_options
@@ -85,7 +86,9 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
 
         schedule = loop.Schedule(scope.duration, options.interval)
         with contextlib.suppress(BrokenPipeError):  # a reader such as `head` must not hide the command's status
-            session.trace(profiler, schedule, on_armed=on_armed, on_report=reporter.report)
+            session.trace(
+                profiler, schedule, on_armed=on_armed, on_report=reporter.report, describe_death=death_summary
+            )
     output.close()
     return exit_status(launch) if launch and options.exit_status else 0
 

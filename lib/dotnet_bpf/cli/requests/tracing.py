@@ -7,6 +7,7 @@ import contextlib
 import sys
 from functools import partial
 
+from dotnet_bpf.analysis.endings import death_summary
 from dotnet_bpf.analysis.own_code import own_frames
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import attach_to, read_own_code, read_rundowns
@@ -42,7 +43,9 @@ def trace(process: str, duration: float | None, slower_than_ns: int, options: ar
             output.armed(duration)
 
         schedule = loop.Schedule(duration, options.interval)
-        session.trace(run, schedule, on_armed=on_armed, on_tick=output.tick, on_report=output.report)
+        session.trace(
+            run, schedule, on_armed=on_armed, on_tick=output.tick, on_report=output.report, describe_death=death_summary
+        )
 
 
 class _Output:

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 from functools import partial
 
+from dotnet_bpf.analysis.endings import death_summary
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import attach_to, read_own_code, read_rundowns
 from dotnet_bpf.cli.console import SlowStartNotice, warn
@@ -51,6 +52,7 @@ def trace(request: ProbeRequest, process: str | list[str], duration: float | Non
             on_armed=on_armed,
             on_tick=partial(output.tick, run),
             on_report=partial(output.report, run.prober),
+            describe_death=death_summary,
         )
     return exit_status(launch) if launch and options.exit_status else 0
 

@@ -17,6 +17,7 @@ from dotnet_bpf.heap.memory.reader import HeapReader
 from dotnet_bpf.heap.memory.walk import chunks
 from dotnet_bpf.process.inspectable import Inspectable
 from dotnet_bpf.process.memory import reading_pages_once
+from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS, recorded_frames
 from dotnet_bpf.runtime.coreclr.gc.collector import GcRegion
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
 from dotnet_bpf.runtime.coreclr.objects import ClrObject
@@ -26,11 +27,6 @@ MAX_SAMPLE = 100
 _MAX_BYTES = 64 << 20  # of the youngest objects that are searched
 _MAX_FRAMES = 200
 _MAX_INNER = 8
-_WRAPPERS = (
-    "System.AggregateException",
-    "System.Reflection.TargetInvocationException",
-    "System.TypeInitializationException",
-)
 
 
 class Thrown(NamedTuple):
@@ -96,7 +92,7 @@ class RecentExceptions:
             if not (frames := self._frames(exception)):
                 return None
             for _ in range(_MAX_INNER):
-                if exception.type.name not in _WRAPPERS or not (inner := exception.field("_innerException")):
+                if exception.type.name not in WRAPPERS or not (inner := exception.field("_innerException")):
                     break
                 exception, frames = inner, self._frames(inner) + frames
             message = exception.field("_message")
@@ -109,17 +105,4 @@ class RecentExceptions:
         return None
 
     def _frames(self, exception: ClrObject) -> tuple[int, ...]:
-        memory, shape, trace = self._clr.memory, self._clr.layout.stack_trace, exception.field("_stackTrace")
-        if trace.type.name == "System.Object[]":  # its other elements keep the frames' methods from being unloaded
-            trace = trace.heap.object(trace.references()[0])
-        if not trace:
-            return ()
-        data = trace.address + self._clr.layout.array.elements.offset
-        first, count = data + shape.first_frame, min(_MAX_FRAMES, memory.member(data, shape.length))
-        return tuple(
-            ip
-            for (ip,) in memory.members_of_each(
-                range(first, first + count * shape.frame_size, shape.frame_size), shape.ip
-            )
-            if ip
-        )
+        return tuple(frame.address for frame in recorded_frames(exception, _MAX_FRAMES))

@@ -23,7 +23,7 @@ _RETURN_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
 _EXCHANGE = (
     INSTRUCTION.pack(0xB7, 1, 0, 0) + INSTRUCTION.pack(0x7B, 0x1A, -8, 0) + INSTRUCTION.pack(0xDB, 0x1A, -8, 0xE1)
 )
-_READ_FOURTH_ARGUMENT = INSTRUCTION.pack(0x79, 0x10, 24, 0)
+_LOAD_WORD = 0x79
 _CALL = 0x85
 _LOG_BYTES = 4096
 # The newest of those that the programs call. The older ones came with these.
@@ -76,12 +76,23 @@ def allocates_in_tracing() -> bool:
 @functools.cache
 def sched_switch_passes_state() -> bool:
     """Whether the tracepoint has its fourth argument, as from Linux 5.18 on."""
+    return _has_argument("sched_switch", 3)
+
+
+@functools.cache
+def exit_tracepoint_has_memory() -> bool:
+    """Whether sched_process_exit comes before the memory goes. Linux 6.16 moved it, and gave it a second argument."""
+    return _has_argument("sched_process_exit", 1)
+
+
+def _has_argument(tracepoint: str, index: int) -> bool:
     with ExitStack() as opened:
 
         def attach() -> int:
-            function = load_code("check", _READ_FOURTH_ARGUMENT + _RETURN_ZERO, ProgramType.RAW_TRACEPOINT)
+            read = INSTRUCTION.pack(_LOAD_WORD, 0x10, 8 * index, 0)
+            function = load_code("check", read + _RETURN_ZERO, ProgramType.RAW_TRACEPOINT)
             opened.callback(os.close, function)
-            return link_raw_tracepoint(function, "sched_switch")
+            return link_raw_tracepoint(function, tracepoint)
 
         return _works(attach)
 

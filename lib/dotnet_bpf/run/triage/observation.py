@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dotnet_bpf.collect.events import CPU_CLOCK
+from dotnet_bpf.endings.results import Death
 from dotnet_bpf.heap.resident.results import Accounts, Growth
 from dotnet_bpf.model import Diagnostic, Profile, Stack
 from dotnet_bpf.process.children import BlockedChild
@@ -71,7 +72,7 @@ class Observation(NamedTuple):
     lasting: Set[PendingCall] = frozenset()  # where one and the same call was met by two searches in a row
     children: Sequence[BlockedChild] = ()
     holdings: Holdings = Holdings()
-    death: str = ""  # how the process ended, if it has
+    death: Death | None = None
     lacking: Mapping[Need, str] = {}  # with the reason
     diagnostics: Sequence[Diagnostic] = ()
 

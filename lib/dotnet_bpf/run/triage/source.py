@@ -13,7 +13,6 @@ from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.model import Diagnostic, Diagnostics, Profile, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.children import blocked_children
-from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.limits.counts import descriptor_limit, threads_left
 from dotnet_bpf.process.limits.cpu_use import CpuMeter
 from dotnet_bpf.process.limits.headroom import UNKNOWN_LIMIT, all_limits, fullest_limit
@@ -80,7 +79,7 @@ class TriageRun(Source[Observation]):
         self.session = profiler.session
         self._profiler = profiler
         self._seconds = seconds
-        self._age, self._death = target.process.age, DeathWatch(target.process)
+        self._age, self._deaths = target.process.age, self.session.need_deaths()
         self._reader = VitalsReader(target.process, target.runtime, having(target.clr, Feature.OBJECTS))
         self._clr = clr = target.clr if self._reader.pool else None
         self._running = RunningRequests(target.process, clr) if clr else None
@@ -209,7 +208,7 @@ class TriageRun(Source[Observation]):
             lasting=frozenset().union(*self._threads.lasting),
             children=blocked_children(target.process),
             holdings=holdings,
-            death=self._how_it_ended(),
+            death=self._deaths.take(target),
             lacking=lacking,
             diagnostics=list(diagnostics),
         )
@@ -244,13 +243,6 @@ class TriageRun(Source[Observation]):
             heap = self._clr.gc_figures.hard_limit() if self._clr else None
         memory = None if UNKNOWN_LIMIT in limits else fullest_limit(limits)
         return Limits(memory, heap or None, descriptor_limit(pid), threads_left(pid))
-
-    def _how_it_ended(self) -> str:
-        if self.target.process.alive:
-            return ""
-        return next(
-            (each.message for each in self._death.diagnostics()), f"process {self.target.pid} exited with status 0"
-        )
 
     def _lacking(
         self, threads: ThreadDump | None, running: RequestsSeen | None, requests: RequestsReport | None

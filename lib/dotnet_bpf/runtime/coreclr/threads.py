@@ -63,9 +63,13 @@ class ClrThreads:
 
     def addresses(self) -> list[int]:
         """Those of all the runtime's Threads, of which some may have exited. It is empty if they cannot be found."""
+        return list(self._threads(self.store()))
+
+    def store(self) -> int:
+        """The address of the ThreadStore, or 0 if it cannot be found yet."""
         with contextlib.suppress(FormatError):
             self._store = self._store or next(filter(self._is_store, self._globals.first_values()), 0)
-        return list(self._threads(self._store))
+        return self._store
 
     def count_blocked(self, threads: Sequence[int]) -> int:
         """How many of these Threads wait for a lock just now."""

@@ -95,6 +95,10 @@ class ClrType:
     def is_array(self) -> bool:
         return self._flags & self._shape.category_bits == self._shape.array
 
+    @property
+    def has_references(self) -> bool:
+        return bool(self._flags & self._shape.has_references)
+
     @cached_property
     def fields(self) -> dict[str, ClrField]:
         """Its instance fields and those that it inherits, under their names in the metadata."""

@@ -49,6 +49,7 @@ class OwnAssemblies:
     def __init__(self, space: LiveSpace, patterns: OwnPatterns) -> None:
         self.patterns = patterns  # they may be replaced until the first question
         self.answers: dict[str, bool | None] = {}
+        self.folder = ""  # of the entry assembly, once that is known
         self._space = space
         self._deployment: Deployment | None = None
 
@@ -76,7 +77,7 @@ class OwnAssemblies:
         path = next(filter(self._exists, self._entry_paths(program, entry)), None)
         if path is None:
             return None
-        stem = os.path.splitext(path)[0]
+        self.folder, stem = os.path.dirname(path), os.path.splitext(path)[0]
         deps_path = os.path.join(process.working_folder(), deps_file) if deps_file else stem + _DEPS
         with self._opened(deps_path) as source:
             projects = self._projects(deps_path, source) if source else {}

@@ -45,6 +45,7 @@ class Assemblies:
         self._in_mapping: dict[Mapping, list[Assembly]] = {}
         self._loaded: dict[tuple[str, int, int], Assembly] = {}
         self._inflated: dict[str, Assembly | None] = {}
+        self._unmapped: dict[str, Assembly] = {}
         self._in_memory: MemoryImages | None = None
         self.clr: ClrRuntime | None = None
         self.loader: Loader | None = None  # if the runtime's modules can be read
@@ -86,7 +87,19 @@ class Assemblies:
         for mapping in self._candidates():
             if os.path.basename(mapping.path)[:-4] == name and (found := self._mapped_by(mapping)):
                 return found[0]
-        return next((assembly for assembly in self.all() if assembly.name == name), None) or self._inflate(name)
+        mapped = next((assembly for assembly in self.all() if assembly.name == name), None)
+        return mapped or self._unmapped.get(name) or self._inflate(name)
+
+    def find_file(self, name: str, folder: str) -> Assembly | None:
+        """An assembly that a process loaded too late for us to see its mapping. `named` then knows it too."""
+        path = os.path.join(folder, f"{name}.dll")
+        if not folder or "/" in name or (descriptor := self.space.open_file(path)) is None:
+            return None
+        inode = os.fstat(descriptor).st_ino
+        os.close(descriptor)
+        if found := [it for it in self._mapped_by(Mapping(0, 0, "r--s", 0, 0, inode, path)) if it.name == name]:
+            self._unmapped[name] = found[0]
+        return self._unmapped.get(name)
 
     def of_module(self, module: LoadedModule) -> Assembly | None:
         """The image that a module was loaded from. None for one that the program emits."""

@@ -393,6 +393,8 @@ class Thread(NamedTuple):
     stack_limit: Member = word(128)
     os_id: Member = word(296, "OSId")
     handle: Member = word(304, "GCHandle")  # of the managed Thread
+    last_thrown: Member = word(336, "LastThrownObject")  # a handle, until the exception has been caught
+    is_fatal_error: Member = u32(344)  # the runtime has set that one, and is about to abort
     local_data: Member | None = word(568, "ThreadLocalDataPtr")
     blocking_info: Member | None = None  # on .NET 8, as is the next
     to_statics: tuple[int, ...] = ()  # the pointers that lead to the core library's thread statics
@@ -442,7 +444,17 @@ class StackTrace(NamedTuple):
     length: Member = u32(0)
     first_frame: int = 16
     frame_size: int = 32
-    ip: Member = word(0)  # in a frame
+    ip: Member = word(0)  # in a frame, as is the next
+    method: Member = word(16)
+
+
+class ExceptionObject(NamedTuple):
+    """vm/object.h. The kernel copies an exception by these, where it cannot look its fields up by name."""
+
+    message: Member = word(16)
+    inner: Member = word(32)
+    stack_trace: Member = word(48)
+    first_own_field: Member = word(112)  # of a derived type. An aggregate has its array there
 
 
 class EventPipe(NamedTuple):
@@ -505,3 +517,4 @@ class Layout(NamedTuple):
     handle_table: HandleTable = HandleTable()
     deadlock_aware_lock: DeadlockAwareLock = DeadlockAwareLock()
     stack_trace: StackTrace = StackTrace()
+    exception_object: ExceptionObject = ExceptionObject()

@@ -60,11 +60,14 @@ _NET8 = changed(
         stack_limit=256,
         os_id=424,
         handle=432,
+        last_thrown=464,
+        is_fatal_error=472,
         local_data=None,
         blocking_info=word(1192),
         to_statics=(1080, 0, 16, 0),
     ),
     blocking_info=dict(kind=16, timeout=20),
+    exception_object=dict(first_own_field=120),
 )
 _NET7 = changed(
     _NET8,

@@ -1,0 +1,133 @@
+// The stages of a capture. None of them waits: all together take a fraction of a millisecond.
+#include "programs/endings/copies.h"
+
+#define THREADS_PER_CALL 256
+#define CYCLE_STEPS_PER_CALL 768
+// The callers of a cycle are taken to need less of the stack than this.
+#define CALLERS_BYTES (96 << 10)
+// The kernel allows 33 calls in all, and each stage leaves some for those after it.
+#define MAX_CALLS_IN_STAGE 10
+
+static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
+{
+    struct runtime *runtime = &capture->runtime;
+    capture->event.has_thread = true;
+    capture->event.exception = reference_at(walk, read_word(walk, thread + runtime->last_thrown_at), 0);
+    capture->event.is_fatal_error = read_u32(walk, thread + runtime->is_fatal_at) != 0;
+    capture->stack_top = read_word(walk, thread + runtime->stack_top_at);
+}
+
+// Looks for the current thread in the runtime's list. Each stage is true while it has more to do.
+static __always_inline bool find_thread(struct capture *capture, struct walk *walk)
+{
+#pragma nounroll
+    for (int i = 0; i < THREADS_PER_CALL; i++) {
+        if (!capture->cursor || !(capture->cursor = read_word(walk, capture->cursor)))
+            return false;
+        if (read_u32(walk, capture->cursor - capture->runtime.link_at + capture->runtime.os_id_at) == capture->own_tid) {
+            take_thread(capture, walk, capture->cursor - capture->runtime.link_at);
+            return false;
+        }
+    }
+    return true;
+}
+
+// For a walk that has stopped in the cycle.
+static __always_inline struct cycle cycle_at(struct walk *walk)
+{
+    if (walk->bp - walk->sp < CALLERS_BYTES)
+        return (struct cycle){read_word(walk, walk->bp + 8), 0};
+    return (struct cycle){walk->ip, walk->bp | !walk->bp};
+}
+
+// An overflow's stack is too deep to walk. So this finds a turn of the cycle near the stack's top, and goes outwards
+// from there: by frame pointers, or else by the size of a turn. A search alone could meet what earlier calls have left.
+static __always_inline bool leave_cycle(struct capture *capture, struct walk *walk)
+{
+#pragma nounroll
+    for (int i = 0; i < CYCLE_STEPS_PER_CALL; i++) {
+        u64 link[2], at = capture->cursor; // the caller's frame pointer, and the return address
+        if (at >= capture->stack_top || read_user(walk, link, sizeof(link), at))
+            return false;
+        if (link[1] == capture->cycle.return_address) {
+            if (capture->cycle.outer_bp && capture->outermost_turn)
+                capture->turn_bytes = at - capture->outermost_turn;
+            capture->outermost_turn = at;
+        } else if (capture->turn_bytes) {
+            return false;
+        }
+        if (capture->outermost_turn && !capture->cycle.outer_bp)
+            capture->cursor = link[0];
+        else
+            capture->cursor = at + (capture->turn_bytes ?: sizeof(link));
+        if (capture->cursor <= at)
+            return false;
+    }
+    return true;
+}
+
+static __always_inline void choose_start(struct capture *capture, struct walk *walk)
+{
+    start_at_kernel_entry(walk);
+    capture->event.first_sp = walk->sp;
+    capture->cursor = (capture->stack_top - CALLERS_BYTES) & ~15ULL;
+    if (!capture->event.follows_overflow)
+        capture->stage = STAGE_WALK;
+}
+
+static __always_inline void start_at_outermost_turn(struct capture *capture, struct walk *walk)
+{
+    u64 turn = capture->outermost_turn;
+    walk->ip = turn ? capture->cycle.return_address : 0;
+    walk->bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
+    walk->sp = capture->event.first_sp = turn + 16;
+    walk->place = AT_CALL;
+}
+
+static __always_inline void plan_copies(struct capture *capture, struct walk *walk)
+{
+    capture->event.last_sp = walk->sp;
+    if (!capture->runtime.pid_namespace.inode) { // user space has told of no runtime
+        capture->stage = STAGE_DONE;
+        return;
+    }
+#pragma nounroll
+    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
+        add_code_address(capture, walk, walk->frames[i] - (i > 0));
+    if (capture->event.is_fatal_error && !capture->event.follows_overflow)
+        push(capture, capture->event.first_sp, FIRST_STACK);
+    push(capture, capture->event.exception, FIRST_EXCEPTION);
+}
+
+static __always_inline bool work_on_stage(struct capture *capture, struct walk *walk)
+{
+    u32 stage = capture->stage;
+    if (stage == STAGE_FIND_THREAD)
+        return find_thread(capture, walk);
+    if (stage == STAGE_LEAVE_CYCLE)
+        return leave_cycle(capture, walk);
+    if (stage == STAGE_WALK)
+        return unwind_frames(walk) && walk->stack.user_depth < MAX_LAST_FRAMES;
+    return stage == STAGE_FIND_BODIES ? find_bodies(capture, walk) : apply_rules(capture, walk);
+}
+
+static __always_inline void end_stage(struct capture *capture, struct walk *walk)
+{
+    u32 ended = capture->stage++;
+    capture->calls_in_stage = 0;
+    if (ended == STAGE_FIND_THREAD)
+        choose_start(capture, walk);
+    else if (ended == STAGE_LEAVE_CYCLE)
+        start_at_outermost_turn(capture, walk);
+    else if (ended == STAGE_WALK)
+        plan_copies(capture, walk);
+}
+
+// True if more is left to do.
+static __always_inline bool continue_capture(struct capture *capture, struct walk *walk)
+{
+    bool has_more = work_on_stage(capture, walk);
+    if (!has_more || (++capture->calls_in_stage >= MAX_CALLS_IN_STAGE && capture->stage != STAGE_COPY_METHODS))
+        end_stage(capture, walk);
+    return capture->stage != STAGE_DONE;
+}
