@@ -33,7 +33,8 @@ struct runtime {
     struct pid_namespace pid_namespace;
     u64 first_thread_link; // its address, or 0 until the threads have been found
     u32 first_rule;
-    u32 link_at, os_id_at, stack_top_at, last_thrown_at, is_fatal_at; // in a Thread
+    u32 link_at, os_id_at, stack_top_at, last_thrown_at, is_fatal_at, top_frame_at; // in a Thread
+    u32 call_sp_at, call_ip_at, call_bp_at;                                         // in the record of a native call
 };
 
 struct sender {
@@ -48,16 +49,17 @@ struct sender {
 struct last_event {
     u64 time_ns;
     u64 stack;
-    u64 first_sp, last_sp;       // of the walk
-    u64 fault_address, fault_ip; // of this signal, or else of the thread's last one that was no null reference
-    u64 exception;               // the one that the thread was handling
+    u64 first_sp, last_sp; // of the walk
+    u64 exception;         // the one that the thread was handling
+    u64 fault_address;
+    u64 handled_address, handled_ip; // of the thread's last fault that had a handler and was no null reference
     u32 kind;
     u32 pid, kernel_pid, tid;
-    u32 signal, fault_signal, wait_status;
-    u8 is_fault;       // so the signal was not sent
+    u32 signal, handled_signal, wait_status;
+    u8 is_fault;         // so the signal was not sent
     u8 follows_overflow; // so the walk began at the outermost turn of the cycle
-    u8 has_thread;     // the runtime's Thread was found
-    u8 is_fatal_error; // the runtime made the exception up
+    u8 skips_frames;     // of native code that could not be unwound
+    u8 has_thread;       // the runtime's Thread was found
     char thread_name[16];
     struct sender sender;
 };

@@ -109,6 +109,16 @@ int on_signal_sent(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }
 
+// True if it is an overflow.
+static __always_inline bool note_handled_fault(u64 signal, u64 address)
+{
+    u64 thread = bpf_get_current_pid_tgid();
+    __auto_type saved = registers_at_kernel_entry();
+    struct fault fault = {signal, address, IP(&saved)};
+    last_faults.update(&thread, &fault);
+    return signal == SIGNAL_SEGV && address - (SP(&saved) - PAGE_SIZE) < 2 * PAGE_SIZE;
+}
+
 // signal_deliver runs in the receiver. Its arguments are the signal, its info, and the action, whose first word is the
 // handler. When a process ends, all its other threads come by with SIGKILL, whatever the cause.
 int on_signal_taken(struct bpf_raw_tracepoint_args *ctx)
@@ -119,31 +129,21 @@ int on_signal_taken(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     bool is_fatal = kernel_word(ctx->args[2]) == DEFAULT_HANDLER;
     bool is_fault = FAULT_SIGNALS & SIGNAL_BIT(signal) && is_fault_info(info);
-    struct fault fault = {signal, is_fault ? kernel_word(info + ADDRESS_IN_INFO) : 0};
-    if (!is_fatal && fault.address < NULL_AREA_BYTES)
-        return 0;
-
-    __auto_type saved = registers_at_kernel_entry();
-    fault.ip = IP(&saved);
-    struct fault *earlier = is_fatal ? last_faults.lookup(&current) : NULL;
-    if (earlier && (!is_fault || earlier->cycle.return_address))
-        fault = *earlier;
-    else if (!is_fault)
-        fault.ip = fault.signal = 0;
-    bool is_overflow = signal == SIGNAL_SEGV && fault.address - (SP(&saved) - PAGE_SIZE) < 2 * PAGE_SIZE;
-    if (!is_fatal)
-        last_faults.update(&current, &fault);
-    if (!is_fatal && !is_overflow)
+    u64 address = is_fault ? kernel_word(info + ADDRESS_IN_INFO) : 0;
+    if (!is_fatal && (address < NULL_AREA_BYTES || !note_handled_fault(signal, address)))
         return 0;
 
     struct last_event event;
     begin_event(&event, is_fatal ? LAST_FATAL_SIGNAL : LAST_OVERFLOW, thread);
     event.signal = signal;
     event.is_fault = is_fault;
-    event.fault_address = fault.address;
-    event.fault_ip = fault.ip;
-    event.fault_signal = fault.signal;
-    capture_event(ctx, &event, fault.cycle);
+    event.fault_address = address;
+    struct fault none = {}, *handled = last_faults.lookup(&current);
+    handled = handled ? handled : &none;
+    event.handled_address = handled->address;
+    event.handled_ip = handled->ip;
+    event.handled_signal = handled->signal;
+    capture_event(ctx, &event, handled->cycle);
     return 0;
 }
 

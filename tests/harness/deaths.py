@@ -1,7 +1,10 @@
 """A trace session that only explains deaths, polled by a thread of the test, and the target that supplies them."""
 
 import contextlib
+import fcntl
+import itertools
 import select
+import socket
 import subprocess
 import threading
 
@@ -35,7 +38,8 @@ class Coroner:
             self.session.poll()  # or else its exec would pass for a new one
             target = self.session.attach(Process(pid))
             target.wait_ready()
-            target.jit.request_close()  # or else it would name each new method of a process that is so young
+            if target.jit:
+                target.jit.request_close()  # or else it would name each new method of a process that is so young
             self.session.wait_ready()
             self.tracer.poll()
         return target
@@ -66,3 +70,20 @@ def coroner(follow=Follow.NONE, keep_memory=True):
             stop.set()
             thread.join()
             opened.tracer.disarm()
+
+
+def restart_at_once(version, times, lock_file):
+    """A supervisor's loop, with one port and one lock file. Gives the deaths. A start that fails is an assertion."""
+    with socket.create_server(("127.0.0.1", 0)) as finder:
+        port = str(finder.getsockname()[1])
+    orders, deaths, last = itertools.cycle(("main", "overflow", "native-fault", "fail-fast", "exit")), [], None
+    with coroner() as watching:
+        for order in itertools.islice(orders, times):
+            with dying(version, port, str(lock_file)) as service:
+                deaths += [watching.death_of(last)] if last else []
+                last = watching.watch(service.pid)
+                service.send(order)
+                service.popen.wait()
+                with open(lock_file) as file:  # sooner than any runtime could start
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return [*deaths, watching.death_of(last)]

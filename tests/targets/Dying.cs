@@ -36,6 +36,7 @@ static class Dying
     [DllImport("libc")] static extern nint calloc(nint count, nint size);
     [DllImport("libc")] static extern void free(nint block);
     [DllImport("libc")] static extern void _exit(int status);
+    [DllImport("libfaulty")] static extern int plugin_run(nint text);
 
     [MethodImpl(Kept)] static void Reserve() => throw new StockException("item 7 is épuisé");
     [MethodImpl(Kept)] static void Order() { Reserve(); counter++; }
@@ -49,6 +50,7 @@ static class Dying
     [MethodImpl(Kept)] static void Quit(int status) { Environment.Exit(status); counter++; }
     [MethodImpl(Kept)] static void QuitNatively() { _exit(5); counter++; }
     [MethodImpl(Kept)] static void ParseGarbage() => counter = atoi(24);
+    [MethodImpl(Optimized)] static void CallPlugin() => counter = plugin_run(24);
     [MethodImpl(Kept)] static void Abort() { abort(); counter++; }
     [MethodImpl(Kept)] static void FreeTwice() { nint block = calloc(1, 48); free(block); free(block); counter++; }
 
@@ -143,6 +145,7 @@ static class Dying
             case "overflow-optimized": StartDescent(); break;
             case "huge-frame": TakeHugeFrame(); break;
             case "native-fault": ParseGarbage(); break;
+            case "plugin": CallPlugin(); break;
             case "wild": UseWildPointer(); break;
             case "abort": Abort(); break;
             case "abort-in-catch": try { UseNull(); } catch (NullReferenceException) { Abort(); } break;

@@ -33,8 +33,8 @@ struct capture {
     struct last_event event;
     struct runtime runtime;
     struct cycle cycle;
-    volatile u64 cursor, stack_top, outermost_turn, turn_bytes;
-    volatile u32 stage, calls_in_stage, own_tid, pending_count, code_count;
+    volatile u64 cursor, stack_top, native_call, outermost_turn, turn_bytes;
+    volatile u32 stage, calls_in_stage, own_tid, is_fatal_error, pending_count, code_count;
     struct pending pending[MAX_PENDING];
     u64 code_addresses[MAX_CODE_ADDRESSES];
     u32 visited[VISITED_SLOTS];

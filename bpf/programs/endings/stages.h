@@ -13,8 +13,9 @@ static __always_inline void take_thread(struct capture *capture, struct walk *wa
     struct runtime *runtime = &capture->runtime;
     capture->event.has_thread = true;
     capture->event.exception = reference_at(walk, read_word(walk, thread + runtime->last_thrown_at), 0);
-    capture->event.is_fatal_error = read_u32(walk, thread + runtime->is_fatal_at) != 0;
+    capture->is_fatal_error = read_u32(walk, thread + runtime->is_fatal_at);
     capture->stack_top = read_word(walk, thread + runtime->stack_top_at);
+    capture->native_call = read_word(walk, thread + runtime->top_frame_at);
 }
 
 // Looks for the current thread in the runtime's list. Each stage is true while it has more to do.
@@ -75,13 +76,64 @@ static __always_inline void choose_start(struct capture *capture, struct walk *w
         capture->stage = STAGE_WALK;
 }
 
+static __always_inline void resume_at_call(struct walk *walk, u64 return_address, u64 sp, u64 bp)
+{
+    walk->ip = return_address;
+    walk->sp = sp;
+    walk->bp = bp;
+    walk->place = AT_CALL;
+}
+
 static __always_inline void start_at_outermost_turn(struct capture *capture, struct walk *walk)
 {
-    u64 turn = capture->outermost_turn;
-    walk->ip = turn ? capture->cycle.return_address : 0;
-    walk->bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
-    walk->sp = capture->event.first_sp = turn + 16;
-    walk->place = AT_CALL;
+    u64 turn = capture->outermost_turn, bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
+    capture->event.first_sp = turn + 16;
+    resume_at_call(walk, turn ? capture->cycle.return_address : 0, capture->event.first_sp, bp);
+}
+
+// How many frames were walked by rules, with the first that had none.
+static __always_inline u32 sure_depth(struct walk *walk)
+{
+    walk->scratch = 0;
+#pragma nounroll
+    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++) {
+        struct region_value *region = find_region(walk, walk->frames[i] - (i > 0));
+        walk->scratch = i + 1;
+        if (!region)
+            break;
+        if (region->kind == REGION_WANTED || region->kind == REGION_PLAIN)
+            break;
+    }
+    return walk->scratch;
+}
+
+// A library that no stack has passed through has no unwind table yet, and now it is too late. But the runtime has a
+// record of where managed code called out. True if the walk goes on from there.
+static __always_inline bool skip_to_native_call(struct capture *capture, struct walk *walk)
+{
+    u64 record = capture->native_call;
+    capture->native_call = 0;
+    u64 ip = read_word(walk, record + capture->runtime.call_ip_at);
+    u64 sp = read_word(walk, record + capture->runtime.call_sp_at);
+    u64 bp = read_word(walk, record + capture->runtime.call_bp_at);
+    // The record lies in the caller's own frame. The thread's other kinds of records do not look like that.
+    if (record < sp || record >= bp || bp >= capture->stack_top || !find_region(walk, ip))
+        return false;
+    if (!walk->stack.wanted && walk->sp > sp) // the walk had come past the call before it broke
+        return false;
+    walk->stack.user_depth = sure_depth(walk);
+    walk->stack.ending = ENDING_TRUNCATED;
+    resume_at_call(walk, ip, sp, bp);
+    return capture->event.skips_frames = true;
+}
+
+static __always_inline bool walk_stack(struct capture *capture, struct walk *walk)
+{
+    walk->scratch = unwind_frames(walk);
+    bool is_guessing = walk->stack.wanted || walk->stack.ending == ENDING_BROKEN;
+    if (is_guessing && capture->native_call && !capture->event.follows_overflow && skip_to_native_call(capture, walk))
+        return true;
+    return walk->scratch && walk->stack.user_depth < MAX_LAST_FRAMES;
 }
 
 static __always_inline void plan_copies(struct capture *capture, struct walk *walk)
@@ -94,7 +146,7 @@ static __always_inline void plan_copies(struct capture *capture, struct walk *wa
 #pragma nounroll
     for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
         add_code_address(capture, walk, walk->frames[i] - (i > 0));
-    if (capture->event.is_fatal_error && !capture->event.follows_overflow)
+    if (capture->is_fatal_error && !capture->event.follows_overflow)
         push(capture, capture->event.first_sp, FIRST_STACK);
     push(capture, capture->event.exception, FIRST_EXCEPTION);
 }
@@ -107,7 +159,7 @@ static __always_inline bool work_on_stage(struct capture *capture, struct walk *
     if (stage == STAGE_LEAVE_CYCLE)
         return leave_cycle(capture, walk);
     if (stage == STAGE_WALK)
-        return unwind_frames(walk) && walk->stack.user_depth < MAX_LAST_FRAMES;
+        return walk_stack(capture, walk);
     return stage == STAGE_FIND_BODIES ? find_bodies(capture, walk) : apply_rules(capture, walk);
 }
 

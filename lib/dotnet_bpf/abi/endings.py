@@ -56,9 +56,13 @@ class Runtime(NamedTuple):
     stack_top_at: int = 0
     last_thrown_at: int = 0
     is_fatal_at: int = 0
+    top_frame_at: int = 0
+    call_sp_at: int = 0
+    call_ip_at: int = 0
+    call_bp_at: int = 0
 
 
-RUNTIME = record_layout(Runtime, "16sQIIIIII")
+RUNTIME = record_layout(Runtime, "16sQIIIIIIIIII")
 
 
 class Sender(NamedTuple):
@@ -82,25 +86,26 @@ class LastEvent(NamedTuple):
     stack: int = 0
     first_sp: int = 0
     last_sp: int = 0
-    fault_address: int = 0
-    fault_ip: int = 0
     exception: int = 0
+    fault_address: int = 0
+    handled_address: int = 0
+    handled_ip: int = 0
     kind: int = 0
     pid: int = 0
     kernel_pid: int = 0
     tid: int = 0
     signal: int = 0
-    fault_signal: int = 0
+    handled_signal: int = 0
     wait_status: int = 0
     is_fault: int = 0
     follows_overflow: int = 0
+    skips_frames: int = 0
     has_thread: int = 0
-    is_fatal_error: int = 0
     thread_name: bytes = b""
     sender: bytes = b""
 
 
-LAST_EVENT = record_layout(LastEvent, "QQQQQQQIIIIIIIBBBB16s80s")
+LAST_EVENT = record_layout(LastEvent, "QQQQQQQQIIIIIIIBBBB16s80s")
 
 
 class PieceHeader(NamedTuple):

@@ -11,7 +11,7 @@ from dotnet_bpf.analysis.async_frames import readable_stack
 from dotnet_bpf.analysis.categories import is_managed
 from dotnet_bpf.analysis.own_code import is_own, nearest_own
 from dotnet_bpf.endings.results import Cause, Death, SentSignal, ThrownException
-from dotnet_bpf.model import Frame, FrameKind, Stack
+from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Stack
 from dotnet_bpf.model.stack import has_symbol, source_line
 from dotnet_bpf.model.units import byte_amount, span
 from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS
@@ -141,9 +141,10 @@ def _culprit(death: Death) -> Frame | None:
 
 
 def _own_frame(frames: Stack) -> Frame | None:
+    """None too if a nearer frame has no name, since that may be the application's."""
     stack = readable_stack(frames) if frames else ()
     index = nearest_own(stack)
-    return None if index is None else stack[index]
+    return None if index is None or UNKNOWN_FRAME in stack[:index] else stack[index]
 
 
 def _chain(exception: ThrownException) -> list[ThrownException]:

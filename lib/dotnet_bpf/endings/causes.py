@@ -6,7 +6,6 @@ import mmap
 import os
 import re
 import signal
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 from typing import Protocol
@@ -15,8 +14,7 @@ from dotnet_bpf.abi.endings import LastEventKind, Sender
 from dotnet_bpf.endings.cycles import overflow_of
 from dotnet_bpf.endings.evidence import Capture, Evidence
 from dotnet_bpf.endings.results import Cause, Death, OomKill, SentSignal, ThrownException
-from dotnet_bpf.model import LOST_FRAME, UNKNOWN_FRAME, Frame, FrameKind, RawStack, Stack
-from dotnet_bpf.model.activity import Activity
+from dotnet_bpf.model import LOST_FRAME, UNKNOWN_FRAME, Ending, Frame, FrameKind, RawStack, Stack
 
 GRACE_SECONDS = 120  # an exit so soon after a request to end is put down to that request
 
@@ -52,12 +50,12 @@ def plain_death(wait_status: int | None, *, is_oom_kill: bool = False) -> Death:
 
 
 class Inquest:
-    """The reading of one process's evidence. `is_runtime` tells whether a frame is the runtime's native code."""
+    """The reading of one process's evidence. `coreclr_file` is the path of the runtime's native code."""
 
-    def __init__(self, evidence: Evidence, reader: Reader, is_runtime: Callable[[Frame], bool]) -> None:
+    def __init__(self, evidence: Evidence, reader: Reader, coreclr_file: str | None) -> None:
         self._evidence = evidence
         self._reader = reader
-        self._is_runtime = is_runtime
+        self._coreclr_file = coreclr_file
 
     def death(self, *, is_oom_kill: bool) -> Death:
         gone = self._evidence.gone
@@ -95,7 +93,7 @@ class Inquest:
             exiting = self._in_thread(death, capture)
             if any(map(_is_exit, exiting.frames)):  # another thread may have been ending by itself just then
                 return replace(exiting, exception=self._reader.exception(capture.event.exception))
-        return death
+        return _noting(death, "Who called for the exit is not known.") if death.cause is Cause.EXIT else death
 
     def _killed(self, death: Death) -> Death:
         fatal = [it for it in self._evidence.of_kind(LastEventKind.FATAL_SIGNAL) if it.event.signal == death.signal]
@@ -118,7 +116,7 @@ class Inquest:
 
     def _aborted(self, death: Death, capture: Capture) -> Death:
         event, frames = capture.event, death.frames
-        if not (frames[1:] and self._is_runtime(frames[1])):
+        if not (frames[1:] and frames[1].module == self._coreclr_file):
             return replace(death, cause=Cause.ABORT)
         exception = self._reader.exception(event.exception)
         is_made_up = exception is None or exception.type == _FATAL_ERROR
@@ -126,27 +124,27 @@ class Inquest:
         if any(_FAIL_FAST.match(frame.name) for frame in frames) and is_made_up:
             cause = exception.inner[0] if exception and exception.inner else None
             return replace(from_managed, cause=Cause.FAIL_FAST, exception=cause, message=self._message(capture))
-        if is_made_up and event.fault_ip + 1 in capture.stack.user:
-            faulted = (event.fault_ip, *capture.stack.user[capture.stack.user.index(event.fault_ip + 1) + 1 :])
-            frames = self._reader.frames(capture.stack._replace(user=faulted))
-            death = replace(death, cause=Cause.NATIVE_FAULT, frames=frames, signal=event.fault_signal)
-            return replace(death, fault_address=event.fault_address)
+        if is_made_up and (faulted := _from_handled_fault(capture)):
+            death = replace(death, cause=Cause.NATIVE_FAULT, frames=self._reader.frames(faulted))
+            return replace(death, signal=event.handled_signal, fault_address=event.handled_address)
         if exception and not is_made_up:
             kind = Cause.OUT_OF_MEMORY if exception.type == _OUT_OF_MEMORY else Cause.EXCEPTION
             return replace(from_managed, cause=kind, exception=exception)
-        if exception is None and any(map(_is_throwing, frames)):
-            gap = "The exception could not be read. The runtime has printed it on the process's standard error."
-            return replace(from_managed, cause=Cause.EXCEPTION, unknown=(gap,))
+        if exception is None and (event.exception or not event.has_thread):
+            gap = "The exception could not be read, so that is likely and not certain. See its standard error."
+            return _noting(replace(from_managed, cause=Cause.EXCEPTION), gap)
         gap = "The runtime itself gave up. It may have printed why on the process's standard error."
-        return replace(death, cause=Cause.ABORT, unknown=(gap,))
+        return _noting(replace(death, cause=Cause.ABORT), gap)
 
     def _overflowed(self, death: Death, fault: Capture, fatal: Capture) -> Death:
         outer = self._reader.frames(fatal.stack) if fatal.event.follows_overflow else ()
         walked, used = (max(0, last - fault.event.first_sp) for last in (fault.event.last_sp, fatal.event.first_sp))
         depth = len(fault.stack.user) * used // walked if outer and walked else 0
         frames, overflow = overflow_of(death.frames, outer, depth)
-        gaps = ("Who entered the cycle could not be found.",) if overflow.cycle and not overflow.callers else ()
-        return replace(death, cause=Cause.STACK_OVERFLOW, frames=frames, overflow=overflow, unknown=gaps)
+        death = replace(death, cause=Cause.STACK_OVERFLOW, frames=frames, overflow=overflow)
+        return (
+            _noting(death, "Who entered the cycle is not known.") if overflow.cycle and not overflow.callers else death
+        )
 
     def _message(self, capture: Capture) -> str:
         """FailFast keeps it in no field, but its own frames refer to it."""
@@ -157,16 +155,23 @@ class Inquest:
 
     def _in_thread(self, death: Death, capture: Capture) -> Death:
         frames = self._reader.frames(capture.stack) or (LOST_FRAME,)
-        return replace(death, frames=frames, thread=_text(capture.event.thread_name), tid=capture.event.tid)
+        death = replace(death, frames=frames, thread=_text(capture.event.thread_name), tid=capture.event.tid)
+        if capture.stack.ending is Ending.BROKEN and capture.stack.user and not any(map(_is_caller, frames)):
+            return _noting(death, "The stack could not be followed as far as managed code.")
+        return _noting(death, "Some native frames may be missing.") if capture.event.skips_frames else death
 
 
 def _with_gaps_noted(death: Death) -> Death:
     thrown = death.exception.frames if death.exception and death.cause is Cause.EXCEPTION else ()
     if LOST_FRAME in death.frames:
-        return replace(death, frames=(), unknown=(*death.unknown, _NO_STACK))
+        return _noting(replace(death, frames=()), _NO_STACK)
     if UNKNOWN_FRAME in takewhile(lambda frame: not frame.own, thrown or death.frames):
-        return replace(death, unknown=(*death.unknown, "Some frames have no name, and may be nearer to the cause."))
+        return _noting(death, "The frames nearest to the cause have no names.")
     return death
+
+
+def _noting(death: Death, gap: str) -> Death:
+    return replace(death, unknown=(*death.unknown, gap))
 
 
 def _sent(number: int, sender: Sender, end_ns: int) -> SentSignal:
@@ -175,6 +180,14 @@ def _sent(number: int, sender: Sender, end_ns: int) -> SentSignal:
         return SentSignal(number, seconds, "")
     name, parent = _text(sender.name), _text(sender.parent_name)
     return SentSignal(number, seconds, name, sender.pid, sender.uid, parent, bool(sender.is_receiver))
+
+
+def _from_handled_fault(capture: Capture) -> RawStack | None:
+    """The stack at the thread's last fault, if it is still in the handler. A walk notes that place one byte on."""
+    addresses, ip = capture.stack.user, capture.event.handled_ip
+    if ip + 1 not in addresses:
+        return None
+    return capture.stack._replace(user=(ip, *addresses[addresses.index(ip + 1) + 1 :]))
 
 
 def _from_managed_code(frames: Stack) -> Stack:
@@ -194,10 +207,6 @@ def _is_abort(frame: Frame) -> bool:
 
 def _is_exit(frame: Frame) -> bool:
     return frame.kind is FrameKind.NATIVE and bool(_EXIT.match(frame.name))
-
-
-def _is_throwing(frame: Frame) -> bool:
-    return frame.name == Activity.EXCEPTION.value or bool(_THROWING.match(frame.name))
 
 
 def _text(name: bytes) -> str:

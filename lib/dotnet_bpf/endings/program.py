@@ -99,13 +99,20 @@ class EndingsProgram:
             for index, rule in enumerate(copy_rules(layout), first):
                 rules[index] = rule
         thread = layout.thread
-        members = thread.link, thread.os_id, thread.stack_top, thread.last_thrown, thread.is_fatal_error
+        members = (
+            thread.link,
+            thread.os_id,
+            thread.stack_top,
+            thread.last_thrown,
+            thread.is_fatal_error,
+            thread.top_frame,
+        )
         with contextlib.suppress(KeyError, Error):  # there is no room
             self._runtimes[process.pid] = abi.Runtime(
                 PID_NAMESPACE.pack(kernel_namespace(process.pid_namespace)),
                 thread_store and thread_store + layout.thread_store.first_link.offset,
                 self._first_rules[layout],
-                *(member.offset for member in members),
+                *(member.offset for member in (*members, *layout.inlined_call_frame)),
             )
 
     def forget_runtime(self, pid: int) -> None:

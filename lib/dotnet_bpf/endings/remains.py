@@ -28,7 +28,7 @@ from dotnet_bpf.symbols.stacks import StackSymbolizer
 from dotnet_bpf.symbols.symbolizer import Symbolizer
 from dotnet_bpf.targets.target import Target
 
-_MAX_NESTING = 8
+_MAX_EXCEPTIONS = 32
 _EXCEPTION, _AGGREGATE = "System.Exception", "System.AggregateException"
 
 
@@ -52,16 +52,9 @@ class Remains:
     def frames(self, stack: RawStack) -> Stack:
         return StackSymbolizer(lambda *_: self._symbolizer, lambda _: None).symbolize(stack) if stack.user else ()
 
-    def exception(self, address: int, nesting: int = 0) -> ThrownException | None:
-        """None if it cannot be read. A GC may have been moving it, so each is checked by its type."""
-        shape, found = self._layout.exception_object, self._heap.object(address)
-        with contextlib.suppress(FormatError):
-            if nesting < _MAX_NESTING and _derives_from(found, _EXCEPTION):
-                message = self._text(self._memory.member(address, shape.message))
-                inner = (self.exception(each, nesting + 1) for each in self._inner_addresses(found))
-                name = readable_type(found.type.name)
-                return ThrownException(name, message, self._thrown_from(found), tuple(filter(None, inner)))
-        return None
+    def exception(self, address: int) -> ThrownException | None:
+        """None if it cannot be read."""
+        return self._exception(address, set())
 
     def string_below(self, return_address: int, stack_pointer: int) -> str:
         """The nearest string that the frames below a call refer to. Deeper copies of its return address are stale."""
@@ -90,6 +83,18 @@ class Remains:
             return None
         code = CodeHeaps(self._memory, self._layout, clr.globals).code_from(heap, self._starts[index - 1])
         return code if code and address < code.start + code.size else None
+
+    def _exception(self, address: int, seen: set[int]) -> ThrownException | None:
+        """A GC may have been moving it, so each is checked by its type."""
+        shape, found = self._layout.exception_object, self._heap.object(address)
+        with contextlib.suppress(FormatError):
+            if address not in seen and len(seen) < _MAX_EXCEPTIONS and _derives_from(found, _EXCEPTION):
+                seen.add(address)
+                message = self._text(self._memory.member(address, shape.message))
+                inner = (self._exception(each, seen) for each in self._inner_addresses(found))
+                name = readable_type(found.type.name)
+                return ThrownException(name, message, self._thrown_from(found), tuple(filter(None, inner)))
+        return None
 
     def _text(self, address: int) -> str:
         with contextlib.suppress(FormatError):

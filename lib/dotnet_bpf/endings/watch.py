@@ -15,16 +15,18 @@ from dotnet_bpf.abi.endings import LastEvent, LastEventKind
 from dotnet_bpf.collect.collector import Context
 from dotnet_bpf.endings.evidence import Capture, Evidence
 from dotnet_bpf.endings.program import EndingsProgram, Piece
-from dotnet_bpf.endings.results import Cause, Death
+from dotnet_bpf.endings.results import Death
 from dotnet_bpf.errors import Error
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.death import Account
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
+from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.targets.target import Target
 
 _MAX_VICTIMS = 256
 _STALE_NS = 10 * 10**9  # after which pieces are dropped whose event never came
+_LONGEST_OOM_KILL_NS = 600 * 10**9  # a victim may be slow to end, and later its id is reused
 _SEARCH_SHARE, _FREE_SEARCH_SECONDS = 0.005, 0.5
 
 _log = logging.getLogger(__name__)
@@ -165,11 +167,14 @@ class DeathTracer:
             return replace(death, time_ns=time.time_ns(), unknown=(f"No more is known, since {self._why_blind}",))
         with self._lock:
             victims = [each for each in self._victims if each.kernel_pid == gone.kernel_pid]
-        is_oom_kill = any(abs(gone.time_ns - each.time_ns) < _STALE_NS for each in victims)
+        is_oom_kill = any(abs(gone.time_ns - each.time_ns) < _LONGEST_OOM_KILL_NS for each in victims)
         remains = Remains(target, [piece for capture in evidence.captures for piece in capture.pieces])
-        runtime_file = target.runtime.mapping.path if target.runtime else None
-        death = Inquest(evidence, remains, lambda frame: frame.module == runtime_file).death(is_oom_kill=is_oom_kill)
-        if death.cause is Cause.EXIT and not death.frames:
-            gap = "Who called for the exit is not known, since this kernel tells of it too late."
-            death = replace(death, unknown=(gap,))
+        is_coreclr = target.runtime is not None and target.runtime.family is Family.CORECLR
+        coreclr_file = target.runtime.mapping.path if target.runtime and is_coreclr else None
+        try:
+            death = Inquest(evidence, remains, coreclr_file).death(is_oom_kill=is_oom_kill)
+        except (Error, OSError) as error:  # it costs the explanation, and not the report
+            death = plain_death(gone.wait_status, is_oom_kill=is_oom_kill)
+            death = replace(death, unknown=(f"No more is known, since reading its last state failed: {error}",))
+        evidence.captures.clear()
         return replace(death, time_ns=time.time_ns() - (time.monotonic_ns() - gone.time_ns))

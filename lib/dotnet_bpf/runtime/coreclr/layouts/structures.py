@@ -386,6 +386,7 @@ class ThreadStore(NamedTuple):
 class Thread(NamedTuple):
     """vm/threads.h."""
 
+    top_frame: Member = word(8, "Frame")  # the newest of its records of passing into the runtime or into native code
     managed_id: Member = u32(16, "Id")
     blocking_lock: Member = word(24)
     link: Member = word(112, "LinkNext")
@@ -398,6 +399,14 @@ class Thread(NamedTuple):
     local_data: Member | None = word(568, "ThreadLocalDataPtr")
     blocking_info: Member | None = None  # on .NET 8, as is the next
     to_statics: tuple[int, ...] = ()  # the pointers that lead to the core library's thread statics
+
+
+class InlinedCallFrame(NamedTuple):
+    """vm/frames.h: where managed code has called native code."""
+
+    sp: Member = word(24, "CallSiteSP")
+    return_address: Member = word(32, "CallerReturnAddress")  # 0 while no call is under way
+    bp: Member = word(40, "CalleeSavedFP")
 
 
 class ThreadLocalData(NamedTuple):
@@ -502,6 +511,7 @@ class Layout(NamedTuple):
     inline_map: InlineMap = InlineMap()
     thread_store: ThreadStore = ThreadStore()
     thread: Thread = Thread()
+    inlined_call_frame: InlinedCallFrame = InlinedCallFrame()
     thread_local_data: ThreadLocalData = ThreadLocalData()
     blocking_info: BlockingInfo = BlockingInfo()
     sync_block: SyncBlock = SyncBlock()

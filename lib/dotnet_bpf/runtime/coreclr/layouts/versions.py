@@ -53,6 +53,7 @@ _NET8 = changed(
     dynamic_method_desc=dict(name=24, resolver=32),
     module=dict(from_list_element=(24,), pe_assembly=0x110, type_map=0x2F0, instantiations=0x3C8, inlining=0x540),
     thread=dict(
+        top_frame=16,
         managed_id=32,
         blocking_lock=80,
         link=232,
@@ -67,6 +68,7 @@ _NET8 = changed(
         to_statics=(1080, 0, 16, 0),
     ),
     blocking_info=dict(kind=16, timeout=20),
+    inlined_call_frame=dict(sp=32, return_address=40, bp=48),
     exception_object=dict(first_own_field=120),
 )
 _NET7 = changed(
