@@ -19,8 +19,8 @@ struct fault {
     struct cycle cycle; // if it was an overflow
 };
 
-BPF_PROG_ARRAY(steps, 1);
-BPF_PROG_ARRAY(fentry_steps, 1);
+BPF_PROG_ARRAY(steps, 2);
+BPF_PROG_ARRAY(fentry_steps, 2);
 BPF_RINGBUF_OUTPUT(last_events, SIZED_AT_LOAD);
 BPF_TABLE("lru_hash", u64, struct fault, last_faults, 256); // by thread
 
@@ -83,7 +83,7 @@ static __always_inline void capture_event(void *ctx, struct last_event *event, s
     finish_capture(capture, walk);
 }
 
-int capture_more(struct bpf_raw_tracepoint_args *ctx)
+static __always_inline int continue_capture(void *ctx, bool is_copying)
 {
     struct walk *walk = current_walk();
     if (!walk)
@@ -91,10 +91,21 @@ int capture_more(struct bpf_raw_tracepoint_args *ctx)
     struct capture *capture = current_capture();
     if (!capture)
         return 0;
-    if (continue_capture(capture, walk))
-        steps.call(ctx, 0);
+    count_call(capture, walk, is_copying ? work_on_copies(capture, walk) : work_on_walk(capture, walk));
+    if (capture->stage != STAGE_DONE)
+        steps.call(ctx, capture->stage >= STAGE_PLAN_COPIES);
     finish_capture(capture, walk);
     return 0;
+}
+
+int walk_more(struct bpf_raw_tracepoint_args *ctx)
+{
+    return continue_capture(ctx, false);
+}
+
+int copy_more(struct bpf_raw_tracepoint_args *ctx)
+{
+    return continue_capture(ctx, true);
 }
 
 // signal_generate runs in the sender. Its arguments are the signal, its info, the receiver, a flag, and the result.

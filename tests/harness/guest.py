@@ -46,6 +46,7 @@ _KERNEL_OPTIONS = (
 )
 _KEPT_VARIABLES = ("PATH", "HOME", "CI", "XDG_CACHE_HOME", "DOTNET_BPF_DEPS")
 _COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|Kernel panic")
+_OOM_REPORT = re.compile(r"invoked oom-killer.*?Killed process", re.DOTALL)  # a test may ask for that, trace and all
 
 
 def run_in_guest(kernel, command, timeout=300, kernel_options=""):
@@ -68,7 +69,7 @@ def run_in_guest(kernel, command, timeout=300, kernel_options=""):
             status.write_text("none in time")
         log, text, code = (path.read_text(errors="replace") for path in (console, output, status))
     assert code.strip() == "0", f"status {code.strip()!r} on Linux {kernel}:\n{text}\n{log}"
-    assert not _COMPLAINT.search(log), log
+    assert not _COMPLAINT.search(_OOM_REPORT.sub("", log)), log
     return text
 
 

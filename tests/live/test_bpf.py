@@ -54,6 +54,15 @@ def test_a_kernel_function_has_the_id_that_libbpf_finds():
         btf.kernel_function_id("no_such_function")
 
 
+def test_a_kernel_member_is_found_inside_an_unnamed_structure_and_a_missing_one_is_left_out():
+    found = btf.kernel_members("list_head.prev", "task_struct.comm", "mm_struct.pgd", "task_struct.nothing")
+    assert found.pop("list_head.prev") == (8, 8, "")
+    assert {name: member[1:] for name, member in found.items()} == {
+        "task_struct.comm": (16, "char"),
+        "mm_struct.pgd": (8, ""),
+    }
+
+
 def test_the_cache_key_has_the_flags_and_the_stand_in_headers(monkeypatch, tmp_path):
     shutil.copytree(source_folder() / "kernel_headers", tmp_path / "kernel_headers")
     keys = [compiler.cache_key("text")]

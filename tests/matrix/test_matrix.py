@@ -16,6 +16,7 @@ pytestmark = pytest.mark.timeout(3600)
 
 HERE = "this machine's kernel"
 ANSWERS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=900", "tests/live/test_known_answers.py"]
+ANSWERS += ["tests/live/test_endings.py::test_each_hook_works_on_any_kernel"]
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,11 @@
 #define STAGE_FIND_THREAD 0
 #define STAGE_LEAVE_CYCLE 1
 #define STAGE_WALK 2
-#define STAGE_COPY_OBJECTS 3
-#define STAGE_FIND_BODIES 4
-#define STAGE_COPY_METHODS 5
-#define STAGE_DONE 6
+#define STAGE_PLAN_COPIES 3
+#define STAGE_COPY_OBJECTS 4
+#define STAGE_FIND_BODIES 5
+#define STAGE_COPY_METHODS 6
+#define STAGE_DONE 7
 
 // How to know a turn of the cycle that has overflowed a stack.
 struct cycle {
@@ -34,7 +35,7 @@ struct capture {
     struct runtime runtime;
     struct cycle cycle;
     volatile u64 cursor, stack_top, native_call, outermost_turn, turn_bytes;
-    volatile u32 stage, calls_in_stage, own_tid, is_fatal_error, pending_count, code_count;
+    volatile u32 stage, calls_in_stage, has_frames_left, own_tid, is_fatal_error, pending_count, code_count;
     struct pending pending[MAX_PENDING];
     u64 code_addresses[MAX_CODE_ADDRESSES];
     u32 visited[VISITED_SLOTS];

@@ -2,7 +2,7 @@
 // The memory is gone a millisecond later. endings/copy_plan.py makes the rules, so no offset is known here.
 #include "programs/endings/capture.h"
 
-#define RULES_PER_CALL 160
+#define RULES_PER_CALL 128
 #define BODIES_PER_CALL 24
 #define LOWEST_POINTER 0x10000
 #define POINTER_BITS 56

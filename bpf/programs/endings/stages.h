@@ -2,11 +2,12 @@
 #include "programs/endings/copies.h"
 
 #define THREADS_PER_CALL 256
-#define CYCLE_STEPS_PER_CALL 768
+#define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
+#define CYCLE_STEPS_PER_CALL 448
 // The callers of a cycle are taken to need less of the stack than this.
-#define CALLERS_BYTES (96 << 10)
+#define CALLERS_BYTES (64 << 10)
 // The kernel allows 33 calls in all, and each stage leaves some for those after it.
-#define MAX_CALLS_IN_STAGE 10
+#define MAX_CALLS_IN_STAGE (MAX_LAST_FRAMES / FRAMES_PER_CALL)
 
 static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
 {
@@ -88,6 +89,7 @@ static __always_inline void start_at_outermost_turn(struct capture *capture, str
 {
     u64 turn = capture->outermost_turn, bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
     capture->event.first_sp = turn + 16;
+    capture->native_call = 0;
     resume_at_call(walk, turn ? capture->cycle.return_address : 0, capture->event.first_sp, bp);
 }
 
@@ -96,7 +98,7 @@ static __always_inline u32 sure_depth(struct walk *walk)
 {
     walk->scratch = 0;
 #pragma nounroll
-    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++) {
+    for (u32 i = 0; i < MAX_NATIVE_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++) {
         struct region_value *region = find_region(walk, walk->frames[i] - (i > 0));
         walk->scratch = i + 1;
         if (!region)
@@ -108,8 +110,8 @@ static __always_inline u32 sure_depth(struct walk *walk)
 }
 
 // A library that no stack has passed through has no unwind table yet, and now it is too late. But the runtime has a
-// record of where managed code called out. True if the walk goes on from there.
-static __always_inline bool skip_to_native_call(struct capture *capture, struct walk *walk)
+// record of where managed code called out, and the walk goes on from there.
+static __always_inline void skip_to_native_call(struct capture *capture, struct walk *walk)
 {
     u64 record = capture->native_call;
     capture->native_call = 0;
@@ -118,68 +120,70 @@ static __always_inline bool skip_to_native_call(struct capture *capture, struct 
     u64 bp = read_word(walk, record + capture->runtime.call_bp_at);
     // The record lies in the caller's own frame. The thread's other kinds of records do not look like that.
     if (record < sp || record >= bp || bp >= capture->stack_top || !find_region(walk, ip))
-        return false;
+        return;
     if (!walk->stack.wanted && walk->sp > sp) // the walk had come past the call before it broke
-        return false;
-    walk->stack.user_depth = sure_depth(walk);
-    walk->stack.ending = ENDING_TRUNCATED;
+        return;
     resume_at_call(walk, ip, sp, bp);
-    return capture->event.skips_frames = true;
+    walk->stack.ending = ENDING_TRUNCATED;
+    capture->has_frames_left = capture->event.skips_frames = true;
+    walk->stack.user_depth = sure_depth(walk);
 }
 
+static __always_inline bool may_skip_to_native_call(struct capture *capture, struct walk *walk)
+{
+    return capture->native_call && (walk->stack.wanted || walk->stack.ending == ENDING_BROKEN);
+}
+
+// It does one thing in a call, so that the verifier's work for the two only adds up.
 static __always_inline bool walk_stack(struct capture *capture, struct walk *walk)
 {
-    walk->scratch = unwind_frames(walk);
-    bool is_guessing = walk->stack.wanted || walk->stack.ending == ENDING_BROKEN;
-    if (is_guessing && capture->native_call && !capture->event.follows_overflow && skip_to_native_call(capture, walk))
-        return true;
-    return walk->scratch && walk->stack.user_depth < MAX_LAST_FRAMES;
+    if (may_skip_to_native_call(capture, walk))
+        skip_to_native_call(capture, walk);
+    else
+        capture->has_frames_left = unwind_frames(walk);
+    return capture->has_frames_left || may_skip_to_native_call(capture, walk);
 }
 
-static __always_inline void plan_copies(struct capture *capture, struct walk *walk)
+static __always_inline bool plan_copies(struct capture *capture, struct walk *walk)
 {
     capture->event.last_sp = walk->sp;
-    if (!capture->runtime.pid_namespace.inode) { // user space has told of no runtime
-        capture->stage = STAGE_DONE;
-        return;
-    }
-#pragma nounroll
-    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
-        add_code_address(capture, walk, walk->frames[i] - (i > 0));
+    if (!capture->runtime.pid_namespace.inode) // user space has told of no runtime
+        return false;
     if (capture->is_fatal_error && !capture->event.follows_overflow)
         push(capture, capture->event.first_sp, FIRST_STACK);
     push(capture, capture->event.exception, FIRST_EXCEPTION);
+#pragma nounroll
+    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
+        add_code_address(capture, walk, walk->frames[i] - (i > 0));
+    return false;
 }
 
-static __always_inline bool work_on_stage(struct capture *capture, struct walk *walk)
+// The stages are shared out to two programs, since one would be too much for the verifier.
+static __always_inline bool work_on_walk(struct capture *capture, struct walk *walk)
 {
     u32 stage = capture->stage;
     if (stage == STAGE_FIND_THREAD)
         return find_thread(capture, walk);
-    if (stage == STAGE_LEAVE_CYCLE)
-        return leave_cycle(capture, walk);
-    if (stage == STAGE_WALK)
-        return walk_stack(capture, walk);
+    return stage == STAGE_LEAVE_CYCLE ? leave_cycle(capture, walk) : walk_stack(capture, walk);
+}
+
+static __always_inline bool work_on_copies(struct capture *capture, struct walk *walk)
+{
+    u32 stage = capture->stage;
+    if (stage == STAGE_PLAN_COPIES)
+        return plan_copies(capture, walk);
     return stage == STAGE_FIND_BODIES ? find_bodies(capture, walk) : apply_rules(capture, walk);
 }
 
-static __always_inline void end_stage(struct capture *capture, struct walk *walk)
+// Counts a call, and goes on to the next stage if this one is done or has had its share.
+static __always_inline void count_call(struct capture *capture, struct walk *walk, bool has_more)
 {
+    if (has_more && (++capture->calls_in_stage < MAX_CALLS_IN_STAGE || capture->stage == STAGE_COPY_METHODS))
+        return;
     u32 ended = capture->stage++;
     capture->calls_in_stage = 0;
     if (ended == STAGE_FIND_THREAD)
         choose_start(capture, walk);
     else if (ended == STAGE_LEAVE_CYCLE)
         start_at_outermost_turn(capture, walk);
-    else if (ended == STAGE_WALK)
-        plan_copies(capture, walk);
-}
-
-// True if more is left to do.
-static __always_inline bool continue_capture(struct capture *capture, struct walk *walk)
-{
-    bool has_more = work_on_stage(capture, walk);
-    if (!has_more || (++capture->calls_in_stage >= MAX_CALLS_IN_STAGE && capture->stage != STAGE_COPY_METHODS))
-        end_stage(capture, walk);
-    return capture->stage != STAGE_DONE;
 }

@@ -10,7 +10,7 @@ from itertools import takewhile
 from dotnet_bpf.analysis.async_frames import readable_stack
 from dotnet_bpf.analysis.categories import is_managed
 from dotnet_bpf.analysis.own_code import is_own, nearest_own
-from dotnet_bpf.endings.results import Cause, Death, SentSignal, ThrownException
+from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, SentSignal, ThrownException
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Stack
 from dotnet_bpf.model.stack import has_symbol, source_line
 from dotnet_bpf.model.units import byte_amount, span
@@ -72,7 +72,8 @@ def _sentences(death: Death) -> Iterator[str]:
         told = [each for each in told if each is not fatal]
         yield f"{_sent(fatal) if fatal else signal_name(death.signal)} ended it{where}."
     elif death.cause is Cause.SIGNAL:
-        asked, *told = told
+        asked = next(each for each in told if each.signal in REQUESTS_TO_END)
+        told.remove(asked)
         later = f"{span(asked.seconds_before)} later" if asked.seconds_before >= _AT_ONCE_SECONDS else "at once"
         yield f"{_sent(asked)} reached it, and it exited {later} with status {death.status}{where}."
     else:
@@ -164,12 +165,12 @@ def _described(exception: ThrownException, where: str = "") -> str:
 
 
 def _in_code(frames: Stack, culprit: Frame | None) -> str:
-    """The native function that the thread was in, the one through which it got there, and the application's call."""
+    """Where the thread was, the native function through which it got there, and the application's call."""
     native = list(takewhile(lambda frame: frame.kind is FrameKind.NATIVE, frames))
-    if not native:
+    if not frames or (culprit and not native and is_own(frames[0])):
         return f" in {_place(culprit)}" if culprit else ""
-    leaf, entry = native[0], next(filter(has_symbol, reversed(native)), native[0])
-    library = f" ({posixpath.basename(leaf.module)})" if has_symbol(leaf) else ""
+    leaf, entry = frames[0], next(filter(has_symbol, reversed(native)), frames[0])
+    library = f" ({posixpath.basename(leaf.module)})" if native and has_symbol(leaf) else ""
     under = f", under {entry.name}" if entry != leaf and any(map(is_managed, frames)) else ""
     return f" in {leaf.name}{library}{under}{f', called from {_place(culprit)}' if culprit else ''}"
 

@@ -13,12 +13,11 @@ from typing import Protocol
 from dotnet_bpf.abi.endings import LastEventKind, Sender
 from dotnet_bpf.endings.cycles import overflow_of
 from dotnet_bpf.endings.evidence import Capture, Evidence
-from dotnet_bpf.endings.results import Cause, Death, OomKill, SentSignal, ThrownException
+from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, OomKill, SentSignal, ThrownException
 from dotnet_bpf.model import LOST_FRAME, UNKNOWN_FRAME, Ending, Frame, FrameKind, RawStack, Stack
 
 GRACE_SECONDS = 120  # an exit so soon after a request to end is put down to that request
 
-_REQUESTS_TO_END = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _SIGNAL_STATUS = 128
 _MANAGED = (FrameKind.JIT, FrameKind.READY_TO_RUN)
 _ABORT = re.compile(r"(__GI_)?abort\b")
@@ -87,11 +86,12 @@ class Inquest:
         return self._in_thread(death, captures[0]) if captures else death
 
     def _exited(self, death: Death) -> Death:
-        if any(each.signal in _REQUESTS_TO_END for each in death.signals):
+        if any(each.signal in REQUESTS_TO_END for each in death.signals):
             death = replace(death, cause=Cause.SIGNAL)
         for capture in self._evidence.of_kind(LastEventKind.EXIT_CALL):
             exiting = self._in_thread(death, capture)
-            if any(map(_is_exit, exiting.frames)):  # another thread may have been ending by itself just then
+            is_obeying = death.cause is Cause.SIGNAL and not any(map(_is_caller, exiting.frames))
+            if any(map(_is_exit, exiting.frames)) and not is_obeying:  # another thread may have been ending just then
                 return replace(exiting, exception=self._reader.exception(capture.event.exception))
         return _noting(death, "Who called for the exit is not known.") if death.cause is Cause.EXIT else death
 

@@ -31,6 +31,7 @@ _TRACEPOINTS = {
     "mark_victim": "on_oom_kill",
     "sched_process_exit": "on_thread_exit",
 }
+_STEPS = "walk_more", "copy_more"
 _EXIT_FUNCTION = "do_group_exit"
 _RSS_COUNTS = 4
 _MEMBERS = {
@@ -58,7 +59,7 @@ class EndingsProgram:
         offsets = _kernel_offsets()
         sizes = {"last_events": Size(_EVENT_RING_BYTES), "pieces": Size(_PIECE_RING_BYTES)}
         program = self._program = unwinder.load(Variant.of("endings"), sizes)
-        program.link_tail_call("steps", "capture_more")
+        program.link_tail_calls("steps", map(program.function, _STEPS))
         self._events, self._pieces = program.ring("last_events"), program.ring("pieces")
         self._runtimes = program.map("runtimes", U32, abi.RUNTIME)
         self._first_rules: dict[Layout, int] = {}
@@ -77,11 +78,11 @@ class EndingsProgram:
     def attach_to_exit_calls(self) -> None:
         """For an older kernel. That loads the walker again, and needs ftrace."""
         try:
-            step, first = (
+            *steps, first = (
                 self._program.function_as(name, ProgramType.TRACING, {"steps": "fentry_steps"}, _EXIT_FUNCTION)
-                for name in ("capture_more", "on_group_exit")
+                for name in (*_STEPS, "on_group_exit")
             )
-            self._program.map("fentry_steps", U32, U32)[0] = step
+            self._program.link_tail_calls("fentry_steps", steps)
             self._links.append(link_fentry(first))
             self.sees_exit_calls = True
         except (Error, OSError) as error:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass
 from enum import Enum
 
 from dotnet_bpf.model import Stack
+
+REQUESTS_TO_END = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)  # which a process may handle, and exit later
 
 
 class Cause(Enum):

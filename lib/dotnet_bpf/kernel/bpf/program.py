@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from dotnet_bpf.abi.layout import U32, RecordLayout
@@ -119,6 +119,11 @@ class Program(MapSet):
     def link_tail_call(self, array: str, function: str) -> None:
         """Makes `function` the one that this program array calls."""
         self.map(array, U32, U32)[0] = self.function(function)
+
+    def link_tail_calls(self, array: str, functions: Iterable[int]) -> None:
+        """Fills a program array with functions that are loaded."""
+        for index, function in enumerate(functions):
+            self.map(array, U32, U32)[index] = function
 
     def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
         """A descriptor; closing it detaches."""

@@ -73,7 +73,7 @@ class CallHooks:
     def attach(self) -> None:
         """Raises Error."""
         loaded, process = self._program.loaded, self._program.target.process
-        self._link_steps("steps", [loaded.function(name) for name in _STEPS])
+        loaded.link_tail_calls("steps", [loaded.function(name) for name in _STEPS])
         self._links.append(loaded.attach_raw_tracepoint("inet_sock_set_state", "on_new_state"))
         own, ports = set(process.descriptors().values()), loaded.map("listening_ports", U32, U32)
         for port, inode in listeners(process.pid):
@@ -125,15 +125,11 @@ class CallHooks:
             loaded.function_as(name, ProgramType.TRACING, {"steps": "fentry_steps"}, "tcp_sendmsg")
             for name in (*_STEPS, "on_send")
         )
-        self._link_steps("fentry_steps", steps)
+        loaded.link_tail_calls("fentry_steps", steps)
         try:
             return link_fentry(first)
         except OSError as error:
             raise Error(f"cannot attach to the kernel's tcp_sendmsg: {error.strerror}.") from None
-
-    def _link_steps(self, array: str, functions: list[int]) -> None:
-        for index, function in enumerate(functions):
-            self._program.loaded.map(array, U32, U32)[index] = function
 
     def _begin(self, extra: Extra) -> None:
         target, loaded = self._program.target, self._program.loaded
@@ -145,7 +141,7 @@ class CallHooks:
                 return
             if not self._events:
                 steps = [loaded.function_as(name, ProgramType.KPROBE, {"steps": "event_steps"}) for name in _STEPS]
-                self._link_steps("event_steps", steps)
+                loaded.link_tail_calls("event_steps", steps)
                 self._events = probe_of_events(target, loaded.function("on_client_event"))
             self._events.attach()
             provider = _PROVIDERS[extra]
