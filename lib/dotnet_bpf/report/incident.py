@@ -10,8 +10,10 @@ from dotnet_bpf.analysis.findings.finding import Finding
 from dotnet_bpf.analysis.incidents.contrast import Contrast
 from dotnet_bpf.analysis.incidents.triggers import Incident
 from dotnet_bpf.model import Diagnostic
+from dotnet_bpf.report.endings import ending_fields, ending_lines
 from dotnet_bpf.report.text import printable, time_of_day, wrapped
 from dotnet_bpf.report.triage import finding_fields, finding_heading
+from dotnet_bpf.run.recording.moment import Ended
 
 _WIDTH = 120
 
@@ -24,12 +26,16 @@ def incident_line(incident: Incident, path: str) -> str:
 def incident_json(incident: Incident, files: Sequence[str]) -> str:
     target = incident.moment.buffer.target
     document = {"time_ns": incident.time_ns, "process": target.name, "pid": target.pid}
-    return json.dumps({**finding_fields(incident.finding), **document, "files": files}) + "\n"
+    what = incident.moment.what
+    ending = {"ending": ending_fields(what.death)} if isinstance(what, Ended) else {}
+    return json.dumps({**finding_fields(incident.finding), **document, "files": files, **ending}) + "\n"
 
 
 def incident_text(incident: Incident, contrast: Contrast, warnings: Sequence[Diagnostic], command: str) -> str:
     """`command` shows the stretch in the saved profile."""
     lines = [_headline(incident), "", *wrapped(incident.finding.summary, _WIDTH)]
+    if isinstance(incident.moment.what, Ended):
+        lines += ending_lines(incident.moment.what.death)
     for finding in incident.others:
         lines += ["", *_also(finding)]
     lines += ["", *_contrast_lines(contrast, incident.moment.span.seconds), ""]

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import signal
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from dotnet_bpf.analysis.findings.errors import death_finding
 from dotnet_bpf.analysis.findings.finding import Finding
 from dotnet_bpf.analysis.findings.metrics import metrics_of
 from dotnet_bpf.analysis.findings.rules import assess
 from dotnet_bpf.analysis.incidents import spikes
+from dotnet_bpf.analysis.incidents.last_growth import last_growth
 from dotnet_bpf.analysis.incidents.ledger import QUIET_SECONDS, CrashLoop, Ledger
 from dotnet_bpf.collect.events import CPU_CLOCK
+from dotnet_bpf.endings.results import Cause
 from dotnet_bpf.run.recording.buffer import Buffer, Span
 from dotnet_bpf.run.recording.moment import Ended, Moment, Review, Spiked
 from dotnet_bpf.run.triage.observation import Observation
 
 MANUAL = "manual"
+_STOPPED = 128 + signal.SIGTERM
 _REVIEWS_OF_GROWTH = 2  # in a row. A cache that fills looks like a leak for a while
 
 
@@ -89,13 +94,21 @@ class Triggers:
         return [it for it in kept if it.kind in self._kinds]
 
     def _of_ending(self, process: _Process, moment: Moment, ended: Ended) -> list[Finding]:
-        if "died" not in self._kinds or not (ended.how or self._with_clean_exits):
+        death, target, now_ns = ended.death, moment.buffer.target, moment.span.end_ns
+        is_clean = death.status == 0 or (death.cause is Cause.SIGNAL and death.status == _STOPPED)
+        if "died" not in self._kinds or (is_clean and not self._with_clean_exits):
             return []
-        target, now_ns = moment.buffer.target, moment.span.end_ns
-        finding = Finding("died", None, ended.how or "It exited with status 0.", "journalctl --since '5 min ago'")
+        is_full, growing = (
+            death.cause in (Cause.OOM_KILL, Cause.OUT_OF_MEMORY),
+            [it for _, it in process.growing.values()],
+        )
+        finding = death_finding(death, last_growth(moment.buffer, growing, now_ns) if is_full else "")
+        finding = finding._replace(
+            method=finding.method or next((it.method for it in growing if is_full), None), next=""
+        )
         recent = self._crash_loops.items()
         self._crash_loops = {key: it for key, it in recent if now_ns - it.last_ns < 10 * QUIET_SECONDS * 1e9}
-        untold = self._crash_loops.setdefault((target.name, finding.method), CrashLoop()).add(now_ns)
+        untold = self._crash_loops.setdefault((target.name, death.cause, finding.method), CrashLoop()).add(now_ns)
         if untold is None:
             return []
         more = f" It had died in the same way {untold:,} more times since the last incident." if untold else ""

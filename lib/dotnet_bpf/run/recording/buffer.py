@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dotnet_bpf.collect.events import CPU_CLOCK
 from dotnet_bpf.collect.offcpu.idle import IdleStacks
+from dotnet_bpf.heap.rows import TypeCount
 from dotnet_bpf.model import Diagnostic, Labels, Profile, RawStack, Recording, Sample, Stack, Unit, WarningCode
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.requests.routes import RouteSums
@@ -67,6 +68,7 @@ class Buffer:
         self.requests: deque[RequestsOfSecond] = deque(maxlen=_MOST_ROUTE_SECONDS)
         self.vitals: deque[Vitals] = deque()
         self.cpu_times: deque[tuple[int, int]] = deque()  # when, and the process's CPU time then
+        self.census: tuple[float, TypeCount] | None = None  # when its memory last neared a limit, and the largest type
         self._keep_ns = int(keep_seconds * 1e9)
         self.started_ns = time.monotonic_ns()
         self._lasting, self._symbols_until = self._new_symbolizer(), 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from dotnet_bpf.endings.results import Death
 from dotnet_bpf.run.recording.buffer import Buffer, Span
 from dotnet_bpf.run.recording.spikes import Spike
 from dotnet_bpf.run.triage.observation import Observation
@@ -21,7 +22,7 @@ class Spiked(NamedTuple):
 
 
 class Ended(NamedTuple):
-    how: str
+    death: Death
 
 
 class Requested(NamedTuple):

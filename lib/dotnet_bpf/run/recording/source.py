@@ -99,6 +99,7 @@ class RecordingRun(Source[None]):
         frequency = next((hertz for most, hertz in _FREQUENCIES if cpus <= most), _LOWEST_FREQUENCY)
         self._cpu = SampledCollector(SampledEvent(CPU_CLOCK, frequency), session, checks_shortfall=False)
         self._walker = SleeperWalker(session.need_unwinder())
+        self._deaths = session.need_deaths()
         self._recorded: dict[Target, _Recorded] = {}
         self._active: list[Watch] = []
         self._idle: deque[Watch] = deque()  # in the order of their next pulses
@@ -264,9 +265,9 @@ class RecordingRun(Source[None]):
     def _end(self, each: _Recorded, now_ns: int) -> None:
         target = each.target
         self._tend(each, is_last=True)
-        if target.runtime and not target.process.alive:
-            how = next((it.message for it in target.diagnostics if it.code is WarningCode.PROCESS_DIED), "")
-            self._on_moment(Moment(each.buffer, Span(now_ns - _LAST_NS, now_ns), Ended(how)))
+        if target.runtime and (death := self._deaths.take(target)):
+            end_ns = min(now_ns, death.time_ns - (time.time_ns() - time.monotonic_ns()))
+            self._on_moment(Moment(each.buffer, Span(end_ns - _LAST_NS, end_ns), Ended(death)))
         if each.watch:
             with self._sparing_others(target):
                 each.watch.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -35,6 +36,7 @@ _LEAST_FAILURES = 3  # in two seconds
 _ROUGH_STACKS, _LEAST_CORES, _NOTABLE_CORES = 40, 0.14, 0.3  # with less, no rule needs the CPU's stacks
 _YOUNG_SECONDS = 2  # a request that is older has had its look
 _MARGIN_NS = 10**8
+_NEAR_LIMIT, _CENSUS_STEP = 0.3, 1.25  # of the limit; times the memory at the last census
 
 
 class Settings(NamedTuple):
@@ -88,6 +90,7 @@ class Watch:
         self._lock_looks, self._hurried_looks = Pace(0, 0.002, 0.5), Pace(0, 0.001, 0.3)
         self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 2), Pace(0, 0.0005, 0.1)
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
+        self._censuses, self._census_bytes = Pace(0, 0.001, 1), 0
         self._rough: Profile | None = None
         self._seconds_on, self._requests_since_ns, self._failures = 0.0, 0, 0
         observer.prepare()
@@ -160,6 +163,8 @@ class Watch:
                 self._buffer.vitals.append(observer.history[-1])
             if not is_idle:
                 self._usual_looks.run(self._look_at_threads)
+            if self._is_nearing_limit():
+                self._censuses.run(self._take_census)
         for spike in self._detector.take(now_ns, is_last=is_last):
             if self._judgings[spike.kind].is_due:
                 with self._judgings[spike.kind].working():
@@ -186,6 +191,20 @@ class Watch:
         self._observer.questions.give_up_requests(error)
         if self.target.process.alive:
             self.target.space.warn(Diagnostic(WarningCode.REQUESTS_UNREAD, f"requests are no longer followed: {error}"))
+
+    def _is_nearing_limit(self) -> bool:
+        """An OOM kill may come before the next review, and leaves no heap to read."""
+        (memory, heap, *_), (first, *_, last) = self._observer.limits, self._observer.history * 2
+        limit = min(memory.total if memory else math.inf, heap or math.inf)
+        return last.anonymous >= max(_NEAR_LIMIT * limit, _CENSUS_STEP * max(self._census_bytes, first.anonymous))
+
+    def _take_census(self) -> None:
+        from dotnet_bpf.heap.resident.growth import look  # NumPy takes long to import
+
+        self._census_bytes = self._observer.history[-1].anonymous
+        types = look(self.target.process, self._observer.clr, most_objects=0).accounts.types
+        if types and self.target.process.alive:
+            self._buffer.census = time.monotonic(), max(types, key=lambda it: it.bytes)
 
     def _look_at_threads(self) -> None:
         with self._walker.lock:

@@ -13,7 +13,6 @@ from dotnet_bpf.errors import Error, FormatError
 from dotnet_bpf.model import Diagnostic, Diagnostics, Profile, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.children import blocked_children
-from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.limits.counts import descriptor_limit, threads_left
 from dotnet_bpf.process.limits.cpu_use import CpuUse
 from dotnet_bpf.process.limits.headroom import UNKNOWN_LIMIT, all_limits, fullest_limit
@@ -72,7 +71,7 @@ class Observer:
         self.threads = ThreadWatch(target, effort.read_stacks, effort.seconds, is_thrifty=effort.is_thrifty)
         self.history: list[Vitals] = []
         self._seconds = effort.seconds
-        self._age, self._death = target.process.age, DeathWatch(target.process)
+        self._age, self._deaths = target.process.age, session.need_deaths()
         self.reader = VitalsReader(target.process, target.runtime, having(target.clr, Feature.OBJECTS))
         self.clr = clr = target.clr if self.reader.pool else None
         self.running = RunningRequests(target.process, clr) if clr else None
@@ -86,7 +85,7 @@ class Observer:
         )
         self._looks = Pace(effort.look_seconds, effort.look_share, _FREE_LOOK_SECONDS)
         self._started = self.since = time.monotonic()
-        self._limits = Limits()
+        self.limits = Limits()
 
     def prepare(self) -> None:
         """Takes what later readings are compared with. Raises Error."""
@@ -94,7 +93,7 @@ class Observer:
         if not self.history:
             raise Error(f"process {self.target.pid} has exited.")
         self.target.wait_ready()
-        self._limits = self._read_limits()
+        self.limits = self._read_limits()
         self._look_for_database()
         self.threads.begin(self.history[-1].anonymous)
         if self._throws:
@@ -173,13 +172,13 @@ class Observer:
         threads, holdings = None, Holdings()
         try:
             if target.process.alive:
-                self._limits = self._read_limits()
+                self.limits = self._read_limits()
                 self._look_for_database()
                 is_suspicious = _is_suspicious(cpu, vitals, history, running, requests)
                 if is_suspicious or not is_idle or self.threads.is_blocked_in_io():
                     threads = self.threads.take(is_suspicious=is_suspicious)
                 is_short = any(stack[0].name.startswith(_OUT_OF_MEMORY) for stack in throws)
-                holdings = self._holdings.take(vitals, history, self._limits, is_short=is_short)
+                holdings = self._holdings.take(vitals, history, self.limits, is_short=is_short)
         except Error as error:
             lacking[Need.THREADS] = str(error).removesuffix(".")
         lacking |= self._lacking(threads, running, requests)
@@ -212,13 +211,13 @@ class Observer:
             runtime=str(self.target.runtime),
             age=self._age + time.monotonic() - self._started,
             cpu=cpu,
-            limits=self._limits,
+            limits=self.limits,
             vitals=vitals,
             history=self.history,
             profiles=profiles,
             pending=list(self.threads.searches),
             lasting=frozenset().union(*self.threads.lasting),
-            death=self._how_it_ended(),
+            death=self._deaths.take(self.target),
         )
 
     def _look_for_database(self) -> None:
@@ -245,13 +244,6 @@ class Observer:
             heap = self.clr.gc_figures.hard_limit() if self.clr else None
         memory = None if UNKNOWN_LIMIT in limits else fullest_limit(limits)
         return Limits(memory, heap or None, descriptor_limit(pid), threads_left(pid))
-
-    def _how_it_ended(self) -> str:
-        if self.target.process.alive:
-            return ""
-        return next(
-            (each.message for each in self._death.diagnostics()), f"process {self.target.pid} exited with status 0"
-        )
 
     def _lacking(
         self, threads: ThreadDump | None, running: RequestsSeen | None, requests: RequestsReport | None

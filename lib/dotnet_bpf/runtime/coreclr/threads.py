@@ -63,9 +63,13 @@ class ClrThreads:
 
     def addresses(self) -> list[int]:
         """Those of all the runtime's Threads, of which some may have exited. It is empty if they cannot be found."""
+        return list(self._threads(self.store()))
+
+    def store(self) -> int:
+        """The address of the ThreadStore, or 0 if it cannot be found yet."""
         with contextlib.suppress(FormatError):
             self._store = self._store or next(filter(self._is_store, self._globals.first_values()), 0)
-        return list(self._threads(self._store))
+        return self._store
 
     def lock_waits(self, threads: Sequence[int]) -> set[tuple[int, int]]:
         """The waits of these Threads just now: the address of each one's record, and what stands for its lock."""

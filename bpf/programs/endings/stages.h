@@ -1,0 +1,189 @@
+// The stages of a capture. None of them waits: all together take a fraction of a millisecond.
+#include "programs/endings/copies.h"
+
+#define THREADS_PER_CALL 256
+#define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
+#define CYCLE_STEPS_PER_CALL 448
+// The callers of a cycle are taken to need less of the stack than this.
+#define CALLERS_BYTES (64 << 10)
+// The kernel allows 33 calls in all, and each stage leaves some for those after it.
+#define MAX_CALLS_IN_STAGE (MAX_LAST_FRAMES / FRAMES_PER_CALL)
+
+static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
+{
+    struct runtime *runtime = &capture->runtime;
+    capture->event.has_thread = true;
+    capture->event.exception = reference_at(walk, read_word(walk, thread + runtime->last_thrown_at), 0);
+    capture->is_fatal_error = read_u32(walk, thread + runtime->is_fatal_at);
+    capture->stack_top = read_word(walk, thread + runtime->stack_top_at);
+    capture->native_call = read_word(walk, thread + runtime->top_frame_at);
+}
+
+// Looks for the current thread in the runtime's list. Each stage is true while it has more to do.
+static __always_inline bool find_thread(struct capture *capture, struct walk *walk)
+{
+#pragma nounroll
+    for (int i = 0; i < THREADS_PER_CALL; i++) {
+        if (!capture->cursor || !(capture->cursor = read_word(walk, capture->cursor)))
+            return false;
+        if (read_u32(walk, capture->cursor - capture->runtime.link_at + capture->runtime.os_id_at) == capture->own_tid) {
+            take_thread(capture, walk, capture->cursor - capture->runtime.link_at);
+            return false;
+        }
+    }
+    return true;
+}
+
+// For a walk that has stopped in the cycle.
+static __always_inline struct cycle cycle_at(struct walk *walk)
+{
+    if (walk->bp - walk->sp < CALLERS_BYTES)
+        return (struct cycle){read_word(walk, walk->bp + 8), 0};
+    return (struct cycle){walk->ip, walk->bp | !walk->bp};
+}
+
+// An overflow's stack is too deep to walk. So this finds a turn of the cycle near the stack's top, and goes outwards
+// from there: by frame pointers, or else by the size of a turn. A search alone could meet what earlier calls have left.
+static __always_inline bool leave_cycle(struct capture *capture, struct walk *walk)
+{
+#pragma nounroll
+    for (int i = 0; i < CYCLE_STEPS_PER_CALL; i++) {
+        u64 link[2], at = capture->cursor; // the caller's frame pointer, and the return address
+        if (at >= capture->stack_top || read_user(walk, link, sizeof(link), at))
+            return false;
+        if (link[1] == capture->cycle.return_address) {
+            if (capture->cycle.outer_bp && capture->outermost_turn)
+                capture->turn_bytes = at - capture->outermost_turn;
+            capture->outermost_turn = at;
+        } else if (capture->turn_bytes) {
+            return false;
+        }
+        if (capture->outermost_turn && !capture->cycle.outer_bp)
+            capture->cursor = link[0];
+        else
+            capture->cursor = at + (capture->turn_bytes ?: sizeof(link));
+        if (capture->cursor <= at)
+            return false;
+    }
+    return true;
+}
+
+static __always_inline void choose_start(struct capture *capture, struct walk *walk)
+{
+    start_at_kernel_entry(walk);
+    capture->event.first_sp = walk->sp;
+    capture->cursor = (capture->stack_top - CALLERS_BYTES) & ~15ULL;
+    if (!capture->event.follows_overflow)
+        capture->stage = STAGE_WALK;
+}
+
+static __always_inline void resume_at_call(struct walk *walk, u64 return_address, u64 sp, u64 bp)
+{
+    walk->ip = return_address;
+    walk->sp = sp;
+    walk->bp = bp;
+    walk->place = AT_CALL;
+}
+
+static __always_inline void start_at_outermost_turn(struct capture *capture, struct walk *walk)
+{
+    u64 turn = capture->outermost_turn, bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
+    capture->event.first_sp = turn + 16;
+    capture->native_call = 0;
+    resume_at_call(walk, turn ? capture->cycle.return_address : 0, capture->event.first_sp, bp);
+}
+
+// How many frames were walked by rules, with the first that had none.
+static __always_inline u32 sure_depth(struct walk *walk)
+{
+    walk->scratch = 0;
+#pragma nounroll
+    for (u32 i = 0; i < MAX_NATIVE_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++) {
+        struct region_value *region = find_region(walk, walk->frames[i] - (i > 0));
+        walk->scratch = i + 1;
+        if (!region)
+            break;
+        if (region->kind == REGION_WANTED || region->kind == REGION_PLAIN)
+            break;
+    }
+    return walk->scratch;
+}
+
+// A library that no stack has passed through has no unwind table yet, and now it is too late. But the runtime has a
+// record of where managed code called out, and the walk goes on from there.
+static __always_inline void skip_to_native_call(struct capture *capture, struct walk *walk)
+{
+    u64 record = capture->native_call;
+    capture->native_call = 0;
+    u64 ip = read_word(walk, record + capture->runtime.call_ip_at);
+    u64 sp = read_word(walk, record + capture->runtime.call_sp_at);
+    u64 bp = read_word(walk, record + capture->runtime.call_bp_at);
+    // The record lies in the caller's own frame. The thread's other kinds of records do not look like that.
+    if (record < sp || record >= bp || bp >= capture->stack_top || !find_region(walk, ip))
+        return;
+    if (!walk->stack.wanted && walk->sp > sp) // the walk had come past the call before it broke
+        return;
+    resume_at_call(walk, ip, sp, bp);
+    walk->stack.ending = ENDING_TRUNCATED;
+    capture->has_frames_left = capture->event.skips_frames = true;
+    walk->stack.user_depth = sure_depth(walk);
+}
+
+static __always_inline bool may_skip_to_native_call(struct capture *capture, struct walk *walk)
+{
+    return capture->native_call && (walk->stack.wanted || walk->stack.ending == ENDING_BROKEN);
+}
+
+// It does one thing in a call, so that the verifier's work for the two only adds up.
+static __always_inline bool walk_stack(struct capture *capture, struct walk *walk)
+{
+    if (may_skip_to_native_call(capture, walk))
+        skip_to_native_call(capture, walk);
+    else
+        capture->has_frames_left = unwind_frames(walk);
+    return capture->has_frames_left || may_skip_to_native_call(capture, walk);
+}
+
+static __always_inline bool plan_copies(struct capture *capture, struct walk *walk)
+{
+    capture->event.last_sp = walk->sp;
+    if (!capture->runtime.pid_namespace.inode) // user space has told of no runtime
+        return false;
+    if (capture->is_fatal_error && !capture->event.follows_overflow)
+        push(capture, capture->event.first_sp, FIRST_STACK);
+    push(capture, capture->event.exception, FIRST_EXCEPTION);
+#pragma nounroll
+    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
+        add_code_address(capture, walk, walk->frames[i] - (i > 0));
+    return false;
+}
+
+// The stages are shared out to two programs, since one would be too much for the verifier.
+static __always_inline bool work_on_walk(struct capture *capture, struct walk *walk)
+{
+    u32 stage = capture->stage;
+    if (stage == STAGE_FIND_THREAD)
+        return find_thread(capture, walk);
+    return stage == STAGE_LEAVE_CYCLE ? leave_cycle(capture, walk) : walk_stack(capture, walk);
+}
+
+static __always_inline bool work_on_copies(struct capture *capture, struct walk *walk)
+{
+    u32 stage = capture->stage;
+    if (stage == STAGE_PLAN_COPIES)
+        return plan_copies(capture, walk);
+    return stage == STAGE_FIND_BODIES ? find_bodies(capture, walk) : apply_rules(capture, walk);
+}
+
+// Counts a call, and goes on to the next stage if this one is done or has had its share.
+static __always_inline void count_call(struct capture *capture, struct walk *walk, bool has_more)
+{
+    if (has_more && (++capture->calls_in_stage < MAX_CALLS_IN_STAGE || capture->stage == STAGE_COPY_METHODS))
+        return;
+    u32 ended = capture->stage++;
+    capture->calls_in_stage = 0;
+    if (ended == STAGE_FIND_THREAD)
+        choose_start(capture, walk);
+    else if (ended == STAGE_LEAVE_CYCLE)
+        start_at_outermost_turn(capture, walk);
+}
