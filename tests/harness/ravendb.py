@@ -27,25 +27,25 @@ if sys.argv[1] == "create":
 end = time.monotonic() + float(sys.argv[1])
 for number in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
     ask("PUT", f"/databases/t/docs?id=orders/{number % 2000}", {"Number": number, "Note": "x" * 500})
-    if sys.argv[2:]:
+    if sys.argv[3:]:
         script = "for (var i = 0; i < 2000; i++) this.Number = (this.Number * 31 + i) % 997"
         ask("PATCH", f"/databases/t/docs?id=orders/{number % 2000}", {"Patch": {"Script": script, "Values": {}}})
     for _ in range(3):
         ask("GET", f"/databases/t/docs?id=orders/{number % 2000}")
-    time.sleep(0.005)
+    time.sleep(float(sys.argv[2]))
 """
 
 
 class RavenDB(Target):
     """A server with one database."""
 
-    def __init__(self, folder):
-        home = dotnet.DEPS / "ravendb"
+    def __init__(self, folder, version="10.0"):
+        home = dotnet.DEPS / ("ravendb" if version == "10.0" else "ravendb-6")
         config = json.loads((home / "Raven.Server.runtimeconfig.json").read_text())
         for framework in config["runtimeOptions"]["frameworks"]:
-            framework["version"] = dotnet.framework_folder("10.0", framework["name"]).name
+            framework["version"] = dotnet.framework_folder(version, framework["name"]).name
         (folder / "server.runtimeconfig.json").write_text(json.dumps(config))
-        host = [dotnet.dotnet_root("10.0") / "dotnet", "exec", "--runtimeconfig", folder / "server.runtimeconfig.json"]
+        host = [dotnet.dotnet_root(version) / "dotnet", "exec", "--runtimeconfig", folder / "server.runtimeconfig.json"]
         command = [
             *host,
             home / "Raven.Server.dll",
@@ -60,13 +60,13 @@ class RavenDB(Target):
             pass
         assert self._client("create").wait() == 0
 
-    def load(self, seconds):
+    def load(self, seconds, pause=0.005):
         """Starts a client that writes and reads documents."""
-        return self._client(seconds)
+        return self._client(seconds, pause)
 
     def patch(self, seconds):
         """Starts a client that also has a script change each document."""
-        return self._client(seconds, "patch")
+        return self._client(seconds, 0.005, "patch")
 
     def _client(self, *arguments):
         return subprocess.Popen(

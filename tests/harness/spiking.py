@@ -7,11 +7,23 @@ import time
 from harness import dotnet
 from harness.programs import Target, Tool
 
+# By their orders. The last needs --slower-than.
+SPIKES = {
+    "refresh 400": ("contention", "Spiking.Prices::Refresh"),
+    "compact": ("gc", "Spiking.Archive::Compact"),
+    "break 500": ("errors", "Spiking.Orders::Place"),
+    "export 900": ("slow-route", "Spiking.Orders::ExportAsync"),
+}
 
-def spiking(version="10.0", *orders, prefix=(), name=None, **variables):
+
+def told(incident):
+    return incident["kind"], incident["method"]
+
+
+def spiking(version="10.0", *orders, prefix=(), name=None, stderr=None, **variables):
     """With a name of its own, no recorder of another test follows it."""
     command = dotnet.dotnet_command(dotnet.compile_csharp("Spiking.cs", web=True, name=name), version, web=True)
-    target = Target([*prefix, *command], dotnet.environment(**variables))
+    target = Target([*prefix, *command], dotnet.environment(**variables), stderr=stderr)
     for order in orders:
         target.ask(order)
     return target
@@ -20,7 +32,7 @@ def spiking(version="10.0", *orders, prefix=(), name=None, **variables):
 class Recorder(Tool):
     def __init__(self, folder, *arguments, **options):
         self.folder, self._read = folder, 0
-        super().__init__("dotnet-recorder", "--json", "-o", folder, *arguments, **options)
+        super().__init__("dotnet-recorder", "--json", *(["-o", folder] if folder else []), *arguments, **options)
 
     def incidents(self):
         """All so far."""

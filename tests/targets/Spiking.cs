@@ -56,6 +56,15 @@ static class Archive
         GC.Collect();
     }
 
+    public static void Leak()
+    {
+        for (var kept = new List<Node[]>(); ; Thread.Sleep(2))
+        {
+            kept.Add(new Node[12_000]);
+            Array.Fill(kept[^1], first = new Node());
+        }
+    }
+
     [MethodImpl(MethodImplOptions.NoInlining)]
     public static int Compact()
     {
@@ -138,6 +147,7 @@ static class Program
                 new Thread(() => Orders.Ship(left, right, both)) { IsBackground = true }.Start();
                 new Thread(() => Orders.Ship(right, left, both)) { IsBackground = true }.Start();
                 break;
+            case "leak": new Thread(Archive.Leak).Start(); break;
             case "crash": new Thread(Crash).Start(); break;
         }
         return began;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,8 @@ _BUSY_CORES = 0.05
 _REVIEW_SECONDS, _LEAST_KEPT_SECONDS = 0.5, 30
 # The first session has the runtime compile its event code, at once and on one core, for 0.2 to 0.4 s.
 _LEAST_QUOTA, _LEAST_SPARE = 1, 0.5
+
+_log = logging.getLogger(__name__)
 
 
 def why_not_affordable(use: CpuUse) -> str:
@@ -105,6 +108,7 @@ class Questions:
                     requests = SampledRequests(self._target, self._session, self._sampling)
                     requests.arm()
                 self.requests = requests
+                _log.info("following the requests and calls of process %d", self._target.pid)
             except Error as error:
                 self.why_no_requests = str(error).removesuffix(".")
                 if requests:
