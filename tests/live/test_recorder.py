@@ -1,4 +1,4 @@
-"""dotnet-recorder, on a service whose spikes and deaths are known. tests/soak has the long calm and the many incidents."""
+"""dotnet-recorder, on a service whose spikes and deaths are known. tests/soak has the long runs."""
 
 import datetime
 import re
@@ -124,7 +124,7 @@ def test_a_recorder_that_is_killed_leaves_nothing_in_the_service():
 def test_among_many_processes_each_has_its_own_requests_and_a_clean_exit_is_no_incident():
     with (
         idle_processes(4) as idle,
-        spiking("8.0", "light") as calm,
+        spiking("8.0", "light"),
         spiking("10.0", "light") as broken,
         Recorder(None, "-v", "--all") as recorder,
     ):

@@ -89,7 +89,9 @@ def _request(seen: Observation, spike: Spike) -> Answers:
             yield Finding(
                 "pool" if kind == POOL_WAIT else "slow-call", method_of(callers), summary, requests_command(seen)
             )
-    yield routes.explained(seen, SlowRoute(spike.route, figures, spike.seconds))
+    finding = routes.explained(seen, SlowRoute(spike.route, figures, spike.seconds))
+    summary = finding.summary.replace(" Most are in ", " It was in ")
+    yield finding._replace(summary=summary if finding.method else f"{summary} Where it waited was not seen.")
 
 
 def _stacks_of(seen: Observation, route: str) -> Counter[Stack]:

@@ -85,7 +85,10 @@ class Watch:
         self._pulses = PulseReader(target.pid, observer.clr, observer.reader) if observer.clr else None
         self._waits = LongWaits(target, walker, buffer.sleeps.append)
         self._detector = SpikeDetector(settings.slower_than_ns, self._look_at_locks)
-        self._pulse_pace, self._request_looks = Pace(0.05, 0.004, 0.05), Pace(0.25, 0.001, 0.05)
+        self._pulse_pace, self._request_looks = (
+            Pace(0.05, 0.004, 0.05),
+            Pace(0.15, 0.005 if settings.slower_than_ns else 0.001, 0.05),
+        )
         self._usual_looks = Pace(0.9, 0.001, 0.05)
         self._lock_looks, self._hurried_looks = Pace(0, 0.002, 0.5), Pace(0, 0.001, 0.3)
         self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 2), Pace(0, 0.0005, 0.1)

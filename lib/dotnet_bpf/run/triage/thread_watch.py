@@ -44,8 +44,9 @@ class ThreadWatch:
         self._is_thrifty = is_thrifty
         self.searches: deque[Counter[PendingCall]] = deque(maxlen=_SEARCHES)
         self.lasting: deque[set[PendingCall]] = deque(maxlen=_SEARCHES - 1)  # from each search to the next
-        self.caught: Counter[PendingCall] = Counter()  # by searches that were made while a request lingered
+        self._caught: Counter[PendingCall] = Counter()  # by searches that were made while a request lingered
         self.search_warnings: list[Diagnostic] = []
+        self._earlier: Counter[PendingCall] = Counter()
         self._tries: Counter[str] = Counter()  # of those searches, by route
         self._catches = Pace(0, _SEARCH_SHARE, _FREE_SEARCH_SECONDS)
         self._stacks = stacks
@@ -94,7 +95,7 @@ class ThreadWatch:
         if not (untried and self._clr and self._catches.is_due and self._is_small):
             return False
         return bool(
-            untried.difference(call.route for search in (self.caught, *list(self.searches)[-1:]) for call in search)
+            untried.difference(call.route for search in (self._caught, *list(self.searches)[-1:]) for call in search)
         )
 
     def catch(self, routes: Set[str]) -> None:
@@ -105,11 +106,19 @@ class ThreadWatch:
         with self._catches.working():
             found, warnings = PendingCalls(self._target, self._clr).find()
         if not warnings:
-            self.caught = self.caught | Counter({call: count for call, count in found.items() if call.route in routes})
+            self._caught = self._caught | Counter(
+                {call: count for call, count in found.items() if call.route in routes}
+            )
 
     def take_caught(self) -> Counter[PendingCall]:
-        caught, self.caught, self._tries = self.caught, Counter(), Counter()
+        """They are kept for one more report, in which such a request may end."""
+        caught, self._earlier, self._caught, self._tries = self.caught, self._caught, Counter(), Counter()
         return caught
+
+    @property
+    def caught(self) -> Counter[PendingCall]:
+        routes = {call.route for call in self._caught}
+        return self._caught + Counter({call: n for call, n in self._earlier.items() if call.route not in routes})
 
     def take(self, *, is_suspicious: bool) -> ThreadDump:
         """Raises Error."""
