@@ -14,6 +14,8 @@ from harness.spiking import SPIKES, Recorder, spiking, told
 
 CALM_SECONDS = 1800
 
+pytestmark = pytest.mark.timeout(CALM_SECONDS + 600)
+
 
 def test_half_an_hour_of_health_has_no_incident(tmp_path):
     with contextlib.ExitStack() as stack:
