@@ -1,25 +1,34 @@
-"""The systemd unit in examples/."""
+"""The systemd units in examples/."""
 
 import re
 import subprocess
 
-from dotnet_bpf.cli.profile.command import build_parser
+import pytest
+
+from dotnet_bpf.cli.profile import command as profile
+from dotnet_bpf.cli.recorder import command as recorder
 from harness import programs
 from harness.dotnet import ROOT
 
-UNIT = ROOT / "examples" / "dotnet-profile.service"
+
+def unit_of(command):
+    return (ROOT / "examples" / f"{command}.service").read_text()
 
 
-def test_systemd_accepts_it(tmp_path):
-    here = re.sub(r"(?m)^ExecStart=\S+", f"ExecStart={programs.installed('dotnet-profile')}", UNIT.read_text())
-    (tmp_path / UNIT.name).write_text(here)
-    done = subprocess.run(
-        ["systemd-analyze", "verify", "--man=no", tmp_path / UNIT.name], capture_output=True, text=True
-    )
-    assert done.returncode == 0 and UNIT.name not in done.stderr, done.stderr
+def options_of(command, parser):
+    _, *words, _ = re.search(r"(?m)^ExecStart=(.*)", unit_of(command))[1].split()
+    return parser.parse_args(words)
 
 
-def test_its_options_are_the_commands():
-    _, *words, _ = re.search(r"(?m)^ExecStart=(.*)", UNIT.read_text())[1].split()
-    options = build_parser().parse_args(words)
-    assert options.all and options.interval and options.push
+@pytest.mark.parametrize("command", ["dotnet-profile", "dotnet-recorder"])
+def test_systemd_accepts_it(command, tmp_path):
+    unit = tmp_path / f"{command}.service"
+    unit.write_text(re.sub(r"(?m)^ExecStart=\S+", f"ExecStart={programs.installed(command)}", unit_of(command)))
+    done = subprocess.run(["systemd-analyze", "verify", "--man=no", unit], capture_output=True, text=True)
+    assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
+
+
+def test_their_options_are_the_commands():
+    pushing = options_of("dotnet-profile", profile.build_parser())
+    recording = options_of("dotnet-recorder", recorder.build_parser())
+    assert pushing.all and pushing.interval and pushing.push and recording.all and recording.output

@@ -20,6 +20,7 @@ COMMANDS = [
     "memory",
     "place-probe",
     "profile",
+    "recorder",
     "requests",
     "symbolize",
     "threads",

@@ -21,6 +21,7 @@ from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
+from harness.spiking import SPIKES, Recorder, spiking, told
 
 DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
 if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debian's and Ubuntu's kernels have it
@@ -279,6 +280,16 @@ def test_a_deadlock_a_busy_thread_and_pending_calls():
     assert [["Demo.Hung::Transfer" in frames[tid] for tid in cycle] for cycle in report["deadlocks"]] == [[True] * 3]
     assert any("Demo.Hung::Spin" in each for each in frames.values())
     assert (report["awaits"][0]["count"], report["awaits"][0]["frames"][0]) == (3, "Demo.Jobs::WaitAsync")
+
+
+def test_the_recorder_names_a_locks_holder_and_a_death(tmp_path):
+    with spiking("10.0", "light", stderr=subprocess.DEVNULL, **UNTIERED) as target:
+        target.ask("refresh 1")
+        recorder = Recorder(tmp_path, "--when", "contention,died", target.pid)
+        target.ask("refresh 2000")
+        assert told(recorder.next_incident(120)) == SPIKES["refresh 400"]
+        target.ask("crash")
+        assert told(recorder.wait().reports[-1]) == ("died", "Spiking.Program::Crash")
 
 
 def test_precompiled_code_that_overlayfs_copies_up_after_the_start(tmp_path):

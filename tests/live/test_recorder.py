@@ -42,14 +42,12 @@ def test_each_spike_is_one_incident_with_its_cause_and_the_seconds_before(versio
     assert re.search(r"threads waiting in Spiking.Prices::Refresh +0.00 +[01]\.\d\d", text), text
     assert re.search(r"p99 of GET /orders/\{id\} .* [34]\d\d\.\d\d ms", text), text
     command = shlex.split(re.search("That stretch: (.*)", text)[1])
-    assert 150_000 < run(*command, "-f").weight("Spiking.Prices::Refresh") < 450_000
+    assert 150_000 < run(*command).weight("Spiking.Prices::Refresh (Spiking.cs:29)") < 450_000
 
     saved, spike = recorder.path(lock, ".pb.gz"), datetime.datetime.fromtimestamp(lock["time_ns"] / 1e9)
     calm = "-".join((spike - datetime.timedelta(seconds=n)).strftime("%H:%M:%S.%f") for n in (2, 1))
     assert sum(run("dotnet-profile", "--from", saved, "-e", "requests", "--time", calm, "-f").folded.values()) > 30
-    assert not run("dotnet-profile", "--from", saved, "-e", "offcpu", "--time", calm, "-f").weight(
-        "Spiking.Prices::Look"
-    )
+    assert "Prices::" not in run("dotnet-profile", "--from", saved, "-e", "offcpu", "--time", calm).stdout
 
 
 @pytest.mark.statistical
@@ -65,13 +63,15 @@ def test_a_fault_that_lasts_is_one_incident_and_hides_no_other(tmp_path):
 
 def test_it_follows_a_name_across_restarts_and_holds_back_none(tmp_path):
     name = f"Restarted{time.time_ns() % 10**6}"
-    with Recorder(tmp_path, "--when", "died", name) as recorder, spiking("10.0"):
-        assert "none runs yet" in recorder.messages[-1]
+    with Recorder(tmp_path, "-v", "--when", "died", name) as recorder, spiking("10.0"):
+        assert "none runs yet" in "".join(recorder.messages)
         for version in dotnet.CURRENT:
-            with spiking(version, name=name, stderr=subprocess.DEVNULL) as target:
-                time.sleep(1)
+            with spiking(version, "light", name=name, stderr=subprocess.DEVNULL) as target:
+                assert eventually(lambda: f"calls of process {target.pid}" in "".join(recorder.messages))
                 if version == "10.0":
                     recorder.popen.send_signal(signal.SIGSTOP)
+                    served = int(target.ask("served"))
+                    assert eventually(lambda: int(target.ask("served")) > served + 50, 5)  # noqa: B023
                 target.ask("crash")
                 assert target.popen.wait(20) == -signal.SIGABRT
                 recorder.popen.send_signal(signal.SIGCONT)

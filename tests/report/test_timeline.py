@@ -1,8 +1,11 @@
 """Several events and their timelines, in pprof and back."""
 
+import argparse
+import contextlib
 import gzip
 import random
 import re
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +13,7 @@ import pytest
 
 from dotnet_bpf.analysis.addition import add_up
 from dotnet_bpf.analysis.timeline import Stretch
+from dotnet_bpf.cli.profile.stretches import parse_stretch
 from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Frame, FrameKind, Labels, Profile, RawStack, Recording, Sample, Unit, WarningCode
 from dotnet_bpf.report.pprof import writer
@@ -118,3 +122,43 @@ def test_of_another_tools_sample_types_the_first_with_data_is_read_and_the_rest_
         ["The file also holds wall. -e chooses."],
     )
     assert read_profiles(Input(str(tmp_path / "x"), events=["wall"]))[0].total == 5 * 10**6
+
+
+@pytest.mark.parametrize(
+    ("text", "start_s", "seconds"),
+    [
+        ("03:46:41-03:46:42", 1, 1),  # in the local zone
+        ("3:46:41.5-", 1.5, 1.5),
+        ("03:46-03:47", 0, 3),
+        ("01:46:42Z-01:46:50", 2, 1),
+        ("2001-09-09T01:46:41Z-2001-09-09T01:46:42Z", 1, 1),
+        ("2001-09-08 20:46:41-05:00-20:46:42", 1, 1),
+        ("2001-09-09T03:46:41-03:47", 1, 2),
+    ],
+)
+def test_a_stretch_by_the_clock(text, start_s, seconds, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "XXX-2")
+        time.tzset()
+        cut = parse_stretch(text).apply(EVENTS[0]).recording
+    time.tzset()
+    assert (cut.start_ns - 10**18, cut.duration_ns) == (start_s * 1e9, seconds * 1e9)
+
+
+@pytest.mark.parametrize("text", ["01:46:50Z-", "01:40Z-01:41", "01:46:42Z-01:46:41", "2001-09-10T01:46:41Z-"])
+def test_a_time_outside_the_recording_is_refused_with_those_that_it_has(text):
+    with pytest.raises(Error, match="It lasts from 2001-09-09 01:46:40 to 01:46:43 UTC"):
+        parse_stretch(text).apply(EVENTS[0])
+
+
+def test_any_text_is_a_stretch_or_a_usage_error():
+    chance = random.Random(5)
+    for _ in range(3000):
+        text = "".join(
+            chance.choices(
+                ["-", "-", ":", "25", "03", "61", "2001-09-09", "2001-13-01", "T", "Z", "+", ".", "03:46"],
+                k=chance.randint(1, 8),
+            )
+        )
+        with contextlib.suppress(argparse.ArgumentTypeError, Error):
+            assert parse_stretch(text).apply(EVENTS[0]).total <= EVENTS[0].total

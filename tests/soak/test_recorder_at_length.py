@@ -3,12 +3,14 @@
 import contextlib
 import re
 import signal
+import socket
 import time
 
 import psutil
 import pytest
 
 from harness import dotnet
+from harness.deaths import dying
 from harness.ravendb import RavenDB
 from harness.spiking import SPIKES, Recorder, spiking, told
 
@@ -65,3 +67,17 @@ def test_memory_descriptors_and_disk_stay_flat_through_a_hundred_incidents(tmp_p
     assert max(memory[-8:]) <= max(memory[4:12]) + 5
     assert min(descriptors[-4:]) <= min(descriptors[2:6]) and min(threads[-4:]) <= min(threads[2:6])
     assert disk[-1] > 1.5 * 2**20 and max(disk) <= 2 * 2**20
+
+
+@pytest.mark.parametrize("version", dotnet.CURRENT)
+def test_a_hundred_restarts_succeed_and_the_crash_loop_is_few_incidents(version, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as finder:
+        port = str(finder.getsockname()[1])
+    with Recorder(tmp_path / "incidents", "Dying") as recorder:
+        for _ in range(100):
+            with dying(version, port, str(tmp_path / "lock")) as service:  # a start that fails is an assertion
+                time.sleep(0.3)
+                service.send("main")
+                service.popen.wait()
+    assert 3 <= len(recorder.incidents()) <= 8, recorder.incidents()
+    assert set(map(told, recorder.incidents())) == {("died", "Dying::Reserve")}

@@ -43,12 +43,13 @@ class OnTime:
         self._lock = threading.Lock()
         self._since = self._taken_at = clock.now()
         self._stopped = math.inf
-        self._on = self._taken_on = 0.0
+        self._on = self._off = self._taken_on = 0.0
 
     @property
-    def seconds(self) -> float:
-        """For how long it has been on in all."""
-        return self._read()[0]
+    def seconds_off(self) -> float:
+        """In all."""
+        with self._lock:
+            return self._off + (0 if self.is_on else min(self._clock.now(), self._stopped) - self._since)
 
     @property
     def share(self) -> float:
@@ -65,6 +66,7 @@ class OnTime:
         with self._lock:
             now = min(self._clock.now(), self._stopped)
             self._on += now - self._since if self.is_on else 0
+            self._off += 0 if self.is_on else now - self._since
             self.is_on, self._since = is_on, now
 
     def stop(self) -> None:

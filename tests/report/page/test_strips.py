@@ -4,6 +4,8 @@ import pytest
 from selenium.webdriver import Keys
 
 from dotnet_bpf.model import Labels, Unit
+from dotnet_bpf.report.flamegraph import page
+from dotnet_bpf.report.style import Style, Trigger
 from harness.profiles import HOSTILE, labelled, profile_of
 from harness.tab import STRIP
 
@@ -197,3 +199,17 @@ def test_a_route_that_the_event_lacks_still_shows_and_can_be_undone(tab):
     assert tab.text("#selected") == "alloc is not split by route"
     tab.choose("route", "")
     assert tab.texts("#events small") == ["40", "5 B"] and not tab.find("#filter-route").is_enabled()
+
+
+def test_an_incident_opens_at_its_trigger_which_stays_marked(tab):
+    def is_marked(across):
+        red, green, blue = tab.pixels("#strips", across, 3 * STRIP + 1)[0]
+        return red > green > blue + 40
+
+    html = page.write(recording(), Style(trigger=Trigger(HOSTILE, "alloc", 4000, 4500)))
+    tab.load(html)
+    assert (tab.view, own_weights(tab)) == ("event=alloc&time=4-4.5", {"Shop.App::B": "5.00 KiB"})
+    tab.click("#whole")
+    assert tab.view == "event=alloc" and is_marked(0.43) and not is_marked(0.33)
+    tab.load(html, "time=1-2")
+    assert tab.view == "time=1-2"

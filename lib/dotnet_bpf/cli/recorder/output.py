@@ -91,7 +91,7 @@ class RecorderOutput:
 
     def _files(self, incident: Incident, pprof_path: str) -> Iterator[tuple[str, bytes]]:
         (buffer, stretch, _), finding = incident.moment, incident.finding
-        whole = buffer.span(stretch.end_ns if buffer.target.ended else time.monotonic_ns())
+        whole = buffer.span(stretch.end_ns if buffer.target.ended else max(stretch.end_ns, buffer.collected_ns))
         buffer.target.thread_names.read()
         profiles, warnings = buffer.profiles(whole), list(self._warnings.get(buffer, {}).values())
         start_ms, end_ms = (max(0, ns - whole.start_ns) // 10**6 for ns in stretch)

@@ -70,7 +70,7 @@ class Buffer:
         self.cpu_times: deque[tuple[int, int]] = deque()  # when, and the process's CPU time then
         self.census: tuple[float, TypeCount] | None = None  # when its memory last neared a limit, and the largest type
         self._keep_ns = int(keep_seconds * 1e9)
-        self.started_ns = time.monotonic_ns()
+        self.started_ns = self.collected_ns = time.monotonic_ns()
         self._lasting, self._symbols_until = self._new_symbolizer(), 0.0
 
     def span(self, now_ns: int) -> Span:
@@ -166,9 +166,12 @@ class Buffer:
         found.append(self._profile(self.recording(PAUSES, Unit.MICROSECONDS, span), span, pauses))
         if report := self.requests_in(span):
             recording = self.recording(REQUESTS, Unit.CALLS, span)
+            message = "requests are counted by the second in which they end"
             if report.share < 1:
-                message = f"the requests were too many, so these are those of {report.share:.0%} of the time"
-                recording.diagnostics.append(Diagnostic(WarningCode.THROTTLED, message))
+                message += f". They were too many, so these are those of {report.share:.0%} of the time"
+            recording.diagnostics.append(
+                Diagnostic(WarningCode.THROTTLED if report.share < 1 else WarningCode.ROUNDED, message)
+            )
             found.append(self._profile(recording, span, self._request_samples(span)))
         return found
 

@@ -212,6 +212,7 @@ class RecordingRun(Source[None]):
             if target and (each := self._recorded.get(target)):
                 each.buffer.samples.append(sample)
         for each in self._recorded.values():
+            each.buffer.collected_ns = now_ns
             if each.watch:
                 with self._sparing_others(each.target):
                     each.watch.take_requests(now_ns)

@@ -95,7 +95,7 @@ class Watch:
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
         self._censuses, self._census_bytes = Pace(0, 0.001, 1), 0
         self._rough: Profile | None = None
-        self._seconds_on, self._requests_since_ns, self._failures = 0.0, 0, 0
+        self._seconds_off, self._requests_since_ns, self._failures = 0.0, 0, 0
         observer.prepare()
         observer.start()
         self._reviews.run(lambda: None)
@@ -138,15 +138,12 @@ class Watch:
     def take_requests(self, now_ns: int) -> None:
         """Call it once the epoch has ended."""
         if not (requests := self._requests):
-            self._requests_since_ns = now_ns
             return
         requests.catch_up()
-        sums, before, self._seconds_on = requests.service.take_sums(), self._seconds_on, requests.seconds_on
-        span, self._requests_since_ns = (
-            Span(self._requests_since_ns or now_ns - int(1e9 * self._seconds_on), now_ns),
-            now_ns,
-        )
-        self._buffer.requests.append(RequestsOfSecond(span, min(span.seconds, self._seconds_on - before), sums))
+        sums, before, self._seconds_off = requests.service.take_sums(), self._seconds_off, requests.seconds_off
+        span, self._requests_since_ns = Span(self._requests_since_ns or requests.armed_ns, now_ns), now_ns
+        seconds_on = max(0, span.seconds - (self._seconds_off - before))
+        self._buffer.requests.append(RequestsOfSecond(span, seconds_on, sums))
         earlier, self._failures = self._failures, sums.failures()
         start_ns = self._buffer.requests[-2].span.start_ns if earlier else span.start_ns
         self._detector.add_failures(start_ns, now_ns, are_many=0 < self._failures >= _LEAST_FAILURES - earlier)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class SampledRequests:
     def __init__(self, target: Target, session: TraceSession, sampling: Sampling) -> None:
         options = ServiceOptions(sampling.own_frames, slower_than_ns=sampling.slower_than_ns, is_sampled=True)
         self.service = ServiceTracer(target, session, options)
+        self.armed_ns = 0
         self._clock = Clock()
         self._duty_cycle = DutyCycle(self, sampling.max_rate, self._clock, sampling.least_rest)
         self._latest: RequestsReport | None = None
@@ -58,14 +60,15 @@ class SampledRequests:
         return self._duty_cycle.on_time.is_on
 
     @property
-    def seconds_on(self) -> float:
-        """For how long requests have been followed in all."""
-        return self._duty_cycle.on_time.seconds
+    def seconds_off(self) -> float:
+        """For how long requests have not been followed, since it was armed."""
+        return self._duty_cycle.on_time.seconds_off
 
     def arm(self) -> None:
         self.service.arm()
         self._calls_time = OnTime(self._clock)
         self._duty_cycle.start()
+        self.armed_ns = time.monotonic_ns()
 
     def poll(self) -> None:
         self._duty_cycle.check()
