@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from dotnet_bpf.analysis.endings import death_method
 from dotnet_bpf.analysis.findings.errors import death_finding
 from dotnet_bpf.analysis.findings.finding import Finding
 from dotnet_bpf.analysis.findings.metrics import metrics_of
@@ -95,8 +96,9 @@ class Triggers:
 
     def _of_ending(self, process: _Process, moment: Moment, ended: Ended) -> list[Finding]:
         death, target, now_ns = ended.death, moment.buffer.target, moment.span.end_ns
+        is_done = death.cause is Cause.EXIT and death.status == 0 and not death_method(death)
         is_clean = death.status == 0 or (death.cause is Cause.SIGNAL and death.status == _STOPPED)
-        if "died" not in self._kinds or (is_clean and not self._with_clean_exits):
+        if "died" not in self._kinds or is_done or (is_clean and not self._with_clean_exits):
             return []
         is_full, growing = (
             death.cause in (Cause.OOM_KILL, Cause.OUT_OF_MEMORY),
