@@ -70,6 +70,10 @@ def unpack_kernel(suite_name, folder, scratch):
             lzma.decompress(content) if file.endswith(".xz") else content
         )
 
+def unpack_prometheus(suite_name, folder, scratch):
+    """To install it would start a server."""
+    Suite(suite_name, scratch).unpack(["prometheus"], folder)
+
 
 def unpack_userland(suite_name, folder, scratch):
     """A root with that release's bcc, Python and C library."""

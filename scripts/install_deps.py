@@ -115,6 +115,7 @@ def main(names):
     if platform.machine() != "x86_64":
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
+    steps["prometheus"] = partial(ensure_debian, debian.unpack_prometheus, "bookworm")
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
     usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dotnet_bpf.errors import Error
     from dotnet_bpf.model import Body, Frame, Profile
 
+__version__ = "0.1.0"
 __all__ = ["Attachment", "Body", "DotnetProcess", "Error", "Frame", "Profile", "compile_bpf", "open_process"]
 
 

@@ -16,7 +16,8 @@ def stem(second):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ([], "give a PID, a name or --all"),
+        (["--json"], "give a PID, a name or --all"),
+        (["--metrics", "localhost", "7"], "'localhost' is not a whole number"),
         (["--all", "7", "5"], "give a PID or --all, not both"),
         (["--all", "Shop"], "DURATION: 'Shop' is not a number"),
         (["--when", "gc,slow", "7"], "'slow' is no kind of finding. Choose among died, deadlock"),

@@ -118,7 +118,7 @@ static class Program
         new Thread(() =>
         {
             Console.WriteLine("ready");
-            for (string line; (line = Console.ReadLine()) != null;) Console.WriteLine(Obey(line.Split()));
+            for (string line; (line = Console.ReadLine()) != null;) Console.WriteLine(line == "figures" ? Figures() : Obey(line.Split()));
             Environment.Exit(0);
         }).Start();
     }
@@ -137,6 +137,11 @@ static class Program
             case "fill": Archive.Fill(number); break;
             case "compact": Archive.Compact(); break;
             case "export": Get($"/export/{number}").Wait(); break;
+            case "order" or "fail":
+                Orders.IsBroken = words[0] == "fail";
+                for (int count = 0; count < number; count++) Get("/orders/7").Wait();
+                Orders.IsBroken = false;
+                break;
             case "break":
                 Orders.IsBroken = true;
                 Thread.Sleep(number);
@@ -152,6 +157,18 @@ static class Program
         }
         return began;
     }
+
+    static string Figures() => System.Text.Json.JsonSerializer.Serialize(new
+    {
+        gen1 = GC.CollectionCount(1) - GC.CollectionCount(2),
+        gen2 = GC.CollectionCount(2),
+        paused = GC.GetTotalPauseDuration().TotalSeconds,
+        allocated = GC.GetTotalAllocatedBytes(),
+        contentions = Monitor.LockContentionCount,
+        assemblies = AppDomain.CurrentDomain.GetAssemblies().Length,
+        timers = Timer.ActiveCount,
+        cpu = Process.GetCurrentProcess().TotalProcessorTime.TotalSeconds,
+    });
 
     static void Crash() => throw new InvalidOperationException("the ledger is corrupt");
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from dotnet_bpf import __version__
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.console import say, start_logging
 from dotnet_bpf.errors import Error, UsageError
@@ -30,10 +31,10 @@ if TYPE_CHECKING:
 
 _Value = TypeVar("_Value")
 
-PID_HELP = "a process id, or the name of a process or of its entry assembly"
+PID_HELP = "a process id, the name of a process or of its entry assembly, or NAMESPACE/POD[/CONTAINER]"
 _MAX_STACK_STORAGE_SIZE = 1 << 24
 _MAX_MILLISECONDS = 10**9
-_STDERR = 2
+_STDERR = _USAGE_ERROR = 2
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -50,6 +51,9 @@ def new_parser(name: str, description: str, examples: str = "", usage: str | Non
         parser.register("action", default_action, StoreOnce)
     text = "log what the tool is doing, and the verifier's log if it refuses a program"
     parser.add_argument("-v", "--verbose", action="store_true", help=text)
+    parser.add_argument(
+        "--version", action="version", version=f"%(prog)s {__version__}", help="print the version and exit"
+    )
     return parser
 
 
@@ -262,10 +266,12 @@ def run_command(
     argv: Sequence[str] | None,
     *,
     intermixed: bool = False,
+    takes_process: bool = True,
 ) -> int:
     """Parses, runs, and turns every expected failure into one message and a status.
 
     With `intermixed`, options may stand between the positional arguments.
+    If it `takes_process`, it lists them when it is given no argument at all.
     """
     _fill_closed_streams()
     if sys.stdout is None:
@@ -275,6 +281,8 @@ def run_command(
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = 0
     try:
+        if takes_process and not (sys.argv[1:] or argv):
+            return _list_processes(parser)
         options = parser.parse_intermixed_args(argv) if intermixed else parser.parse_args(argv)
         if options.verbose:
             start_logging()
@@ -294,6 +302,15 @@ def run_command(
         say(f"{parser.prog}: {_describe(error)}")
         _drop_pending_output()
         return 1
+
+
+def _list_processes(parser: argparse.ArgumentParser) -> int:
+    """It is a usage error still, so that a script whose PID came out empty does not go on."""
+    from dotnet_bpf.cli.listing import process_listing
+
+    console.write(process_listing())
+    say(f"{parser.format_usage()}{parser.prog}: error: give a PID, a name or a pod. --help tells the rest.")
+    return _USAGE_ERROR
 
 
 def _fill_closed_streams() -> None:

@@ -52,8 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     word, duration = common.read_process_and_duration(options)
     from dotnet_bpf.process.core_file import is_core_file
+    from dotnet_bpf.process.pods import names_pod
 
-    if "/" in word or (not word.isdigit() and is_core_file(word)):
+    if ("/" in word and not names_pod(word)) or (not word.isdigit() and is_core_file(word)):
         if duration:
             raise UsageError("a core file does not grow. Give a duration only with a process.")
         report = _read_core(word, options.symbol_dir)

@@ -107,4 +107,4 @@ def _finish_like(file: BinaryIO, original: BinaryIO) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return common.run_command(build_parser(), run, argv, intermixed=True)
+    return common.run_command(build_parser(), run, argv, intermixed=True, takes_process=False)

@@ -12,7 +12,7 @@ from dotnet_bpf.model import Labels, Profile, Stack
 Pairs = tuple[tuple[str, str], ...]  # labels, as keys and values
 
 # These fields of Labels name a series. Any other goes on the samples, where a value may hold braces, as a route does.
-_OF_PROCESS = ("process", "pid", "container", "pod", "runtime")
+_OF_PROCESS = ("process", "pid", "container", "pod", "runtime", "namespace", "pod_name")
 _NOT_SENT = ("tid", "time_ms")  # the server keeps a series for each value of a label
 
 

@@ -21,6 +21,8 @@ class Labels(NamedTuple):
     container: str = ""  # the id of the process's container
     pod: str = ""  # the UID of its Kubernetes pod
     runtime: str = ""  # such as ".NET 8.0.15"
+    namespace: str = ""  # of that pod
+    pod_name: str = ""
 
 
 class Sample(NamedTuple):

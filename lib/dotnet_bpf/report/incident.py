@@ -26,6 +26,8 @@ def incident_line(incident: Incident, path: str) -> str:
 def incident_json(incident: Incident, files: Sequence[str]) -> str:
     target = incident.moment.buffer.target
     document = {"time_ns": incident.time_ns, "process": target.name, "pid": target.pid}
+    pod = {"namespace": target.pod.namespace, "pod_name": target.pod.name, "container_name": target.pod.container}
+    document |= {key: name for key, name in pod.items() if name}
     what = incident.moment.what
     ending = {"ending": ending_fields(what.death)} if isinstance(what, Ended) else {}
     return json.dumps({**finding_fields(incident.finding), **document, "files": files, **ending}) + "\n"
@@ -47,9 +49,9 @@ def incident_text(incident: Incident, contrast: Contrast, warnings: Sequence[Dia
 
 def _headline(incident: Incident) -> str:
     target, day = incident.moment.buffer.target, time.strftime("%Y-%m-%d", time.localtime(incident.time_ns // 10**9))
-    return printable(
-        f"{day} {time_of_day(incident.time_ns)} {target.name} (pid {target.pid}) {finding_heading(incident.finding)}"
-    )
+    process = ", ".join(filter(None, (f"pid {target.pid}", str(target.pod))))
+    when = f"{day} {time_of_day(incident.time_ns)}"
+    return printable(f"{when} {target.name} ({process}) {finding_heading(incident.finding)}")
 
 
 def _also(finding: Finding) -> list[str]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dotnet_bpf.abi.requests import EndedRequest, RequestKey, RequestSum
 from dotnet_bpf.formats.masking import mask_path
 from dotnet_bpf.model.routes import GRPC_STATUSES, NO_ROUTE, OTHER_PATHS, Route
 from dotnet_bpf.probe.latency.histogram import Durations, fine_bucket
+from dotnet_bpf.probe.results import Latency
 from dotnet_bpf.requests.results import CallReport, RouteReport, RunningRequest
 
 MAX_PATH_GROUPS = 200
@@ -44,8 +45,14 @@ class PathGroups:
 class _Sum:
     statuses: Counter[int] = field(default_factory=Counter)
     grpc_statuses: Counter[int] = field(default_factory=Counter)
-    durations: Durations = field(default_factory=Durations)
+    durations: defaultdict[int, Durations] = field(default_factory=lambda: defaultdict(Durations))  # by status
     running: list[float] = field(default_factory=list)
+
+    def latency(self) -> Latency:
+        whole = Durations()
+        for each in self.durations.values():
+            whole.update(each)
+        return whole.summary()
 
 
 class RouteSums:
@@ -60,7 +67,13 @@ class RouteSums:
             its = self._sums[key]
             its.statuses.update(theirs.statuses)
             its.grpc_statuses.update(theirs.grpc_statuses)
-            its.durations.update(theirs.durations)
+            for status, durations in theirs.durations.items():
+                its.durations[status].update(durations)
+
+    def durations(self) -> Iterator[tuple[Route, int, Durations]]:
+        """By route and status."""
+        for (route, _), its in self._sums.items():
+            yield from ((route, status, each) for status, each in its.durations.items())
 
     def failures(self) -> int:
         """The requests with a 5xx, or with any gRPC status but OK. It is much quicker than `reports`."""
@@ -92,7 +105,7 @@ class RouteSums:
             RouteReport(
                 route,
                 +its.statuses,
-                its.durations.summary(),
+                its.latency(),
                 is_stream,
                 {_grpc_name(number - 1): count for number, count in sorted(its.grpc_statuses.items()) if number},
                 len(its.running),
@@ -106,7 +119,7 @@ class RouteSums:
     def _add(self, its: _Sum, outcome: RequestKey | EndedRequest, bucket: int, times: int, total_ns: int) -> None:
         its.statuses[outcome.status] += times
         its.grpc_statuses[outcome.grpc_status] += times
-        its.durations.add(bucket, times, total_ns)
+        its.durations[outcome.status].add(bucket, times, total_ns)
 
 
 def _grpc_name(number: int) -> str:

@@ -71,6 +71,11 @@ class RunningRequests:
     def has_server(self) -> bool:
         return bool(self._heartbeats)
 
+    @property
+    def count(self) -> int | None:
+        """At the last look. None if it has no server."""
+        return len(self._running) if self.has_looked else None
+
     def lingering(self) -> list[RunningRequest]:
         """Those that the last two looks have both seen, other than streams."""
         seen = (it for it in self._running.values() if it.route and not it.is_stream)

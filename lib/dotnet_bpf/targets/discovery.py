@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from dotnet_bpf.errors import Error
 from dotnet_bpf.process.inspectable import Inspectable
+from dotnet_bpf.process.limits.container import find_container
 from dotnet_bpf.process.live import NoSuchProcess, Process
+from dotnet_bpf.process.pods import Pod, find_pod
 from dotnet_bpf.runtime.detect import detect
 from dotnet_bpf.runtime.eventpipe.startup import startup_pause
 
@@ -20,7 +22,7 @@ _HOSTS = ("dotnet", "mono", "mono-sgen", "mono-boehm", "corerun", "cli")
 
 
 def find_process(text: str, *, allow_paused: bool = False) -> Process:
-    """The .NET process with this PID, process name or entry assembly. It may be paused at start-up only if allowed."""
+    """The .NET process with this PID, name, entry assembly or pod. It may be paused at start-up only if allowed."""
     with contextlib.ExitStack() as on_failure:
         if is_pid(text):
             process = on_failure.enter_context(Process(int(text)))
@@ -52,8 +54,14 @@ def is_pid(text: str) -> bool:
 
 
 def is_named(text: str, process: Process) -> bool:
-    """Whether that is its name or its entry assembly's, in either case."""
+    """Whether that is its pod, or in either case its name or its entry assembly's."""
+    if pod := Pod.parse(text):
+        return pod.includes(pod_of(process))
     return text.lower() in map(str.lower, _names(process))
+
+
+def pod_of(process: Process) -> Pod:
+    return find_pod(process, find_container(process))
 
 
 def dotnet_processes() -> list[Process]:
@@ -111,7 +119,8 @@ def _by_name(text: str) -> Process:
             raise Error(f"{text!r} is ambiguous: it matches {_listing(matches)}. Give one PID.")
         if not matches:
             running = f"These are running: {_listing(candidates)}." if candidates else "None is running."
-            raise Error(f"no such process: no .NET process is named {text!r}. {running}")
+            what = "in the pod" if Pod.parse(text) else "named"
+            raise Error(f"no such process: no .NET process is {what} {text!r}. {running}")
         candidates.remove(matches[0])
         return matches[0]
     finally:
@@ -146,5 +155,9 @@ def _names(process: Process) -> set[str]:
 
 
 def _listing(processes: list[Process]) -> str:
-    shown = ", ".join(f"{process.pid} ({application_name(process)!r})" for process in processes[:_MAX_LISTED])
-    return shown + (f" and {len(processes) - _MAX_LISTED} more" if len(processes) > _MAX_LISTED else "")
+    def described(process: Process) -> str:
+        pod = str(pod_of(process))
+        return f"{process.pid} ({application_name(process)!r}{f' in {pod}' if pod else ''})"
+
+    more = f" and {len(processes) - _MAX_LISTED} more" if len(processes) > _MAX_LISTED else ""
+    return ", ".join(map(described, processes[:_MAX_LISTED])) + more

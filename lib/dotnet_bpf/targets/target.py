@@ -14,6 +14,7 @@ from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.death import DeathWatch
 from dotnet_bpf.process.limits.container import find_container
 from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.pods import find_pod
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having, open_clr
@@ -57,6 +58,7 @@ class Target:
         self.pid = process.pid
         self.name = application_name(process)
         self.container = find_container(process)
+        self.pod = find_pod(process, self.container)
         self.started_ns = started_ns  # 0 if it was there before us
         self.ended = False
         self.death = DeathWatch(process, seen_starting=bool(started_ns))
@@ -91,7 +93,15 @@ class Target:
     def labels(self) -> Labels:
         """What all its samples have in common."""
         runtime = self.runtime.version if self.runtime else ""
-        return Labels(self.pid, self.name, container=self.container.id, pod=self.container.pod, runtime=runtime)
+        return Labels(
+            self.pid,
+            self.name,
+            container=self.container.id,
+            pod=self.container.pod,
+            runtime=runtime,
+            namespace=self.pod.namespace,
+            pod_name=self.pod.name,
+        )
 
     @property
     def diagnostics(self) -> list[Diagnostic]:

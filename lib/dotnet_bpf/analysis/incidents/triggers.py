@@ -44,6 +44,7 @@ class Incident(NamedTuple):
 @dataclass
 class _Process:
     ledger: Ledger = field(default_factory=Ledger)
+    findings: Sequence[Finding] = ()  # of the last review
     growing: dict[str, tuple[int, Finding]] = field(default_factory=dict)  # by resource: for how many reviews, and how
 
 
@@ -74,6 +75,10 @@ class Triggers:
             first._replace(method=first.cause or first.method, cause=""), moment, others, list(process.ledger.stretches)
         )
 
+    def findings_of(self, buffer: Buffer) -> Sequence[Finding]:
+        """Those of its last review."""
+        return self._processes.get(buffer, _Process()).findings
+
     def _of_review(self, process: _Process, buffer: Buffer, seen: Observation, span: Span) -> list[Finding]:
         """Only what seems to be news is worth the whole profile."""
         rough = assess(seen, metrics_of(seen)).findings
@@ -86,6 +91,7 @@ class Triggers:
             news = process.ledger.news_of_review(exact, span)
             found = [*exact, *(it for it in found if any(it.kind == other.kind for other in exact))]
         process.ledger.note(found, span, has_effects=bool(news))
+        process.findings = found
         return news
 
     def _wanted(self, process: _Process, findings: Sequence[Finding]) -> list[Finding]:

@@ -180,7 +180,9 @@ def _report_memory(inspected: Inspected, clr: ClrRuntime, output: HeapOutput, *,
 
 def _names_file(text: str) -> bool:
     """A program's own file has its name too, so the content decides."""
-    if "/" in text or text.endswith((".heap", ".gcdump", ".mlpd", ".gz")):
+    from dotnet_bpf.process.pods import names_pod
+
+    if ("/" in text and not names_pod(text)) or text.endswith((".heap", ".gcdump", ".mlpd", ".gz")):
         return True
     if text.isdigit() or not os.path.isfile(text):
         return False

@@ -14,6 +14,7 @@ from dotnet_bpf.errors import UsageError
 from dotnet_bpf.model.defaults import FINDING_KINDS
 
 if TYPE_CHECKING:
+    from dotnet_bpf.export.metrics.server import MetricsServer
     from dotnet_bpf.targets.target import Target
 
 _EXAMPLES = """\
@@ -21,6 +22,7 @@ _EXAMPLES = """\
   dotnet-recorder -o incidents --all             # every .NET process
   dotnet-recorder -o . --slower-than 500 181     # also any request or pause over 500 ms
   dotnet-recorder -o . --when died,gc 181 3600   # only those kinds, for an hour
+  dotnet-recorder --metrics 9464 --all           # metrics for Prometheus
   pkill -USR1 -f dotnet-recorder                 # save the last minute now"""
 _LEAST_KEPT, _MOST_KEPT = 5, 900
 
@@ -41,6 +43,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--slower-than", type=common.positive_number, metavar="MS", help=text)
     text = "delete the oldest incidents to stay within so many MiB (default: %(default)s)"
     add("--max-disk", type=common.positive_number, default=500, metavar="MIB", help=text)
+    text = "serve Prometheus metrics there; with no HOST, on 127.0.0.1"
+    add("--metrics", type=_address, metavar="[HOST:]PORT", help=text)
     add("--json", action="store_true", help="print each incident as one line of JSON")
     common.add_own_code_options(parser)
     add("-D", "--duration", type=common.positive_number, metavar="SECONDS", help="stop after this long")
@@ -57,6 +61,17 @@ def _kinds(text: str) -> list[str]:
         if kind not in FINDING_KINDS:
             raise argparse.ArgumentTypeError(f"{kind!r} is no kind of finding. Choose among {', '.join(FINDING_KINDS)}")
     return kinds
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    return host.strip("[]") or "127.0.0.1", common.whole_number(0, 65535)(port)
+
+
+def _serve_metrics(address: tuple[str, int], cleanup: contextlib.ExitStack) -> MetricsServer:
+    from dotnet_bpf.export.metrics.server import MetricsServer  # its library takes long to import
+
+    return cleanup.enter_context(contextlib.closing(MetricsServer(*address)))
 
 
 def _read_subject(options: argparse.Namespace) -> tuple[str | None, float | None]:
@@ -90,20 +105,26 @@ def _run(options: argparse.Namespace) -> None:
     subject = common.attach_to(word) if word and is_pid(word) else word
     folder = IncidentFolder(options.output, int(options.max_disk * 2**20)) if options.output else None
     triggers = Triggers(options.when or FINDING_KINDS, with_clean_exits=not options.all)
-    output = RecorderOutput(triggers, folder, is_json=options.json)
-    settings = Settings(own_frames, options.keep, slower_than_ns)
-    with (
-        console.printing_in_background(),
-        contextlib.closing(console.SlowStartNotice()) as notice,
-        open_recording(subject, settings, common.read_own_code(options), output.on_moment, saving) as run,
-    ):
+    settings = Settings(own_frames, options.keep, slower_than_ns, is_measuring=bool(options.metrics))
+    with contextlib.ExitStack() as cleanup:
+        metrics = _serve_metrics(options.metrics, cleanup) if options.metrics else None
+        output = RecorderOutput(triggers, folder, metrics, is_json=options.json)
+        cleanup.enter_context(console.printing_in_background())
+        notice = cleanup.enter_context(contextlib.closing(console.SlowStartNotice()))
+        run = cleanup.enter_context(
+            open_recording(subject, settings, common.read_own_code(options), output.on_moment, saving)
+        )
         output.take_warnings = run.take_diagnostics
+        if metrics:
+            run.on_round = metrics.on_round
         volunteer_for_oom_kill([target.pid for target in run.session.tracker.running])
 
         def on_armed() -> None:
             notice.close()
+            if metrics:
+                console.say(f"Metrics are at {metrics.url}")
             console.announce(_activity(word, run.session.tracker.running, is_pid(word or "")), duration)
-            if not folder:
+            if not (folder or metrics):
                 console.say("With no -o FOLDER, an incident is only a line.")
 
         session.trace(run, loop.Schedule(duration), on_armed=on_armed, on_report=lambda _: None)
@@ -115,4 +136,4 @@ def _activity(word: str | None, targets: Sequence[Target], is_one: bool) -> str:
     if is_one and targets:
         return f"Sampling {targets[0].name} (pid {targets[0].pid}, {targets[0].runtime})"
     now = f"now pid {', '.join(str(it.pid) for it in targets)}" if targets else "none runs yet"
-    return f"Sampling each .NET process named {word} ({now})"
+    return f"Sampling each .NET process {'in' if '/' in word else 'named'} {word} ({now})"

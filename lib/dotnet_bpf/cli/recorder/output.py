@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from dotnet_bpf.analysis.incidents.contrast import Contrast, contrast
@@ -25,6 +26,9 @@ from dotnet_bpf.run.recording.buffer import REQUESTS, SLICE_MS, WAITS, Buffer
 from dotnet_bpf.run.recording.moment import Moment, Review
 from dotnet_bpf.run.triage.observation import Need, Observation
 
+if TYPE_CHECKING:
+    from dotnet_bpf.export.metrics.server import MetricsServer
+
 _PAGE, _PPROF, _TEXT = ".html", ".pb.gz", ".txt"
 _WAITING = ("deadlock", "finalizer", "starvation", "stuck", "contention")
 _OF_REQUESTS = ("pool", "slow-call", "n-plus-one", "errors", "slow-route")
@@ -36,7 +40,10 @@ _UNCHECKED = {
 
 
 class RecorderOutput:
-    def __init__(self, triggers: Triggers, folder: IncidentFolder | None, *, is_json: bool) -> None:
+    def __init__(
+        self, triggers: Triggers, folder: IncidentFolder | None, metrics: MetricsServer | None, *, is_json: bool
+    ) -> None:
+        self._metrics = metrics
         self.take_warnings: Callable[[], Iterable[Diagnostic]] = tuple  # those of the run as a whole
         self._triggers = triggers
         self._folder = folder
@@ -48,7 +55,12 @@ class RecorderOutput:
         if isinstance(moment.what, Review):
             self._note_warnings(moment.buffer, moment.what.seen)
         self._warn(self.take_warnings())
-        if incident := self._triggers.judge(moment):
+        incident = self._triggers.judge(moment)
+        if self._metrics and isinstance(moment.what, Review):
+            self._metrics.on_review(moment.buffer, moment.what.seen, self._triggers.findings_of(moment.buffer))
+        if incident:
+            if self._metrics:
+                self._metrics.on_incident(moment.buffer, incident.finding.kind)
             files = list(self._save(incident, self._folder)) if self._folder else []
             path = os.path.join(self._folder.path, files[-1]) if self._folder and files else ""
             console.write(

@@ -28,6 +28,10 @@ class Durations:
         self._counts.update(other._counts)
         self._sums.update(other._sums)
 
+    def buckets(self) -> list[tuple[int, int]]:
+        """The count and the summed time of each fine one."""
+        return [(count, self._sums[bucket]) for bucket, count in self._counts.items()]
+
     def summary(self) -> Latency:
         timed = self._counts.total()
         if not timed:

@@ -68,6 +68,7 @@ class Buffer:
         self.requests: deque[RequestsOfSecond] = deque(maxlen=_MOST_ROUTE_SECONDS)
         self.vitals: deque[Vitals] = deque()
         self.cpu_times: deque[tuple[int, int]] = deque()  # when, and the process's CPU time then
+        self.running_requests: int | None = None  # now
         self.census: tuple[float, TypeCount] | None = None  # when its memory last neared a limit, and the largest type
         self._keep_ns = int(keep_seconds * 1e9)
         self.started_ns = self.collected_ns = time.monotonic_ns()

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from dotnet_bpf.collect.collector import Flush
@@ -37,7 +37,7 @@ _STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE
 _FREQUENCIES = ((4, 31), (16, 17))  # for so many CPUs at most. Each new stack costs us CPU time
 _LOWEST_FREQUENCY = 7
 _ROUND_SECONDS, _FORGET_SECONDS = 0.95, 30
-MOST_SERVICES = 16  # whose requests are followed
+_MOST_SERVICES, _MOST_MEASURED = 16, 64  # whose requests are followed
 _FEW = 4  # so many targets all count as active
 _ACTIVE_CORES, _ACTIVE_SECONDS = 0.003, 30
 _IDLE_PULSE_SHARE, _IDLE_SHARE = 0.005, 0.02  # of our own time, for all idle targets together
@@ -92,6 +92,7 @@ class RecordingRun(Source[None]):
         self, session: TraceSession, settings: Settings, on_moment: Callable[[Moment], None], saving: threading.Event
     ) -> None:
         self.session = session
+        self.on_round: Callable[[Sequence[Buffer]], None] = lambda _: None  # on the report's thread
         self._saving = saving
         self._settings = settings
         self._on_moment = on_moment
@@ -131,10 +132,7 @@ class RecordingRun(Source[None]):
         if not self.session.is_counting:
             return
         for watch in self._active:
-            try:
-                watch.poll()
-            except Error as error:  # one service's trouble must not end the recording
-                watch.urgent = partial(watch.give_up_requests, error)
+            self._poll_probe(watch)
             if watch.needs_pulse:
                 watch.pulse()
         idle = self._idle
@@ -142,6 +140,7 @@ class RecordingRun(Source[None]):
             with self._idle_pulses.working():
                 for _ in range(min(len(idle), 10)):
                     idle.rotate()
+                    self._poll_probe(idle[0])
                     if idle[0].needs_pulse:
                         idle[0].pulse()
 
@@ -150,7 +149,7 @@ class RecordingRun(Source[None]):
         return self._flush if is_full or self._forgetting.is_due else None
 
     def background_task(self) -> Callable[[], None] | None:
-        for watch in self._active:
+        for watch in (*self._active, *self._idle):
             if task := watch.urgent:
                 return partial(self._run_urgent, watch, task)
         if self._rounds.is_due or self._saving.is_set() or self._changes != self.session.tracker.changes:
@@ -167,6 +166,12 @@ class RecordingRun(Source[None]):
 
     def drain(self) -> None:
         self._round(is_last=True)
+
+    def _poll_probe(self, watch: Watch) -> None:
+        try:
+            watch.poll()
+        except Error as error:  # one service's trouble must not end the recording
+            watch.urgent = partial(watch.give_up_requests, error)
 
     def _flush(self) -> None:
         with self._forgetting.working():
@@ -198,6 +203,7 @@ class RecordingRun(Source[None]):
                 self._turns.rotate()
                 with self._idle_work.working():
                     self._tend(self._turns[0], is_last=False)
+        self.on_round([it.buffer for it in self._recorded.values() if it.watch])
         for each in self._worth_saving() if wants_saving else ():
             self._on_moment(Moment(each.buffer, each.buffer.span(now_ns), Requested()))
 
@@ -239,11 +245,10 @@ class RecordingRun(Source[None]):
 
     def _may_follow_requests(self, each: _Recorded) -> bool:
         """Each service takes a program and an event session, which one that is all but idle is not worth."""
-        is_active = len(self._recorded) <= _FEW or time.monotonic() < each.active_until
-        return (
-            is_active
-            and sum(bool(it.watch and it.watch.follows_requests) for it in self._recorded.values()) < MOST_SERVICES
-        )
+        followed = sum(bool(it.watch and it.watch.follows_requests) for it in self._recorded.values())
+        if self._settings.is_measuring:
+            return followed < _MOST_MEASURED
+        return followed < _MOST_SERVICES and (len(self._recorded) <= _FEW or time.monotonic() < each.active_until)
 
     def _sort_by_activity(self) -> None:
         watched = [it for it in self._recorded.values() if it.watch and not it.target.ended]

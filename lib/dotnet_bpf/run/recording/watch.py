@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     own_frames: OwnFrames
     keep_seconds: float
     slower_than_ns: int
+    is_measuring: bool = False  # for metrics, which need the requests of idle services too, and more of the calls
 
 
 class Watch:
@@ -66,7 +67,7 @@ class Watch:
             settings.own_frames,
             max_rate=1000,
             poll_share=0.0005,
-            reading_share=0.001,
+            reading_share=0.01 if settings.is_measuring else 0.001,
             least_rest=4,
             slower_than_ns=settings.slower_than_ns,
             is_allowed=may_follow_requests,
@@ -80,6 +81,7 @@ class Watch:
             sampling=sampling,
             read_stacks=self._read_stacks,
             is_thrifty=True,
+            expects_requests=settings.is_measuring,
         )
         self._observer = observer = Observer(session, target, effort)
         self._pulses = PulseReader(target.pid, observer.clr, observer.reader) if observer.clr else None
@@ -161,6 +163,7 @@ class Watch:
             observer.look_if_due()
             if not self._buffer.vitals or self._buffer.vitals[-1] is not observer.history[-1]:
                 self._buffer.vitals.append(observer.history[-1])
+            self._buffer.running_requests = observer.running.count if observer.running else None
             if not is_idle:
                 self._usual_looks.run(self._look_at_threads)
             if self._is_nearing_limit():
@@ -176,7 +179,7 @@ class Watch:
         if self.target.process.alive and (age >= _SHORTEST_REVIEW_SECONDS if is_last else is_due):
             with self._reviews.working():
                 yield self._review(is_idle=is_idle)
-        elif not (is_last or is_idle) and (task := observer.background_task()):
+        elif not is_last and (task := observer.ask_for_requests() if is_idle else observer.background_task()):
             task()
 
     def stop(self) -> None:

@@ -59,6 +59,7 @@ class Effort(NamedTuple):
     sampling: Sampling
     read_stacks: ReadStacks
     is_thrifty: bool = False  # it searches for pending calls only now and then
+    expects_requests: bool = False  # a server's are followed before any was seen
 
 
 class Observer:
@@ -70,7 +71,7 @@ class Observer:
         self.questions = Questions(session, target, effort.sampling, profiler)
         self.threads = ThreadWatch(target, effort.read_stacks, effort.seconds, is_thrifty=effort.is_thrifty)
         self.history: list[Vitals] = []
-        self._seconds = effort.seconds
+        self._seconds, self._expects_requests = effort.seconds, effort.expects_requests
         self._age, self._deaths = target.process.age, session.need_deaths()
         self.reader = VitalsReader(target.process, target.runtime, having(target.clr, Feature.OBJECTS))
         self.clr = clr = target.clr if self.reader.pool else None
@@ -99,8 +100,8 @@ class Observer:
         if self._throws:
             self._throws.look(self.history[-1].exceptions)
         self.look()
-        if self._has_requests() and self.questions.may_ask_for_requests:
-            self.questions.ask_for_requests()
+        if task := self.ask_for_requests():
+            task()
 
     def start(self) -> None:
         """Begins the first observation."""
@@ -122,6 +123,10 @@ class Observer:
         if self.running:
             self.running.look()
 
+    def ask_for_requests(self) -> Callable[[], None] | None:
+        """A task, if there are any and they are not followed yet."""
+        return self.questions.ask_for_requests if self._has_requests() and self.questions.may_ask_for_requests else None
+
     def look_at_throws(self, count: int | None) -> Callable[[], None] | None:
         """A task, if the runtime's count of exceptions tells of new ones. The next collection takes them away."""
         return partial(self._throws.look, count) if self._throws and self._throws.is_due(count) else None
@@ -133,9 +138,7 @@ class Observer:
 
     def background_task(self) -> Callable[[], None] | None:
         history = self.history
-        if self._has_requests() and self.questions.may_ask_for_requests:
-            return self.questions.ask_for_requests
-        if task := self.look_at_throws(history[-1].exceptions) or self.look_at_lingering():
+        if task := self.ask_for_requests() or self.look_at_throws(history[-1].exceptions) or self.look_at_lingering():
             return task
         if self.questions.is_review_due:
             return partial(self.questions.review, self._recent(), history, self._throws.misses if self._throws else 0)
@@ -236,7 +239,10 @@ class Observer:
 
     def _has_requests(self) -> bool:
         """Or calls, which a worker makes too."""
-        return self._has_database or (self.running is not None and self.running.are_any)
+        running = self.running
+        return self._has_database or bool(
+            running and (running.are_any or (self._expects_requests and running.has_server))
+        )
 
     def _read_limits(self) -> Limits:
         pid, limits, heap = self.target.pid, all_limits(self.target.process), None

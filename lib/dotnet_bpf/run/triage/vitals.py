@@ -30,6 +30,7 @@ class Vitals(NamedTuple):
     threads: int
     descriptors: int
     collections: int | None = None
+    older_collections: int | None = None  # those of generation 1 or 2
     full_collections: int | None = None
     paused_us: int | None = None
     allocated: int | None = None
@@ -110,9 +111,10 @@ class VitalsReader:
         return self._counters.exceptions() if self._counters else None
 
     def _totals(self, clr: ClrRuntime) -> dict[str, int | None]:
-        threads, counters, (collections, _, full) = clr.threads.addresses(), self._counters, clr.gc.collections()
+        threads, counters, (collections, older, full) = clr.threads.addresses(), self._counters, clr.gc.collections()
         return {
             "collections": collections,
+            "older_collections": older,
             "full_collections": full,
             "paused_us": clr.gc_figures.paused_us(),
             "allocated": clr.gc_figures.allocated_bytes(),

@@ -1,0 +1,1 @@
+"""The recorder's figures as Prometheus metrics."""
