@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import debian
+import other_runtimes
 from harness.dotnet import DEPS
 from harness.guest import KERNELS, TESTED_IN_CI
 from harness.userlands import CONDA_PYTHON, USERLANDS
@@ -73,10 +74,14 @@ def ensure_conda(name):
         create_environment(DEPS / name, CONDA_PACKAGES[name])
 
 
-def ensure_npm_package(name):
+def ensure_npm():
     os.environ["PATH"] += f":{DEPS / 'node' / 'bin'}"
     if not (shutil.which("npm") and shutil.which("node")):
         create_environment(DEPS / "node", [NODE])
+
+
+def ensure_npm_package(name):
+    ensure_npm()
     if (DEPS / name).exists():
         return
     package = f"{name}@{NPM_PACKAGES[name]}"
@@ -92,6 +97,11 @@ def ensure_debian(unpack, suite, name):
         shutil.rmtree(DOWNLOADS / name, ignore_errors=True)
         unpack(suite, DOWNLOADS / name, DOWNLOADS / "apt")
         (DOWNLOADS / name).rename(DEPS / name)
+
+
+def ensure_musl(name):
+    ensure_npm()
+    ensure_debian(other_runtimes.unpack_musl, "trixie", name)
 
 
 def ensure_python(name):
@@ -117,6 +127,7 @@ def main(names):
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
+    steps["musl"] = ensure_musl
     usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}

@@ -1,9 +1,7 @@
-import bisect
 import contextlib
 import itertools
 import random
 import re
-import struct
 import subprocess
 
 import pytest
@@ -12,10 +10,10 @@ from dotnet_bpf.abi.unwind import RuleKind
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.eh_frame import rows as eh_frame
 from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
-from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.symbols.native.vdso import vdso_image
 from harness import dotnet, elves
+from harness.elves import rows_of, rule_at
 
 
 def rule(kind, cfa_words=0, saved_bp=0):
@@ -23,15 +21,6 @@ def rule(kind, cfa_words=0, saved_bp=0):
 
 
 AT_ENTRY = rule(RuleKind.SP, 1)
-
-
-def rows_of(data):
-    return list(struct.iter_unpack("<II", unwind_rows(Elf(data))))
-
-
-def rule_at(rows, address):
-    index = bisect.bisect_left(rows, (address + 1,))
-    return rows[index - 1][1] if index else RuleKind.UNKNOWN
 
 
 def readelf_functions(path):

@@ -9,7 +9,7 @@ import zlib
 from harness import dotnet
 
 MARKER = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
-_NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
+NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
 _KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4}
 _NEEDED = ("System.Private.CoreLib", "System.Runtime", "System.Console", "System.Threading", "System.Collections")
 _NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Reflection", "Microsoft.Win32.Primitives")
@@ -29,6 +29,11 @@ def bundle(host, files, compressed=False):
     struct.pack_into("<q", data, data.index(MARKER) - 8, len(data))
     data += struct.pack("<IIiB12s", 6, 0, len(files), 12, b"bundle-of-us")
     return bytes(data + struct.pack("<qqqqQ", *places.get(3, (0, 0)), *places.get(4, (0, 0)), 0) + entries)
+
+
+def host_for(template, entry):
+    """The bytes of a host that runs this assembly."""
+    return template.read_bytes().replace(NAME_PLACEHOLDER, entry.name.encode().ljust(len(NAME_PLACEHOLDER), b"\0"), 1)
 
 
 @functools.cache
@@ -55,9 +60,8 @@ def publish_single_file(folder, projects, packages=(), compressed=False):
     files[f"{entry.stem}.runtimeconfig.json"] = json.dumps(
         {"runtimeOptions": {"includedFrameworks": included}}
     ).encode()
-    host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
-    host = host.replace(_NAME_PLACEHOLDER, entry.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
-    (path := folder / entry.stem).write_bytes(bundle(host, files, compressed))
+    host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost"))
+    (path := folder / entry.stem).write_bytes(bundle(host_for(host, entry), files, compressed))
     path.chmod(0o755)
     return path
 

@@ -1,8 +1,13 @@
 """ELF files for tests: damaged copies of real ones, tiny ones built here, and what binutils say of them."""
 
+import bisect
 import struct
 import subprocess
 from pathlib import Path
+
+from dotnet_bpf.abi.unwind import RuleKind
+from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
+from dotnet_bpf.formats.elf.file import Elf
 
 
 def output_of(*command):
@@ -13,6 +18,15 @@ def own_library(name):
     """The path of a library that this Python has loaded."""
     rows = Path("/proc/self/maps").read_text().splitlines()
     return Path(next(row.split()[-1] for row in rows if f"/{name}" in row))
+
+
+def rows_of(data):
+    return list(struct.iter_unpack("<II", unwind_rows(Elf(data))))
+
+
+def rule_at(rows, address):
+    index = bisect.bisect_left(rows, (address + 1,))
+    return rows[index - 1][1] if index else RuleKind.UNKNOWN
 
 
 def nm(path):

@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
-from harness import dotnet
+from harness import dotnet, musl
 from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
@@ -24,6 +24,15 @@ if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debi
     DOCUMENTED_CAPABILITIES += ("sys_admin",)
 NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "branches", "branch-misses"}
 ANSWERS = {}
+
+
+@pytest.fixture(params=["glibc", "musl"])
+def each_libc(request, monkeypatch):
+    if request.param == "musl":
+        monkeypatch.setattr(dotnet, "dotnet_command", musl.dotnet_command)
+
+
+on_each_libc = pytest.mark.usefixtures("each_libc")
 
 
 def answer_for(event):
@@ -114,6 +123,7 @@ def collections():
 
 @pytest.mark.parametrize("event", [kind.name for kind in EVENTS if kind.name not in NEED_HARDWARE])
 @pytest.mark.statistical
+@on_each_libc
 def test_event(event):
     """A new event fails here until it has an answer."""
     ANSWERS[event]()
@@ -134,6 +144,7 @@ def test_a_whole_profile_without_root():
     assert float(re.search(r"([\d.]+)% of stacks reach", result.stderr)[1]) > 99
 
 
+@on_each_libc
 def test_every_call_of_jit_and_precompiled_code():
     with probed(**UNTIERED) as target:
         target.ask("static+ready 1")
@@ -145,11 +156,13 @@ def test_every_call_of_jit_and_precompiled_code():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_calls_through_the_tiers():
     with probed() as target:
         assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013, least=0.8)
 
 
+@on_each_libc
 def test_latency_arguments_and_a_filter():
     with probed(**UNTIERED) as target:
         target.ask("sometimes 1")
@@ -162,6 +175,7 @@ def test_latency_arguments_and_a_filter():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_requests_and_the_routes_of_samples():
     with service(**UNTIERED) as target:
         target.ask("mix 8")
@@ -177,6 +191,7 @@ def test_requests_and_the_routes_of_samples():
     assert share_with_route(tool.result) > 0.7
 
 
+@on_each_libc
 def test_a_path_and_times_by_its_value():
     with tenants(**UNTIERED) as target:
         target.ask("handle 1")
@@ -189,6 +204,7 @@ def test_a_path_and_times_by_its_value():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_triage_finds_a_deadlock_and_a_hot_loop():
     with troubled(**UNTIERED) as target:
         report = triage(target, "deadlock", "hot")
@@ -233,6 +249,7 @@ def test_arguments_of_an_app_that_overlayfs_has_copied_up(tmp_path):
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_an_async_method_is_timed_until_its_task_completes():
     with payments(**UNTIERED) as target:
         target.ask("mixed 3")
@@ -241,6 +258,7 @@ def test_an_async_method_is_timed_until_its_task_completes():
     assert report["::Mixed"]["latency"]["mean_ns"] > 0.9 * sum(times) / 10
 
 
+@on_each_libc
 def test_a_deadlock_a_busy_thread_and_pending_calls():
     with start_target("Hung.cs") as target:
         for order in ("cycle 3", "awaits 10", "spin"):

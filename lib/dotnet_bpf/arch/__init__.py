@@ -1,5 +1,5 @@
 """What differs between CPU architectures. Other packages import these names, and never an architecture's own."""
 
-from dotnet_bpf.arch.x86_64 import convention, instructions, machine, references
+from dotnet_bpf.arch.x86_64 import convention, derived_rules, instructions, machine, references
 
-__all__ = ["convention", "instructions", "machine", "references"]
+__all__ = ["convention", "derived_rules", "instructions", "machine", "references"]

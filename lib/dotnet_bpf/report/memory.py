@@ -73,6 +73,8 @@ def _parts_table(report: MemoryReport) -> str:
     parts, growth, notes = report.accounts.parts, report.growth, _notes(report.accounts)
     rows = []
     for index, (part, size) in enumerate(parts._asdict().items()):
+        if part.startswith("malloc_") and not report.accounts.malloc:
+            continue  # it is not known to be 0
         change = [f"{'+' if growth.parts[index] > 0 else ''}{byte_amount(growth.parts[index])}"] if growth else []
         note = f": {notes[part]}" if notes.get(part) else ""
         rows.append([byte_amount(size), percent(size, sum(parts)), *change, printable(PART_NAMES[part] + note)])

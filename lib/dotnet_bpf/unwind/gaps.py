@@ -12,8 +12,6 @@ from dotnet_bpf.targets.target import Target
 def why_stacks_may_skip_callers(target: Target) -> list[Diagnostic]:
     names = {os.path.basename(row.path) for row in target.space.mappings() if row.executable}
     reasons = []
-    if any(name.startswith("ld-musl") for name in names):
-        reasons.append("musl has no unwind tables, so a stack that passes through it skips callers or ends there")
     if any(name.endswith(".r2r.dll") for name in names):
         reasons.append("a composite image has no unwind table here, so a method of it with no frame hides its caller")
     is_coreclr = target.runtime is not None and target.runtime.family is Family.CORECLR

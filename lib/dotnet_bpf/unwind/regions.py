@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import zlib
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from dotnet_bpf.abi.unwind import RegionKind
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.formats.elf.eh_frame import derived
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.formats.source import FileSource, file_identity
 from dotnet_bpf.model import RUNTIME_CODE_FILE, Diagnostic, Ending, Mapping, RawStack, WarningCode
@@ -25,7 +27,7 @@ from dotnet_bpf.unwind.tables import Builder, TableBuilder, cached_library_rows,
 
 # A larger library gets its table when a stack first passes through it. Most, such as ICU's and OpenSSL's, never do.
 _MAX_EAGER_EH_FRAME_BYTES = 192 << 10
-_ALWAYS_NEEDED = ("libc.so", "libc-", "libclrjit.so", "libclrgc")
+_ALWAYS_NEEDED = ("libc.so", "libc-", "ld-musl", "libclrjit.so", "libclrgc")
 _USER_SPACE_END = 1 << 56
 _PROLOG_BYTES = 8
 
@@ -166,6 +168,9 @@ def _may_be_the_runtimes(row: Mapping) -> bool:
 def _library_key(elf: Elf, descriptor: int) -> TableKey:
     """The build id alone would let a damaged or forged copy of a library spoil the true one's table."""
     section = elf.section(".eh_frame")
+    with contextlib.suppress(FormatError):  # the builder of its table warns
+        if code := derived.undescribed_code(elf):
+            return f"library {derived.checksum(elf, code)}"
     if elf.build_id and section:
         return f"library {elf.build_id} {section.address:x} {zlib.crc32(elf.content(section)):x}"
     return f"library {file_identity(descriptor)}"

@@ -18,7 +18,7 @@ from dotnet_bpf.unwind.rows import TableKey
 # It gives None if its process has been freed meanwhile, and another process's builder has to serve.
 Builder = Callable[[], bytes | None]
 
-_CACHE_KIND = "unwind-2"
+_CACHE_KIND = "unwind-3"
 
 
 def cached_library_rows(key: TableKey) -> bytes | None:

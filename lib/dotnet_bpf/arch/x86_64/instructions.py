@@ -29,6 +29,7 @@ _CALL, _JUMP, _CALL_THROUGH_SLOT, _JUMP_THROUGH_SLOT = b"\xe8", b"\xe9", b"\xff\
 _MEMORY_OPERAND = re.compile(r"\[(?!r[sb]p)(r\w+)( [+-] (?:0x[0-9a-f]+|\d))?\]")
 _PRECODE = re.compile(rb"(?s)(?:\xff\x25....)?\x4c\x8b\x15(....)")  # jmp [target]; mov r10, [MethodDesc]
 _MAX_JUMP_STUBS = 3
+_PIECE_BYTES = 4096
 _BRANCH_TARGET, _PUSH_RBP = bytes.fromhex("f30f1efa"), bytes.fromhex("55")
 _PADDING = ("int3", "nop")
 _NO_FALL_THROUGH = ("ret", "jmp", "int3", "ud2")
@@ -78,7 +79,7 @@ class MemoryOperand(NamedTuple):
     is_word_load: bool  # it reads a word into an integer register
 
 
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     address: int
     size: int
     name: str
@@ -179,7 +180,7 @@ def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
         return False
     inside = range(address + 1, address + len(code))
     for instruction in instructions:
-        if _is_switch(instruction, inside) or site in (instruction.target, _loaded_address(instruction)):
+        if _is_switch(instruction, inside) or site in (instruction.target, loaded_address(instruction)):
             return False
     return instructions[-1].end == inside.stop and _jumps_agree(instructions)
 
@@ -252,7 +253,7 @@ def native_epilog(code: bytes, address: int) -> dict[int, int]:
     """
     if address % _FUNCTION_ALIGNMENT or not code.removeprefix(_BRANCH_TARGET).startswith(_PUSH_RBP):
         return {}
-    instructions: list[_Instruction] = []
+    instructions: list[Instruction] = []
     for instruction in _decode(code, address):
         instructions.append(instruction)
         if instruction.name == "ret" and _jumps_agree(instructions):
@@ -263,7 +264,7 @@ def native_epilog(code: bytes, address: int) -> dict[int, int]:
 
 def first_loaded_address(code: bytes, address: int) -> int | None:
     """What the first `lea` relative to the instruction pointer computes."""
-    return next(filter(None, map(_loaded_address, _decode(code, address))), None)
+    return next(filter(None, map(loaded_address, _decode(code, address))), None)
 
 
 def memory_operands(code: bytes, address: int) -> list[MemoryOperand]:
@@ -286,14 +287,29 @@ def first_constant_argument(code: bytes, address: int) -> int | None:
     return next((int(digits, 16) for before, found, digits in moves if found and not before), None)
 
 
-def _main_body(code: bytes, address: int) -> tuple[list[_Instruction], bool]:
+def decode_all(code: bytes, address: int) -> dict[int, Instruction]:
+    """The instructions by their addresses. A byte that starts none is skipped."""
+    found: dict[int, Instruction] = {}
+    at = 0
+    while at < len(code):
+        piece = {each.address: each for each in _decode(code[at : at + _PIECE_BYTES], address + at)}
+        found |= piece
+        at = next(reversed(piece.values())).end - address if piece else at + 1
+    return found
+
+
+def is_padding(instruction: Instruction) -> bool:
+    return instruction.name in _PADDING or instruction.operands == "ax, ax"
+
+
+def _main_body(code: bytes, address: int) -> tuple[list[Instruction], bool]:
     """The instructions up to the first handler, which shows as a prolog that nothing leads to."""
-    instructions: list[_Instruction] = []
+    instructions: list[Instruction] = []
     targets: set[int | None] = set()
     reachable = True
     for instruction in _decode(code, address):
         reachable = reachable or instruction.address in targets
-        if not reachable and _is_prolog(instruction):
+        if not reachable and is_prolog(instruction):
             return instructions, True
         instructions.append(instruction)
         targets.add(instruction.target)
@@ -304,7 +320,7 @@ def _main_body(code: bytes, address: int) -> tuple[list[_Instruction], bool]:
     return instructions, bool(instructions) and instructions[-1].end == address + len(code)
 
 
-def _jumps_agree(instructions: list[_Instruction]) -> bool:
+def _jumps_agree(instructions: list[Instruction]) -> bool:
     """A jump into the middle of an instruction shows that the decoder has lost step."""
     if not instructions:
         return False
@@ -314,11 +330,11 @@ def _jumps_agree(instructions: list[_Instruction]) -> bool:
     return all(target in starts for target in targets if target is not None and target in decoded)
 
 
-def _is_prolog(instruction: _Instruction) -> bool:
+def is_prolog(instruction: Instruction) -> bool:
     return instruction.name == "push" or (instruction.name == "sub" and instruction.operands.startswith("rsp,"))
 
 
-def _is_tail_call(instruction: _Instruction, inside: range) -> bool:
+def _is_tail_call(instruction: Instruction, inside: range) -> bool:
     if instruction.name != "jmp":
         return False
     if instruction.target is not None:
@@ -327,21 +343,21 @@ def _is_tail_call(instruction: _Instruction, inside: range) -> bool:
     return "[" in instruction.operands or instruction.size > 2 + instruction.operands[1].isdigit()
 
 
-def _is_switch(instruction: _Instruction, inside: range) -> bool:
+def _is_switch(instruction: Instruction, inside: range) -> bool:
     return instruction.name == "jmp" and instruction.target is None and not _is_tail_call(instruction, inside)
 
 
-def _loaded_address(instruction: _Instruction) -> int | None:
+def loaded_address(instruction: Instruction) -> int | None:
     _, relative, distance = instruction.operands.partition("[rip")
     if instruction.name != "lea" or not relative:
         return None
     return instruction.end + int(distance.rstrip("]").replace(" ", "") or "0", 0)
 
 
-def _decode(code: bytes, address: int) -> Iterator[_Instruction]:
+def _decode(code: bytes, address: int) -> Iterator[Instruction]:
     """The instructions, up to the first bytes that are none."""
     for start, size, name, operands in decoder().disasm_lite(code[:MAX_CODE_BYTES], address):
-        yield _Instruction(start, size, name.rpartition(" ")[2], operands)
+        yield Instruction(start, size, name.rpartition(" ")[2], operands)
 
 
 @cache

@@ -60,7 +60,9 @@ def take_accounts(image: Inspectable, clr: ClrRuntime | None, reader: HeapReader
                 _warning("malloc's chunks changed while they were read, so some free ones count as used")
             )
     else:
-        diagnostics.append(_warning("native allocations count as unknown, since no arena of glibc's malloc was found"))
+        is_musl = any("/ld-musl" in row.path for row in pages.maps)
+        reason = "musl's allocator is not known" if is_musl else "no arena of glibc's malloc was found"
+        diagnostics.append(_warning(f"native allocations count as unknown, since {reason}"))
     parts.update(_claim_mappings(pages, clr))
     parts["unknown"] = max(0, sum(pages.maps.values()) - parts.total())
     modules, threads = (clr and clr.loader.modules()) or (), (clr and clr.threads.read()) or ()

@@ -8,12 +8,14 @@ import posixpath
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, BinaryIO
 
+from dotnet_bpf import cache
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.demangle import short_name
 from dotnet_bpf.formats.elf.dwarf_lines import DwarfLines
+from dotnet_bpf.formats.elf.eh_frame import derived
 from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
 from dotnet_bpf.formats.elf.file import MAGIC, Elf, SymbolTable
 from dotnet_bpf.formats.source import FileSource
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from dotnet_bpf.symbols.native.downloads import Downloads
 
 _MAX_ALIASES = 64
+_STARTS_KIND = "function-starts-1"
 
 
 class NativeSymbols:
@@ -110,7 +113,10 @@ class _Library:
             self._lines = DwarfLines(file)
 
     def _function_start(self, address: int) -> int:
-        """The address itself if .eh_frame knows no function there."""
+        """The address itself if no function is known there."""
+        code, starts = self._derived_starts
+        if address in code and (row := bisect_right(starts, address)):
+            return starts[row - 1]
         with contextlib.suppress(OSError):
             start = self._index.start_of(address) if self._index else None
             return address if start is None else start
@@ -121,6 +127,15 @@ class _Library:
             with _warning_on_damage(self._space, self._path):
                 return self._lines.line(address) or ("", 0)
         return "", 0
+
+    @cached_property
+    def _derived_starts(self) -> tuple[range, Sequence[int]]:
+        """The code that has no .eh_frame, and where its functions start."""
+        with contextlib.suppress(FormatError, OSError):  # the unwinder warns of such a library
+            if code := derived.undescribed_code(self._elf):
+                key, build = derived.checksum(self._elf, code), partial(derived.function_starts, self._elf, code)
+                return code, array("Q", cache.cached(_STARTS_KIND, key, build))
+        return range(0), ()
 
     @cached_property
     def _index(self) -> FunctionIndex | None:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from dotnet_bpf.abi.unwind import RuleKind
-from dotnet_bpf.arch import instructions, machine
+from dotnet_bpf.arch import derived_rules, instructions, machine
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.elf.eh_frame.records import Cie, read_fdes
+from dotnet_bpf.formats.elf.eh_frame.derived import derive, undescribed_code
+from dotnet_bpf.formats.elf.eh_frame.records import Cie, FunctionIndex, read_fdes
 from dotnet_bpf.formats.elf.eh_frame.rules import Interpreter
 from dotnet_bpf.formats.elf.file import Elf
 
@@ -18,6 +19,7 @@ MAX_INSTRUCTION_BYTES = 4 << 20  # of distinct programs; libcoreclr.so has a twe
 MAX_ROWS = 4_000_000
 
 _CIE_COST = 256
+_MAX_STARTUP_BYTES = 64
 _ADDRESS_MASK = 0xFFFFFFFF
 
 # A function's start, end and rows. A row is `offset | rule << 32`, so adding the start makes it a row of the table.
@@ -33,7 +35,9 @@ def unwind_rows(elf: Elf) -> bytes:
         raise FormatError(f"not an {machine.TITLE} ELF file")
     table = array("Q")
     covered = last_rule = 0  # the end of the last function, and its last rule; 0 is UNKNOWN
-    for start, end, rows in sorted([*_functions(elf), *_plain_plt(elf)], key=itemgetter(0)):
+    # Of two that start together, the first counts.
+    functions = [*_derived(elf), *_functions(elf), *_plain_plt(elf), *_startup(elf)]
+    for start, end, rows in sorted(functions, key=itemgetter(0)):
         if not covered <= start < end <= _ADDRESS_MASK:
             continue
         if rows[-1] & _ADDRESS_MASK >= end - start:
@@ -77,3 +81,17 @@ def _plain_plt(elf: Elf) -> Iterator[_Function]:
         entry = elf.source[plt.offset + entry_size : plt.offset + 2 * entry_size]
         if instructions.is_plt_entry(entry) and plt.address % entry_size == 0:
             yield plt.address + entry_size, plt.address + plt.size, [RuleKind.PLT << 32]
+
+
+def _derived(elf: Elf) -> Iterator[_Function]:
+    """Code that .eh_frame does not describe, as one function."""
+    if (code := undescribed_code(elf)) and (rules := derive(elf, code).rules):
+        start = max(rules[0][0], code.start)
+        yield start, code.stop, [max(address - start, 0) | rule << 32 for address, rule in rules]
+
+
+def _startup(elf: Elf) -> Iterator[_Function]:
+    """The program's `_start`, which musl leaves out of .eh_frame."""
+    if elf.entry and (offset := elf.offset_of(elf.entry)) is not None and not FunctionIndex(elf).extent(elf.entry):
+        size = derived_rules.startup_size(elf.source[offset : offset + _MAX_STARTUP_BYTES])
+        yield elf.entry, elf.entry + size, [RuleKind.END << 32]
