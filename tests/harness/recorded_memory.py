@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.memory import Memory
-from dotnet_bpf.runtime.coreclr.layouts.descriptor import DESCRIPTOR_SYMBOL, FIRST_DESCRIBED, layout_for
+from dotnet_bpf.runtime.coreclr.layouts.contracts import FIRST_DESCRIBED, layout_for
+from dotnet_bpf.runtime.coreclr.layouts.descriptor import DESCRIPTOR_SYMBOL
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.detect import detect, exported_address
 from harness import dotnet
@@ -30,6 +31,12 @@ class Pages(Memory):
             data += self.pages[start]
         return bytes(data[address % PAGE :][:size])
 
+    def write(self, address, data):
+        start = address - address % PAGE
+        pages = bytearray(self.read(start, address + len(data) - start + -(address + len(data)) % PAGE))
+        pages[address - start : address - start + len(data)] = data
+        self.pages.update((start + at, bytes(pages[at : at + PAGE])) for at in range(0, len(pages), PAGE))
+
 
 class Recording(NamedTuple):
     major: int
@@ -41,7 +48,7 @@ class Recording(NamedTuple):
     def open(self, source=None):
         """A runtime whose caches are empty."""
         memory = Pages(self.pages, source)
-        return ClrRuntime(memory, layout_for(self.major, memory, self.descriptor), *self.dac_table)
+        return ClrRuntime(memory, layout_for(self.major, memory, self.descriptor).layout, *self.dac_table)
 
 
 def record(version, readers):

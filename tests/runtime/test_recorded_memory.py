@@ -1,16 +1,22 @@
 """The readers of CoreCLR, on pages that were recorded from each runtime."""
 
 import contextlib
+import functools
 import random
+import struct
+from collections import defaultdict
 
 import pytest
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
-from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, constants_for_bpf
+from dotnet_bpf.runtime.coreclr.layouts.contracts import from_descriptor
+from dotnet_bpf.runtime.coreclr.layouts.descriptor import Descriptor
+from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
+from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, changed, constants_for_bpf
+from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.libraries import event_sources
-from harness import dotnet
-from harness.recorded_memory import PAGE, record
+from harness import dotnet, next_runtime
+from harness.recorded_memory import PAGE, Pages, record
 
 
 def static(clr, name):
@@ -121,6 +127,87 @@ def test_damaged_memory_is_refused_or_read_but_never_a_crash(recording):
                 static(clr, "order").field("Customer").field("Name").string(80)
                 refused -= 1
     assert 0 < refused < 60
+
+
+def from_descriptor_alone(recording, change, source=None):
+    """Each offset that the descriptor could give is spoiled first, so none can come from the table."""
+    memory = Pages(dict(recording.pages), source)
+    _, size, text = struct.unpack("<12sIQ", memory.read(recording.descriptor, 24))
+    memory.write(text, next_runtime.rewritten(memory.read(text, size), change))
+    descriptor, spoiled = Descriptor(memory, recording.descriptor), defaultdict(dict)
+    for name, value in descriptor.values(Layout()).items():
+        structure, key = name.split(".")
+        spoiled[structure][key] = value + 1000 if isinstance(value, int) else ()
+    chosen = from_descriptor(descriptor, changed(Layout(), None, **spoiled))
+    return chosen and ClrRuntime(memory, chosen.layout, chosen.variables, recording.dac_table[1])
+
+
+def thread_names(clr, _):
+    assert "A waiter with a long name" in {each.name for each in clr.threads.read()}
+
+
+DESCRIBED_READERS = [fields_by_name, wrong_guesses, types, modules, compiled_code, thread_names]
+ALL_DESCRIBED = Feature.NAMES | Feature.TIERS | Feature.MODULES | Feature.FIELDS | Feature.THREADS
+
+
+@pytest.fixture(scope="module")
+def described():
+    def read_all(clr, recording):
+        alone = from_descriptor_alone(recording, next_runtime.as_it_is, clr.memory)
+        for read in DESCRIBED_READERS:
+            read(alone, recording)
+
+    if not dotnet.DEPS.exists():
+        pytest.skip("the runtimes are not installed; run `make test-setup`")
+    return record("10.0", [read_all, collections])
+
+
+@pytest.mark.parametrize(
+    ("change", "features"),
+    [(next_runtime.as_it_is, ALL_DESCRIBED & ~Feature.TIERS), (next_runtime.as_net11_writes_it, ALL_DESCRIBED)],
+)
+def test_the_descriptor_alone_gives_the_same_answers(described, change, features):
+    clr = from_descriptor_alone(described, change)
+    assert clr.layout.features == features and not clr.gc.is_readable
+    for read in DESCRIBED_READERS:
+        read(clr, described)
+
+
+def test_threads_are_found_when_links_point_at_them_as_in_net11(described):
+    old, new = (from_descriptor_alone(described, next_runtime.as_net11_writes_it) for _ in range(2))
+    threads, shape = old.threads.addresses(), old.layout
+    first = old.threads._store + shape.thread_store.first_link.offset
+    for link, thread in zip([first, *(it + shape.thread.link.offset for it in threads)], threads, strict=False):
+        new.memory.write(link, struct.pack("<Q", thread))
+    assert new.threads.read() == old.threads.read() != []
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "features"),
+    [
+        (("version",), 1, None),  # a preview of .NET 11
+        (("version",), 3, None),
+        (("contracts", "ExecutionManager"), "c2", None),
+        (("contracts", "ExecutionManager"), 2, None),
+        (("globals", "StubCodeBlockLast"), "0x1f", None),
+        (("globals", "ExecutionManagerCodeRangeMapAddress"), [9999], None),
+        (("types", "RangeSection"), [], None),
+        (("contracts", "RuntimeTypeSystem"), "c2", Feature.NONE),
+        (("types", "MethodTable", "MTFlags2"), "x", Feature.NONE),
+        (("types", "MethodTable", "EEClassOrCanonMT"), 56, Feature.NONE),  # the BPF programs have it compiled in
+        (("contracts", "CodeVersions"), "c2", ALL_DESCRIBED & ~Feature.TIERS),
+        (("contracts", "Thread"), None, ALL_DESCRIBED & ~Feature.THREADS),
+        (("types", "String", "m_FirstChar"), 16, Feature.NAMES | Feature.TIERS | Feature.MODULES),
+    ],
+)
+def test_what_is_not_understood_costs_the_features_that_need_it(described, path, value, features):
+    def change(descriptor):
+        descriptor = next_runtime.as_net11_writes_it(descriptor)
+        functools.reduce(dict.get, path[:-1], descriptor)[path[-1]] = value
+        return descriptor
+
+    clr = from_descriptor_alone(described, change)
+    assert (clr and clr.layout.features) == features
 
 
 def test_all_releases_agree_on_what_the_bpf_programs_are_compiled_with():

@@ -15,13 +15,6 @@ static class Bank
     public static async ValueTask Confirm() => await Task.Yield();
 }
 
-static class Future
-{
-    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.Synchronized)]
-    public static void Marked() { }
-    public static void Plain() { }
-}
-
 static class Payments
 {
     static long[] times;

@@ -22,6 +22,7 @@ class WarningCode(Enum):
     PAUSED_AT_STARTUP = "paused-at-startup"
     WORK_ELSEWHERE = "work-elsewhere"
     ENDED_EARLY = "ended-early"
+    NEWER_RUNTIME = "newer-runtime"
     # Symbols
     ADDRESS_REUSED = "address-reused"
     DAMAGED_FILE = "damaged-file"

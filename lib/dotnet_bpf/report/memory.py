@@ -71,9 +71,10 @@ def _heading(report: MemoryReport) -> Iterator[str]:
 
 def _parts_table(report: MemoryReport) -> str:
     parts, growth, notes = report.accounts.parts, report.growth, _notes(report.accounts)
+    unread = tuple(name for name in ("gc", "malloc") if getattr(report.accounts, name) is None)
     rows = []
     for index, (part, size) in enumerate(parts._asdict().items()):
-        if part.startswith("malloc_") and not report.accounts.malloc:
+        if part.startswith(unread):
             continue  # it is not known to be 0
         change = [f"{'+' if growth.parts[index] > 0 else ''}{byte_amount(growth.parts[index])}"] if growth else []
         note = f": {notes[part]}" if notes.get(part) else ""

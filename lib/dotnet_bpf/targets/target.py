@@ -16,6 +16,7 @@ from dotnet_bpf.process.limits.container import find_container
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.newer import what_is_off
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having, open_clr
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import EventSessions
@@ -184,8 +185,9 @@ class Target:
             if runtime.family is Family.CORECLR:
                 self.own_code.read()
             self.clr, self.events = clr, EventSessions(self.process, clr)
-            self.thread_names = ThreadNames(self.process, having(clr, Feature.OBJECTS))
+            self.thread_names = ThreadNames(self.process, having(clr, Feature.THREADS))
             self.runtime = runtime
+            self.space.diagnostics.add(*what_is_off(runtime, clr))
             if runtime.family is Family.MONO:
                 self.space.diagnostics.add(*diagnose(self.process, starting=bool(self.started_ns)))
             for listener in self._on_runtime:

@@ -76,6 +76,8 @@ class PendingCalls:
         if not is_sound:
             moved = "the GC ran" if collector.is_readable else "the GC may have run"
             found.append(_warning(f"{moved} during the search, so pending async calls may be missing or miscounted"))
+        if tasks.uses_runtime_async(self._clr):
+            found.append(_warning("the pending calls of methods that are compiled as runtime-async are not listed"))
         if scan.swapped_bytes:
             found.append(_warning(f"{scan.swapped_bytes >> 10:,} KiB are swapped out, and were not searched for calls"))
         return Counter(chains.values()), found

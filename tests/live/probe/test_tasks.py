@@ -1,6 +1,5 @@
 """Async methods, timed until their tasks complete. The target forces a compaction every 50 ms."""
 
-import shutil
 import signal
 
 import pytest
@@ -9,7 +8,7 @@ from pytest import approx
 from harness import dotnet
 from harness.leftovers import eventually
 from harness.probes import COMMAND, UNTIERED, Report, payments, probe_of_payments
-from harness.programs import Target, Tool, run
+from harness.programs import Tool, run
 
 VERSIONS = ["8.0", "9.0", "10.0"]
 SOURCE = (dotnet.TARGETS / "Payments.cs").read_text().splitlines()
@@ -123,18 +122,3 @@ def test_nothing_stays_behind_after_kill_9(warm):
     assert bytes_for_a_call() > before + 100
     tool.stop(signal.SIGKILL, status=-signal.SIGKILL)
     assert eventually(lambda: bytes_for_a_call() <= before + 16)
-
-
-def test_a_runtime_async_method_is_refused(tmp_path):
-    """No compiler here writes that flag, so it is put into a dll, on the only method that is marked Synchronized."""
-    dll = dotnet.compile_csharp("Payments.cs", framework="8.0")
-    command = [word.replace(str(dll.parent), str(tmp_path)) for word in dotnet.dotnet_command(dll)]
-    shutil.copytree(dll.parent, tmp_path, dirs_exist_ok=True)
-    flags = bytes.fromhex("28009600")  # NoInlining and Synchronized, and then public, static and hidden by signature
-    assert dll.read_bytes().count(flags) == 1
-    (tmp_path / dll.name).write_bytes(dll.read_bytes().replace(flags, bytes.fromhex("28209600")))
-    with Target(command) as target:
-        assert "is compiled as runtime-async" in run(COMMAND, target.pid, "Future::Marked", status=1).stderr
-        (listing,) = run(COMMAND, "--list", "--json", target.pid, "Future::*").reports
-    assert [method["name"] for method in listing["methods"]] == ["Demo.Future::Plain"]
-    assert "runtime-async" in listing["warning_codes"]

@@ -22,6 +22,8 @@ MAX_FIELDS = 4096  # of one type
 _STATIC_FIELD, _CONSTANT_FIELD = 0x10, 0x40
 _SUFFIXES = {Element.POINTER: "*", Element.BY_REFERENCE: "&", Element.VECTOR: "[]"}
 
+_RUNTIME_ASYNC = 0x2000  # among the flags of an implementation
+
 
 class DeclaredField(NamedTuple):
     row: int
@@ -35,6 +37,10 @@ class Definitions:
         self._metadata = metadata
         self._type_names: dict[int, str] = {}
         self._spellings: dict[int, tuple[str, str]] = {}
+
+    def is_runtime_async(self, token: int) -> bool:
+        """Whether the runtime itself suspends this method, which then has no state machine."""
+        return bool(self._metadata.row(Table.METHOD_DEF, token & ROW_MASK)[1] & _RUNTIME_ASYNC)
 
     def method(self, token: int, type_arguments: tuple[Type, ...] = ()) -> Method:
         """The method of a MethodDef token or row, in one instantiation of its owner if arguments are given."""

@@ -14,7 +14,9 @@ from dotnet_bpf.probe.evidence.traits import Traits
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
 from dotnet_bpf.runtime.coreclr.code.inlining import Inlined
+from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.loading.loader import LoadedModule
+from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition
 from dotnet_bpf.targets.target import Target
@@ -47,7 +49,7 @@ class InliningEvidence:
         self._types = code.types
         self._precompiled = precompiled
         self._loader = target.assemblies.loader
-        self.maps = target.clr.inlining if target.clr and self._loader else None
+        self.maps = clr.inlining if (clr := having(target.clr, Feature.OBJECTS)) else None
         settings = target.process.environment()
         self._uses_images = "0" not in (settings.get("DOTNET_ReadyToRun"), settings.get("COMPlus_ReadyToRun"))
         self._compilations: int | None = None

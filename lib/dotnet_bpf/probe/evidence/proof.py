@@ -15,9 +15,11 @@ from dotnet_bpf.probe.evidence.inlining import INLINED, NO_RECORD, InliningEvide
 from dotnet_bpf.probe.evidence.precompiled import PrecompiledInlining
 from dotnet_bpf.probe.evidence.recursion import RecursionEvidence
 from dotnet_bpf.probe.evidence.traits import Traits, traits_of
+from dotnet_bpf.probe.latency.tasks import returns_task
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.probe.selection.methods import Catalog, ProbedMethod
 from dotnet_bpf.runtime.coreclr.names import DYNAMIC_OWNER
+from dotnet_bpf.runtime.coreclr.newer import is_newer
 from dotnet_bpf.targets.target import Target
 
 _MAX_ADVISED = 3  # methods; the others share one warning
@@ -25,6 +27,10 @@ _NO_JIT_CODE = Diagnostic(WarningCode.NO_JIT_SYMBOLS, "JIT code of {} cannot be 
 _HIDDEN_IMAGE = Diagnostic(
     WarningCode.CODE_NOT_FOUND,
     "{} may have precompiled code in a composite image or a compressed bundle, where its calls are not seen",
+)
+_TWO_BODIES = Diagnostic(
+    WarningCode.RUNTIME_ASYNC,
+    "{} returns a task, so this runtime may give it a second body, whose calls are missed or counted twice",
 )
 _NO_METADATA = Diagnostic(
     WarningCode.MAY_BE_INLINED, "{} may be inlined, and such calls are not seen: its metadata cannot be read"
@@ -70,6 +76,13 @@ class Evidence:
     def _about(self, method: ProbedMethod) -> Iterator[Diagnostic | None]:
         if not self._knows_jit_code:
             yield _NO_JIT_CODE
+        if (
+            self._target.runtime
+            and is_newer(self._target.runtime)
+            and returns_task(method)
+            and not method.state_machine
+        ):
+            yield _TWO_BODIES
         if traits := self._traits_of(method):
             yield self._inlining.reason_for_doubt(method, traits)
             yield _HIDDEN_IMAGE if self._has_hidden_code(method) else None

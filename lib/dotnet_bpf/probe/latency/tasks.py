@@ -18,6 +18,8 @@ from dotnet_bpf.probe.evidence.traits import callee, il_of, returns_nothing
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import AwaitSite
 from dotnet_bpf.probe.selection.methods import ProbedMethod
+from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session, Unreachable
 from dotnet_bpf.runtime.libraries.tasks import BOX_IN_BUILDER
 from dotnet_bpf.symbols.managed.lines import ManagedLines
@@ -69,7 +71,7 @@ class TaskTiming:
                 "it returns a task without being async, so its work goes on after it has returned. "
                 "Time the async method that it calls, or the one that awaits it"
             )
-        if self._target.assemblies.loader is None:
+        if not having(self._target.clr, Feature.OBJECTS):
             return "following a task takes .NET 6 to 10"
         if method.builder not in BOX_IN_BUILDER:
             return f"its builder, {method.builder.rpartition('.')[2]}, makes no task that can be followed"

@@ -27,7 +27,6 @@ from dotnet_bpf.symbols.pattern.matching import Match, MethodPattern, NoSuchMeth
 from dotnet_bpf.targets.target import Target
 
 _ASYNC = "System.Runtime.CompilerServices.AsyncStateMachineAttribute"
-_RUNTIME_ASYNC = 0x2000  # among the flags of an implementation
 _ABSTRACT, _PINVOKE = 0x400, 0x2000
 
 
@@ -243,7 +242,7 @@ class Catalog:
     def _add(self, match: Match, *, is_loaded: bool) -> ProbedMethod | None:
         source, runtime = match.method, self._target.runtime
         assembly = (match.assembly or self._target.assemblies.named(source.assembly)) if source.token else None
-        if assembly and assembly.metadata.row(Table.METHOD_DEF, source.token & ROW_MASK)[1] & _RUNTIME_ASYNC:
+        if assembly and assembly.definitions.is_runtime_async(source.token):
             self.runtime_async.add(source.qualified_name)
             return None
         code = assembly and assembly.method(source.token)  # a crossgen map may call it something else

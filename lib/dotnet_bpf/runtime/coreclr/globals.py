@@ -7,7 +7,10 @@ from dotnet_bpf.runtime.coreclr.layouts.structures import Layout
 
 
 class Globals:
-    """The variables in g_dacTable, which the runtime fills as it starts. `library` is the address of its file."""
+    """The variables in g_dacTable, which the runtime fills as it starts, or else those of its descriptor.
+
+    `library` is the address of the runtime's file.
+    """
 
     def __init__(self, memory: Memory, layout: Layout, table: int, library: int) -> None:
         self.library = library

@@ -142,7 +142,18 @@ class TypeSystem:
         definitions = module.definitions or self._emitted.definitions(address, token)
         if definitions is None:
             return Method(module.name, "", f"[method {token:#010x} emitted in {module.name}]", token=token)
-        return definitions.method(token)._replace(type_arguments=self._type_arguments(method_table, []))
+        method = definitions.method(token)
+        if self._is_async_variant(method_desc, flags) and not definitions.is_runtime_async(token):
+            return Method(module.name, DYNAMIC_OWNER, f"IL_STUB_AsyncThunk_{method.name}")  # it calls the true body
+        return method._replace(type_arguments=self._type_arguments(method_table, []))
+
+    def _is_async_variant(self, method_desc: int, flags: int) -> bool:
+        shape = self._layout.method_desc
+        if not flags & shape.has_async_data:
+            return False
+        size = shape.instantiated_size if flags & shape.kind_bits == shape.instantiated_kind else shape.size
+        size += sum(slot_size for flag, slot_size in shape.slot_sizes if flags & flag)
+        return bool(self._memory.member(method_desc + size, shape.async_signature))
 
     def _dynamic_method(self, method_desc: int, module_name: str) -> Method:
         members = *self._layout.stored_sig_method_desc, self._layout.dynamic_method_desc.name

@@ -15,7 +15,8 @@ from dotnet_bpf.runtime.coreclr.code.tiers import Tiers
 from dotnet_bpf.runtime.coreclr.gc.collector import GarbageCollector
 from dotnet_bpf.runtime.coreclr.gc.figures import GcFigures
 from dotnet_bpf.runtime.coreclr.globals import Globals
-from dotnet_bpf.runtime.coreclr.layouts.descriptor import DESCRIPTOR_SYMBOL, FIRST_DESCRIBED, layout_for
+from dotnet_bpf.runtime.coreclr.layouts.contracts import FIRST_DESCRIBED, layout_for
+from dotnet_bpf.runtime.coreclr.layouts.descriptor import DESCRIPTOR_SYMBOL
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
 from dotnet_bpf.runtime.coreclr.loading.instantiations import Instantiations
 from dotnet_bpf.runtime.coreclr.loading.loader import LoadedModule, Loader
@@ -31,10 +32,12 @@ def open_clr(process: Inspectable, runtime: Runtime) -> ClrRuntime | None:
     """The reader of a process's runtime. None if it is no CoreCLR, or its structures are not known."""
     if runtime.family is not Family.CORECLR:
         return None
-    descriptor = exported_address(process, runtime, DESCRIPTOR_SYMBOL) if runtime.major >= FIRST_DESCRIBED else None
-    layout = layout_for(runtime.major, process.memory, descriptor[0] if descriptor else None)
-    dac_table = exported_address(process, runtime, "g_dacTable") if layout else None
-    return ClrRuntime(process.memory, layout, *dac_table) if layout and dac_table else None
+    descriptor = None if 0 < runtime.major < FIRST_DESCRIBED else exported_address(process, runtime, DESCRIPTOR_SYMBOL)
+    chosen = layout_for(runtime.major, process.memory, descriptor[0] if descriptor else None)
+    if chosen and chosen.variables and descriptor:
+        return ClrRuntime(process.memory, chosen.layout, chosen.variables, descriptor[1])
+    dac_table = exported_address(process, runtime, "g_dacTable") if chosen else None
+    return ClrRuntime(process.memory, chosen.layout, *dac_table) if chosen and dac_table else None
 
 
 def having(clr: ClrRuntime | None, feature: Feature) -> ClrRuntime | None:

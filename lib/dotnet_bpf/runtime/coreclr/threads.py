@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -46,7 +46,7 @@ class ClrThreads:
         self._memory = heap.memory
         self._layout = heap.layout
         self._globals = variables
-        self._store = 0
+        self._store = self._link_inset = 0
 
     def read(self) -> list[ClrThread] | None:
         """The threads, or None if they cannot be found. If one exits meanwhile, those after it may be missing."""
@@ -64,8 +64,12 @@ class ClrThreads:
     def addresses(self) -> list[int]:
         """Those of all the runtime's Threads, of which some may have exited. It is empty if they cannot be found."""
         with contextlib.suppress(FormatError):
-            self._store = self._store or next(filter(self._is_store, self._globals.first_values()), 0)
-        return list(self._threads(self._store))
+            if not self._store:
+                # A link points at the next thread's link, or from .NET 11 on at that thread.
+                insets = (self._layout.thread.link.offset, *(() if self._layout.has_table else (0,)))
+                found = (each for each in product(insets, self._globals.first_values()) if self._is_store(*each))
+                self._link_inset, self._store = next(found, (0, 0))
+        return list(self._threads(self._link_inset, self._store))
 
     def count_blocked(self, threads: Sequence[int]) -> int:
         """How many of these Threads wait for a lock just now."""
@@ -129,9 +133,9 @@ class ClrThreads:
             raise FormatError("a thread's local data is not where it should be")
         return data
 
-    def _is_store(self, store: int) -> bool:
+    def _is_store(self, inset: int, store: int) -> bool:
         """Whether this is the ThreadStore, whose slot moves between patches. Its threads have ids and GC handles."""
-        shape, threads = self._layout.thread, list(islice(self._threads(store), _THREADS_TRIED))
+        shape, threads = self._layout.thread, list(islice(self._threads(inset, store), _THREADS_TRIED))
         rows = self._memory.members_of_each(threads, shape.os_id, shape.handle)
         ids = [os_id for os_id, _ in rows if 0 < os_id <= _MAX_OS_ID]
         if len(set(ids)) < max(2, len(ids)):  # the finalizer's thread is always there
@@ -141,13 +145,13 @@ class ClrThreads:
         managed = self._heap.objects(self._memory.pointers([handle for _, handle in rows]))
         return all(each.type.name == _MANAGED_THREAD for each in managed if each)
 
-    def _threads(self, store: int) -> Iterator[int]:
+    def _threads(self, inset: int, store: int) -> Iterator[int]:
         seen: set[int] = set()
         link = store and self._memory.word(store + self._layout.thread_store.first_link.offset)
         while link and link not in seen and len(seen) < MAX_THREADS:
             seen.add(link)
-            yield link - self._layout.thread.link.offset
-            link = self._memory.word(link)
+            yield link - inset
+            link = self._memory.word(link - inset + self._layout.thread.link.offset)
 
 
 def _name_of(thread: ClrObject) -> str:

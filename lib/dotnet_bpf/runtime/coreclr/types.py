@@ -185,6 +185,8 @@ class ClrType:
         shape, size = self._layout.ee_class, self._base_size - self._layout.object.overhead
         if not self.is_struct or size <= 0:
             raise FormatError("a type is no struct")
+        if not self._layout.has_table:
+            raise FormatError("how a struct is passed is not known")
         if not self._flags & self._shape.passed_in_registers:
             return StructLayout(size, ())
         optional = self._memory.member(self._class, shape.optional_fields)

@@ -36,8 +36,8 @@ class Rundowns(Enum):
 
 
 def predicted_stall(process: Process, clr: ClrRuntime | None) -> float:
-    """In seconds, from the number of JIT bodies. It is infinite if they cannot be counted."""
-    heaps = clr.code.list() if clr else None
+    """In seconds, from the number of JIT bodies. It is infinite if that or their cost is not known."""
+    heaps = clr.code.list() if clr and clr.layout.has_table else None
     if clr and heaps is not None:
         return _STALL_SECONDS_FOR_A_BODY * sum(len(clr.code.starts(heap)) for heap in heaps)
     return 0 if process.age < NEWBORN_SECONDS else math.inf

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
+from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.libraries.fields import LibraryField
 
 TASK = "System.Threading.Tasks.Task"
@@ -58,3 +59,8 @@ PRIMITIVES = {
     "UnwrapPromise": "Task.Run",
 }
 SEVERAL_AWAITERS = LibraryField(CORE_LIBRARY, "System.Collections.Generic.List`1", "_items")
+
+
+def uses_runtime_async(clr: ClrRuntime) -> bool:
+    """Whether the runtime itself has suspended a method, or compiled one to that end. Such a call has no box."""
+    return clr.find_type(CORE_LIBRARY, f"{_SERVICES}.Continuation") is not None

@@ -52,7 +52,7 @@ class Assemblies:
 
     def use_runtime(self, process: Process, clr: ClrRuntime | None) -> None:
         """With a live runtime's loader, the assemblies that were loaded from bytes are found too."""
-        loader = clr.loader if clr and having(clr, Feature.OBJECTS) else None
+        loader = clr.loader if clr and having(clr, Feature.MODULES) else None
         self._in_memory = MemoryImages(loader, process, self.space.warn) if loader else None
         self.clr, self.loader = clr, loader
 

@@ -35,7 +35,7 @@ def record(
     """
     origin = Origin(name, process.pid, time.time_ns())
     dump = HeapDump()
-    heap = clr.heap() if clr and having(clr, Feature.NAMES) else None
+    heap = clr.heap() if clr and having(clr, Feature.FIELDS) else None
     wanted = {(RUNTIME, event) for event in EVENTS}
     providers = [Provider(RUNTIME, KEYWORDS)]
     session = EventSessions(process, clr).session(

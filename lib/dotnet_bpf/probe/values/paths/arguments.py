@@ -66,8 +66,9 @@ class Argument(NamedTuple):
 
 class Arguments:
     def __init__(self, target: Target) -> None:
-        clr = having(target.clr, Feature.OBJECTS)
+        clr = having(target.clr, Feature.FIELDS)
         self._types = Types(target.assemblies, Layouts(target.assemblies, clr) if clr else None)
+        self._knows_structs = having(target.clr, Feature.OBJECTS) is not None
         self._reads_type_names = having(target.clr, Feature.NAMES) is not None
 
     def find(self, method: ProbedMethod, path: str, instantiation: Instantiation) -> Argument:
@@ -190,7 +191,7 @@ class Arguments:
         return offset, shape
 
     def _for_want_of(self, missing: Shape, subject: str) -> Unreadable:
-        if missing.kind is Kind.STRUCT and not self._types.reads_layouts:
+        if missing.kind is Kind.STRUCT and not self._knows_structs:
             return Unreadable(f"{subject} depends on the layout of {missing.name}, which only .NET 6 to 10 tell")
         why = "the runtime has not loaded yet" if missing.closed else "is not known"
         return Unsettled(f"{subject} depends on the layout of {missing.name}, which {why}")

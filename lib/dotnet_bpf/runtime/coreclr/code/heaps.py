@@ -113,7 +113,9 @@ class CodeHeaps:
             if heap:
                 start = self._start_before(heap, address)
                 kind = self._memory.member(start, self._header.before_code) if start else None
-                return None if kind is None or kind > self._header.last_stub_kind else _STUB_KINDS.get(kind, Stub.OTHER)
+                if kind is None or kind > self._header.last_stub_kind:
+                    return None
+                return _STUB_KINDS.get(kind, Stub.OTHER) if self._layout.has_table else Stub.OTHER
             is_listed = any(address in stubs for stubs in self._stubs)
             if not (is_listed or in_code_file) or any(address in image for image in self._images):
                 return None

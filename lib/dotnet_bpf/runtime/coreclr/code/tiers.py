@@ -10,7 +10,7 @@ from dotnet_bpf.model import Tier
 from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.code.heaps import Code
 from dotnet_bpf.runtime.coreclr.globals import Globals
-from dotnet_bpf.runtime.coreclr.layouts.structures import Layout
+from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
 
 MAX_CODE_VERSIONS = 256
 MAX_PROBES = 256
@@ -38,6 +38,8 @@ class Tiers:
             shape = self._layout.method_desc
             if not self._memory.member(code.method_desc, shape.tiering_flags) & shape.is_tiered:
                 return Tier.OPTIMIZED
+            if Feature.TIERS not in self._layout.features:
+                return Tier.UNKNOWN
             state = self._versioning_state(code.method_desc)
             version = state and self._memory.member(state, self._version.first_in_state)
             # A method's only version is at tier 0, unless the JIT chose to optimize it at once.
@@ -59,7 +61,7 @@ class Tiers:
     def _versioning_state(self, method_desc: int) -> int:
         if member := self._layout.method_desc.code_data:
             code_data = self._memory.member(method_desc, member)
-            return code_data and self._memory.pointer(code_data)
+            return code_data and self._memory.member(code_data, self._version.state_in_code_data)
         if not self._states and time.monotonic() >= self._next_search:
             self._states = next(self._search_states(), 0)  # it cannot be recognized while it is empty
             self._next_search = time.monotonic() + _SEARCH_AGAIN_SECONDS

@@ -65,7 +65,7 @@ class GarbageCollector:
     @property
     def is_readable(self) -> bool:
         with contextlib.suppress(FormatError):
-            self._found = self._found or self._find()
+            self._found = self._found or (self._find() if self._layout.has_table else None)
         return self._found is not None
 
     def token(self) -> tuple[int, ...] | None:

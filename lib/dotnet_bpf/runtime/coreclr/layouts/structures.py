@@ -1,7 +1,7 @@
 """CoreCLR's structures, with the offsets of .NET 10 on x86-64. versions.py has how the other releases differ.
 
 Each cites the file under src/coreclr in dotnet/runtime that defines it. A member with a name in quotes is also in the
-runtime's own descriptor, which then overrides it.
+runtime's own descriptor, which then overrides it: as `Member`, `Structure.Member`, or `OldName|NewName`.
 """
 
 from __future__ import annotations
@@ -32,9 +32,14 @@ class Feature(Flag):
 
     NONE = 0
     NAMES = auto()  # of methods and types
-    OBJECTS = auto()  # modules, fields, statics, threads, IL maps and the record of inlining
+    TIERS = auto()
+    MODULES = auto()  # the loader's list, and each module's types
+    FIELDS = auto()  # of objects and statics
+    THREADS = auto()  # their ids and names
+    # No contract covers the rest, so they take a table.
+    OBJECTS = auto()  # all of the above, with the GC, IL maps, the record of inlining, and the libraries' structures
     LOCKS = auto()  # what each thread waits for
-    ALL = NAMES | OBJECTS | LOCKS
+    ALL = NAMES | TIERS | MODULES | FIELDS | THREADS | OBJECTS | LOCKS
 
 
 class DacTable(NamedTuple):
@@ -91,7 +96,8 @@ class MethodTable(NamedTuple):
     row_shift: int = 8  # of the TypeDef row, in flags2
     module_override_flag: int = 0  # in flags2: `module` is the loader module, and an optional slot has the defining one
     canonical_bits: int = 3  # in class_or_canonical
-    loader_module: Member | None = word(8)  # in the auxiliary data. Without it, `module` is that
+    # In the auxiliary data. Without it, `module` is that.
+    loader_module: Member | None = word(8, "MethodTableAuxiliaryData.LoaderModule")
     has_components: int = 1 << 31  # in flags, as are the rest
     component_size_bits: int = 0xFFFF
     has_references: int = 1 << 24
@@ -151,8 +157,8 @@ class FieldDesc(NamedTuple):
     """vm/field.h."""
 
     size: int = 16
-    row_and_flags: Member = u32(8)
-    offset_and_type: Member = u32(12)
+    row_and_flags: Member = u32(8, "DWord1")
+    offset_and_type: Member = u32(12, "DWord2")
     row_bits: int = (1 << 17) - 1  # up to .NET 7 a hash of the name follows these
     is_static: int = 1 << 24
     is_thread_static_or_mapped: int = 3 << 25
@@ -163,7 +169,7 @@ class ParamTypeDesc(NamedTuple):
     """vm/typedesc.h: a pointer type or the like, which has no MethodTable."""
 
     handle_flag: int = 2
-    element_type: Member = u8(0)
+    element_type: Member = u8(0, "TypeDesc.TypeAndFlags")
     argument: Member = word(16, "TypeArg")
 
 
@@ -173,12 +179,19 @@ class MethodDesc(NamedTuple):
     low_token: Member = u16(0, "Flags3AndTokenRemainder")
     chunk_index: Member = u8(2, "ChunkIndex")
     flags: Member = u16(6, "Flags")
-    code_data: Member | None = word(8, "CodeData")  # it begins with the versioning state
+    code_data: Member | None = word(8, "CodeData")
     token_bits: int = 12  # of the row, those that are here and not in the chunk
     tiering_flags: Member = u32(0)
     is_tiered: int = 1 << 15
     kind_bits: int = 7
     dynamic_kind: int = 7
+    # With runtime-async, a method that returns a task has two MethodDescs. Each ends in a record, after its slots.
+    has_async_data: int = 0x40
+    size: int = 16
+    instantiated_kind: int = 5
+    instantiated_size: int = 40
+    slot_sizes: tuple[tuple[int, int], ...] = ((0x08, 8), (0x10, 16), (0x20, 8))  # by their flags
+    async_signature: Member = word(8, "AsyncMethodData.Signature")  # only the variant that async methods call has one
 
 
 class MethodDescChunk(NamedTuple):
@@ -236,24 +249,24 @@ class ModuleLookupMap(NamedTuple):
 class ArrayList(NamedTuple):
     """inc/arraylist.h: a count, and a chain of blocks."""
 
-    length: Member = u32(0)
+    length: Member = u32(0, "ArrayListBase.Count")
     first_block: int = 8
     first_block_slots: int = 5
-    next_block: Member = word(0)  # in a block, as are the rest
-    slots: Member = u32(8)
-    elements: Member = word(16)
+    next_block: Member = word(0, "ArrayListBlock.Next")  # in a block, as are the rest
+    slots: Member = u32(8, "ArrayListBlock.Size")
+    elements: Member = word(16, "ArrayListBlock.ArrayStart")
 
 
 class TypeHashTable(NamedTuple):
     """vm/dacenumerablehash.h."""
 
     module: Member = word(0)
-    buckets: Member = word(16)
+    buckets: Member = word(16, "EETypeHashTable.Buckets")
     bucket_count: Member | None = None  # without it, the first of the words before the buckets is that
-    entry_count: Member = u32(24)
+    entry_count: Member = u32(24, "EETypeHashTable.Count")
     words_before_buckets: int = 3
-    handle: Member = word(0)  # in an entry, as is the next
-    next: Member = word(8)
+    handle: Member = word(0, "EETypeHashTable.VolatileEntryValue")  # in an entry, as is the next
+    next: Member = word(8, "EETypeHashTable.VolatileEntryNextEntry")
     flag_bits: int = 7
 
 
@@ -328,7 +341,7 @@ class RealCodeHeader(NamedTuple):
     debug_info: Member = word(0)
     method_desc: Member = word(24, "MethodDesc")
     function_count: Member = u32(32, "NumUnwindInfos")
-    begin: Member = u32(36, "UnwindInfos")  # of the first function, as are the next two
+    begin: Member = u32(36)  # of the first function, as are the next two
     end: Member = u32(40)
     unwind_info: Member = u32(44)
     function_size: int = 12
@@ -345,11 +358,13 @@ class DebugInfo(NamedTuple):
 class NativeCodeVersionNode(NamedTuple):
     """vm/codeversion.h."""
 
-    first_in_state: Member = word(16)  # a method's versioning state begins with its MethodDesc
+    state_in_code_data: Member = word(0, "MethodDescCodeData.VersioningState")
+    # A method's versioning state begins with its MethodDesc.
+    first_in_state: Member = word(16, "MethodDescVersioningState.NativeCodeVersionNode")
     code: Member = word(0, "NativeCode")
     method_desc: Member = word(8, "MethodDesc")
     next: Member = word(24, "Next")
-    tier: Member = u32(36)
+    tier: Member = u32(36, "OptimizationTier")
 
 
 class SHash(NamedTuple):
@@ -392,7 +407,7 @@ class Thread(NamedTuple):
     stack_top: Member = word(120)
     stack_limit: Member = word(128)
     os_id: Member = word(296, "OSId")
-    handle: Member = word(304, "GCHandle")  # of the managed Thread
+    handle: Member = word(304, "GCHandle|ExposedObject")  # of the managed Thread
     local_data: Member | None = word(568, "ThreadLocalDataPtr")
     blocking_info: Member | None = None  # on .NET 8, as is the next
     to_statics: tuple[int, ...] = ()  # the pointers that lead to the core library's thread statics
@@ -457,6 +472,7 @@ class Layout(NamedTuple):
     """All the structures of one release on one CPU."""
 
     features: Feature = Feature.ALL
+    has_table: bool = True  # False for a release that only its own descriptor tells of
     dac_table: DacTable = DacTable()
     object: Object = Object()
     string: String = String()

@@ -26,6 +26,7 @@ def changed(layout: Layout, features: Feature | None = None, **structures: dict[
 _NET10 = Layout()
 _NET9 = changed(
     _NET10,
+    method_desc=dict(has_async_data=0),
     dynamic_method_desc=dict(handle_in_resolver=16),
     module=dict(
         from_list_element=(16,),
@@ -68,7 +69,7 @@ _NET8 = changed(
 )
 _NET7 = changed(
     _NET8,
-    Feature.NAMES | Feature.OBJECTS,
+    Feature.ALL & ~Feature.LOCKS,
     method_desc=dict(token_bits=13, is_tiered=0x20 << 24),
     module=dict(name=0x100, pe_assembly=0x108, instantiations=0x3E8),
     type_hash_table=dict(words_before_buckets=2),

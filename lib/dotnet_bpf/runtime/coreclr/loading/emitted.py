@@ -31,6 +31,8 @@ class EmittedModules:
     def definitions(self, module: int, token: int) -> Definitions | None:
         """A module's metadata. None if it has no such token, or its structures are not as expected."""
         memory, layout = self._memory, self._layout
+        if not layout.has_table:
+            return None
         try:
             database, shape = module, layout.emitted_metadata
             for member in (layout.module.pe_assembly, shape.importer, shape.database):
