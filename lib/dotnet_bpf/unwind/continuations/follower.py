@@ -25,6 +25,7 @@ from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.objects import decode_string
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 from dotnet_bpf.runtime.libraries.kestrel import make_route
+from dotnet_bpf.runtime.libraries.tasks import uses_runtime_async
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
@@ -144,6 +145,9 @@ class Continuations:
             self._programs[target] = _Program(target, clr)
             self._awaiter_frames[target] = lru_cache(_MAX_AWAITER_NAMES)(partial(_frame_of, clr))
         program = self._programs[target]
+        if uses_runtime_async(clr):
+            message = "its methods that are compiled as runtime-async have no awaiters and no routes in its stacks"
+            target.space.warn(Diagnostic(WarningCode.ASYNC_NOT_FOLLOWED, message))
         try:
             if not program.is_listed and clr.loader.modules():
                 program.is_listed = True
