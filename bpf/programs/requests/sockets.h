@@ -11,7 +11,9 @@
 #define MAX_LISTENING_PORTS 4096
 #define MAX_THREADS_IN_TLS 1024
 #define SAME_MESSAGE_NS 10000000 // a later send gets a walk, even if nothing has been received
+#define OPENING_SENDS 8
 #define LULL_NS 1000000000
+#define STATUS_LINE_BYTES 12
 #define STATUS_LINE_START 0x2e312f50545448ULL // "HTTP/1."
 
 // How `struct sock` begins in every kernel.
@@ -86,6 +88,10 @@ static __always_inline bool begin_exchange(u64 thread, u64 socket, struct exchan
     if (earlier)
         note_earlier(record, earlier);
     struct exchange exchange = {record->time_ns, record->time_ns, .is_connect = kind == RECORD_CONNECT};
+    if (exchange.is_connect)
+        exchange.opening_sends = OPENING_SENDS;
+    else if (earlier && earlier->opening_sends)
+        exchange.opening_sends = earlier->opening_sends - 1;
     if (exchanges.update(&socket, &exchange)) {
         add_to_counter(REQUESTS_CALLS_LOST, 1);
         walk->owner = 0;
@@ -121,7 +127,7 @@ static __always_inline bool take_send(u64 thread, u64 socket)
     struct exchange *earlier = exchanges.lookup(&socket);
     if (earlier && earlier->is_ignored)
         return false;
-    if (earlier && !earlier->is_connect && !earlier->received_ns && now - earlier->sent_ns < SAME_MESSAGE_NS) {
+    if (earlier && !earlier->opening_sends && !earlier->received_ns && now - earlier->sent_ns < SAME_MESSAGE_NS) {
         earlier->sent_ns = now;
         return false;
     }
@@ -149,7 +155,7 @@ static __always_inline bool take_new_state(u64 socket, u32 state)
 // False unless this begins a response of HTTP/1.
 static __always_inline bool read_status(struct exchange *exchange, u64 buffer, s64 size)
 {
-    u8 line[12] __attribute__((aligned(8)));
+    u8 line[STATUS_LINE_BYTES] __attribute__((aligned(8)));
     if (size < (s64)sizeof(line) || read_user_memory(line, sizeof(line), (void *)buffer))
         return false;
     if (*(u64 *)line << 8 != STATUS_LINE_START << 8)
@@ -189,12 +195,9 @@ static __always_inline void take_tls_read(struct pt_regs *regs, bool is_end)
         read->buffer = SECOND_ARGUMENT(regs);
         return;
     }
-    s32 size = RESULT_IN(regs);
+    // It decrypts in place. A record that is no response, such as a session's ticket, leaves no status line.
     u64 socket = read->socket;
     struct exchange *exchange = exchanges.lookup(&socket);
-    if (size <= 0)
-        return;
-    if (exchange && exchange->awaits_status)
-        read_status(exchange, read->buffer, size);
-    tls_reads.delete(&thread);
+    if (!exchange || !exchange->awaits_status || read_status(exchange, read->buffer, STATUS_LINE_BYTES))
+        tls_reads.delete(&thread);
 }
