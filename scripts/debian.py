@@ -16,7 +16,7 @@ USERLAND = "base-files bash coreutils dash libc-bin libstdc++6 mount python3-bpf
 class Suite:
     """apt for one release, with its lists and its packages in a scratch folder."""
 
-    def __init__(self, name, scratch):
+    def __init__(self, name, scratch, architecture="amd64"):
         self._scratch = scratch
         shutil.rmtree(scratch, ignore_errors=True)
         for folder in ("lists/partial", "archives/partial", "empty"):
@@ -28,6 +28,7 @@ class Suite:
         places |= {"State::lists": "lists", "State::status": "status", "Cache": ""}
         settings = [f'Dir::{key} "{scratch / place}";' for key, place in places.items()]
         settings += ['APT::Sandbox::User "root";', "#clear APT::Update::Post-Invoke-Success;"]
+        settings += [f'APT::Architecture "{architecture}";', "#clear APT::Architectures;"]
         (scratch / "apt.conf").write_text("\n".join(settings) + "\n")
         self._run("apt-get", "update")
 
@@ -52,10 +53,10 @@ class Suite:
         )
 
 
-def unpack_kernel(suite_name, folder, scratch):
+def unpack_kernel(suite_name, folder, scratch, flavour="amd64"):
     """Leaves `vmlinuz`, `busybox`, and in `modules` those that a guest needs, in the order of loading."""
-    suite, tree = Suite(suite_name, scratch), scratch / "tree"
-    (image,) = (name for name in suite.dependencies("linux-image-amd64") if name.startswith("linux-image-"))
+    suite, tree = Suite(suite_name, scratch, flavour.partition("-")[0]), scratch / "tree"
+    (image,) = (name for name in suite.dependencies(f"linux-image-{flavour}") if name.startswith("linux-image-"))
     suite.unpack([image, "busybox-static"], tree)
     (folder / "modules").mkdir(parents=True)
     shutil.copy(next(tree.glob("boot/vmlinuz-*")), folder / "vmlinuz")
@@ -75,3 +76,8 @@ def unpack_userland(suite_name, folder, scratch):
     """A root with that release's bcc, Python and C library."""
     Suite(suite_name, scratch).unpack(USERLAND.split(), folder, with_dependencies=True)
     subprocess.run(["chroot", folder, "/sbin/ldconfig"], check=True)
+
+
+def unpack_arm64_userland(suite_name, folder, scratch):
+    """The same for arm64. None of its programs is run here."""
+    Suite(suite_name, scratch, "arm64").unpack([*USERLAND.split(), "libssl3"], folder, with_dependencies=True)

@@ -16,12 +16,13 @@ from project import ROOT
 HEADERS, PACKAGE = ROOT / "bpf" / "abi", ROOT / "lib" / "dotnet_bpf" / "abi"
 INTEGERS = """
     typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32;
-    typedef unsigned long long u64; typedef long long s64;"""
+    typedef unsigned long long u64; typedef int s32; typedef long long s64;"""
 LETTERS = {
     "unsigned char": "B",
     "unsigned short": "H",
     "unsigned int": "I",
     "unsigned long long": "Q",
+    "int": "i",
     "long long": "q",
 }
 INCLUDE = re.compile(r'^#include "abi/(.+)"\n', re.MULTILINE)

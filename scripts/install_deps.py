@@ -16,7 +16,7 @@ from pathlib import Path
 import debian
 import other_runtimes
 from harness.dotnet import DEPS
-from harness.guest import KERNELS, TESTED_IN_CI
+from harness.guest import ARM64_KERNELS, KERNELS, TESTED_IN_CI
 from harness.userlands import CONDA_PYTHON, USERLANDS
 
 CONDA_PACKAGES = {
@@ -98,9 +98,9 @@ def ensure_debian(unpack, suite, name):
         (DOWNLOADS / name).rename(DEPS / name)
 
 
-def ensure_musl(name):
+def ensure_root(unpack, suite, name):
     ensure_npm()
-    ensure_debian(other_runtimes.unpack_musl, "trixie", name)
+    ensure_debian(unpack, suite, name)
 
 
 def ensure_python(name):
@@ -126,10 +126,13 @@ def main(names):
         sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
-    steps["musl"] = ensure_musl
+    steps["musl"] = partial(ensure_root, other_runtimes.unpack_musl, "trixie")
     usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
+    steps["arm64"] = partial(ensure_root, other_runtimes.unpack_arm64, "bookworm")
+    for key, (suite, flavour) in ARM64_KERNELS.items():
+        steps[f"linux-{key}"] = partial(ensure_debian, partial(debian.unpack_kernel, flavour=flavour), suite)
     steps[CONDA_PYTHON] = ensure_python
     steps |= dict.fromkeys(PROGRAMS, ensure_program)
     DEPS.mkdir(parents=True, exist_ok=True)

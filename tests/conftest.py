@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import dotnet
+from harness import arm64, dotnet
+
+if arm64.IS_HERE:
+    dotnet.dotnet_command = arm64.dotnet_command
 
 LIVE = Path(__file__).parent / "live"
 NO_HARDWARE = "no hardware"  # a skip whose reason starts with this is allowed in CI

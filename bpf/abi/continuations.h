@@ -18,7 +18,7 @@ enum frame_role {
 
 struct async_frame {
     u32 role;
-    u32 this_below_cfa;
+    s32 this_below_cfa;
     u32 link_at;
     u32 recipe; // if it is a driver's, from 1
 };

@@ -26,7 +26,7 @@ struct window {
 
 // What the task iterator writes for each thread.
 struct sleeper {
-    u64 task, ip, sp, bp;
+    u64 task, ip, sp, bp, link;
     s64 kernel_bytes;
     u64 kernel_frames[MAX_KERNEL_FRAMES];
 };

@@ -44,7 +44,8 @@ struct site_value {
     u32 roles, method, body, plan;
     u64 weight;   // above 1 while it takes turns with other sites
     u64 since_ns; // when its turn began
-    u64 this_below_cfa; // where a MoveNext keeps its machine
+    s64 this_below_cfa; // where a MoveNext keeps its machine, from the end of its frame record
+    u64 entry_above_bp;
 };
 
 enum hit_counter {

@@ -7,6 +7,7 @@
 #define MAX_AWAITERS 48
 #define MAX_REGION_PREFIXES 1048576
 #define RULE_CACHE_SLOTS 8192
+#define SMALLEST_PAGE 4096
 #define LOST_STACK 0 // the id of a stack that could not be kept
 
 // An unwind rule is kind | saved_bp << RULE_SAVED_BP_SHIFT | words << RULE_WORDS_SHIFT. The CFA is the stack pointer
@@ -33,6 +34,7 @@ enum rule_kind {
     // From .eh_frame: the frame that CoreCLR makes up to handle a fault. It holds the frame pointer and the address of
     // the instruction that faulted, and the CFA is the stack pointer at that instruction.
     RULE_FAULT,
+    RULE_LINK_SAVED, // only on arm64, where arch/aarch64/step.h gives each kind its meaning
 };
 
 enum region_kind {

@@ -54,7 +54,7 @@ static __always_inline struct call *call_under_way(void)
 
 static __always_inline bool is_inside(struct call *outer, struct pt_regs *regs)
 {
-    return SP(regs) <= outer->sp && IP(regs) != outer->ip && user_word(outer->sp) == outer->return_address;
+    return IP(regs) != outer->ip && is_under_way(regs, outer->sp, outer->return_address);
 }
 
 static __always_inline void enter(struct pt_regs *regs, u64 thread, u64 site)
@@ -66,7 +66,7 @@ static __always_inline void enter(struct pt_regs *regs, u64 thread, u64 site)
         increment(COUNTER_DROPPED);
     increment(COUNTER_HITS);
 
-    struct call call = {site, IP(regs), SP(regs), user_word(SP(regs)), setting(SETTING_ATTACHMENT)};
+    struct call call = {site, IP(regs), SP(regs), return_address_in(regs), setting(SETTING_ATTACHMENT)};
     u64 first = FIRST_ARGUMENT(regs), second = SECOND_ARGUMENT(regs), third = THIRD_ARGUMENT(regs);
     call.pointer = first;
     if (site == SITE_MALLOC)
@@ -146,7 +146,7 @@ static __always_inline void leave(struct pt_regs *regs, u64 thread, u64 site)
     walk->notes[NOTE_BYTES] = bytes;
     walk->notes[NOTE_TAG] = setting(SETTING_TAG);
     walk->notes[NOTE_STARTED] = cost_clock();
-    start_at(walk, call.ip, SP(regs), BP(regs), AT_BOUNDARY);
+    start_at(walk, call.ip, SP(regs), BP(regs), LINK(regs), AT_BOUNDARY);
     steps.call(regs, 0);
     finish_allocation(walk);
 }

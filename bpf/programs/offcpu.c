@@ -18,7 +18,7 @@ static __always_inline u32 leaving_state(struct bpf_raw_tracepoint_args *ctx)
         return state;
 #if WITH_STATE_ARGUMENT
     state = ctx->args[3];
-#else
+#elif defined(TASK_STATE_OFFSET) // else such a kernel is refused
     read_kernel_memory(&state, sizeof(state), (void *)(LEAVING_TASK(ctx) + TASK_STATE_OFFSET));
 #endif
     return state;

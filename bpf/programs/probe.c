@@ -48,7 +48,43 @@ static __always_inline bool is_echo(struct bpf_perf_event_data *ctx)
     return false;
 }
 
-static __always_inline void begin_call(u64 thread, struct call *call, u64 stack)
+#if REPEATS_BREAKPOINT_AFTER_SIGNAL
+#define FAULTS (1 << 4 | 1 << 7 | 1 << 8 | 1 << 11) // after these signals the thread goes on elsewhere
+
+struct undone_step {
+    u64 thread, address, sp;
+};
+
+BPF_TABLE("lru_hash", struct undone_step, u8, undone_steps, 4096);
+
+// The arguments are the signal, its details, and its action, which begins with the handler.
+int on_signal(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 signal = ctx->args[0], handler = 0;
+    if (!traced_thread() || (signal < 32 && FAULTS >> signal & 1))
+        return 0;
+    struct saved_registers saved = registers_at_kernel_entry();
+    struct undone_step step = {bpf_get_current_pid_tgid(), IP(&saved), SP(&saved)};
+    u8 yes = 1;
+    read_kernel_memory(&handler, sizeof(handler), (void *)ctx->args[2]);
+    if (handler > 1 && AWAITS_STEP(&saved) && sites.lookup(&step.address))
+        undone_steps.update(&step, &yes);
+    return 0;
+}
+
+static __always_inline bool is_repeat(struct pt_regs *regs)
+{
+    struct undone_step step = {bpf_get_current_pid_tgid(), IP(regs), SP(regs)};
+    if (!undone_steps.lookup(&step))
+        return false;
+    undone_steps.delete(&step);
+    return true;
+}
+#else
+#define is_repeat(regs) false
+#endif
+
+static __always_inline void begin_call(struct pt_regs *regs, u64 thread, struct call *call, u64 stack)
 {
     if (!call->pending)
         count_call(thread, stack, call->body, call->weight);
@@ -56,16 +92,17 @@ static __always_inline void begin_call(u64 thread, struct call *call, u64 stack)
         return;
     struct frame_key key = {thread, call->sp, call->method};
     struct running_call running = {.stack = stack, .body = call->body, .weight = call->weight, .pending = call->pending};
+    running.return_address = return_address_in(regs);
     start_timing(&key, &running);
 }
 
 // True if the entry is also an exit, as in an empty method, or the start of an async method's run.
-static __always_inline bool finish_call(struct walk *walk)
+static __always_inline bool finish_call(struct walk *walk, struct pt_regs *regs)
 {
     struct call call = *(struct call *)walk->notes;
     u64 thread = walk->thread;
     u32 frames = walk->stack.user_depth;
-    begin_call(thread, &call, finish_walk(walk));
+    begin_call(regs, thread, &call, finish_walk(walk));
     u32 extra = extra_hits(call.started, frames);
     if (extra)
         count_hits(HITS_ALL, extra);
@@ -116,7 +153,7 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
         return walk;
     }
     *(struct call *)walk->notes = call;
-    start_at(walk, address, call.sp, BP(regs), AT_BOUNDARY);
+    START_FROM(walk, regs, AT_BOUNDARY);
     return walk;
 }
 
@@ -163,7 +200,7 @@ int walk_from_uprobe(struct pt_regs *ctx)
         return 0;
     if (continue_walk(walk))
         uprobe_steps.call(ctx, 0);
-    if (finish_call(walk))
+    if (finish_call(walk, ctx))
         uprobe_exits.call(ctx, 0);
     return 0;
 }
@@ -172,7 +209,7 @@ int on_breakpoint(struct bpf_perf_event_data *ctx)
 {
     count_hits(HITS_BREAKPOINT, 1);
     count_hits(HITS_WITH_COOKIE, attach_cookie(ctx) != 0);
-    if (is_echo(ctx))
+    if (is_echo(ctx) || is_repeat(&ctx->regs))
         return 0;
     bool is_exit = false;
     struct walk *walk = take_hit(&ctx->regs, &is_exit);
@@ -192,7 +229,7 @@ int walk_from_breakpoint(struct bpf_perf_event_data *ctx)
         return 0;
     if (continue_walk(walk))
         breakpoint_steps.call(ctx, 0);
-    if (finish_call(walk))
+    if (finish_call(walk, &ctx->regs))
         breakpoint_exits.call(ctx, 0);
     return 0;
 }

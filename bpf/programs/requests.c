@@ -19,7 +19,7 @@ int on_request(struct pt_regs *ctx)
         return 0;
     struct walk *walk = begin_walk(thread);
     if (walk)
-        start_at(walk, IP(ctx), SP(ctx), BP(ctx), AT_BOUNDARY);
+        START_FROM(walk, ctx, AT_BOUNDARY);
     if (!walk || !take_request(walk, weight))
         add_to_counter(REQUESTS_UNREAD, weight);
     if (walk)

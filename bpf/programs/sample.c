@@ -26,7 +26,7 @@ int on_sample(struct bpf_perf_event_data *ctx)
         return 0;
     }
     if (IN_USER_MODE(&ctx->regs)) {
-        start_at(walk, IP(&ctx->regs), SP(&ctx->regs), BP(&ctx->regs), AT_ANY);
+        START_FROM(walk, &ctx->regs, AT_ANY);
     } else {
         add_kernel_frames(walk, ctx);
         start_at_kernel_entry(walk);

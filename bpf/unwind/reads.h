@@ -24,10 +24,10 @@ static __always_inline u64 address_to_read(struct walk *walk, u64 address)
 {
     if (!is_of_copy(walk))
         return address;
-    u64 page = address & ~(PAGE_SIZE - 1ULL);
+    u64 page = address & ~(SMALLEST_PAGE - 1ULL);
     u64 *copy = copied_pages.lookup(&page);
     if (copy)
-        return *copy + (address & (PAGE_SIZE - 1));
+        return *copy + (address & (SMALLEST_PAGE - 1));
     if (!lacks_page(walk))
         walk->notes[NOTE_MISSING_PAGE] = page;
     return 0;

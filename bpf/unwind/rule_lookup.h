@@ -1,5 +1,6 @@
 // From an address to its unwind rule. unwind/maps.py fills these maps.
 #include "arch/managed_rules.h"
+#include "unwind/nibble_map.h"
 
 #define MAX_SEARCH_STEPS 21 // tables of up to two million rows
 // A cached rule lasts about a quarter of a second, since the runtime reuses the addresses of freed code.
@@ -62,7 +63,7 @@ static __always_inline u32 compute_rule(struct walk *walk, u64 address)
 static __always_inline u32 find_rule(struct walk *walk)
 {
     if (walk->place == AT_BOUNDARY)
-        return make_rule(RULE_SP, 0, 1);
+        return BOUNDARY_RULE;
     // A call may be its function's last instruction, and then the return address lies in the next function.
     bool after_call = walk->place != AT_ANY;
     u64 hash = mix(walk->rule_salt, walk->ip << 1 | after_call);

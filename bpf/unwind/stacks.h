@@ -4,7 +4,7 @@
 //
 //     int on_event(ctx) {
 //         struct walk *walk = begin_walk(thread);
-//         start_at(walk, ip, sp, bp, AT_ANY);
+//         START_FROM(walk, regs, AT_ANY);
 //         steps.call(ctx, 0);
 //     }
 //     int walk_on(ctx) {
@@ -16,7 +16,8 @@
 //
 // A stack's id is a hash of its frames. The frames go to user space once, when the id is first seen.
 #include "unwind/targets.h"
-#include "unwind/step.h"
+#include "arch/saved_registers.h"
+#include "arch/step.h"
 #include "unwind/continuations.h"
 
 // A uprobe's program can be preempted or interrupted, so several walks may be under way on one CPU.
@@ -76,26 +77,30 @@ static __always_inline struct walk *begin_walk(u64 thread)
 }
 
 // `place` is AT_BOUNDARY at a function's first instruction or at its `ret`, and AT_ANY elsewhere.
-static __always_inline void start_at(struct walk *walk, u64 ip, u64 sp, u64 bp, u32 place)
+static __always_inline void start_at(struct walk *walk, u64 ip, u64 sp, u64 bp, u64 link, u32 place)
 {
     walk->ip = ip;
     walk->sp = sp;
     walk->bp = bp;
+    walk->link = link;
+    walk->knows_sp = true;
     walk->place = place;
 }
 
-static __always_inline struct pt_regs registers_at_kernel_entry(void)
+#define START_FROM(walk, regs, place) start_at(walk, IP(regs), SP(regs), BP(regs), LINK(regs), place)
+
+static __always_inline struct saved_registers registers_at_kernel_entry(void)
 {
-    struct pt_regs saved = {};
-    read_kernel_memory(&saved, sizeof(saved), (void *)task_pt_regs(bpf_get_current_task_btf()));
+    struct saved_registers saved = {};
+    read_saved_registers(&saved, bpf_get_current_task_btf());
     return saved;
 }
 
 // For an event in the kernel: starts where the thread left user mode.
 static __always_inline void start_at_kernel_entry(struct walk *walk)
 {
-    struct pt_regs saved = registers_at_kernel_entry();
-    start_at(walk, IP(&saved), SP(&saved), BP(&saved), AT_ANY);
+    struct saved_registers saved = registers_at_kernel_entry();
+    START_FROM(walk, &saved, AT_ANY);
 }
 
 // Takes in the `bytes` of kernel frames that a helper has put at walk->frames.

@@ -11,7 +11,7 @@
 // How the frame at `ip` was reached.
 #define AT_CALL 0        // `ip` is a return address
 #define AT_ANY 1         // the thread was interrupted there
-#define AT_BOUNDARY 2    // a first instruction or a `ret`: the return address is on top of the stack
+#define AT_BOUNDARY 2    // a first instruction or a `ret`: the function has no frame
 #define AT_REPLACED 3    // a return address in a tier 0 version that the OSR version above has replaced
 
 // What a walk does next.
@@ -27,12 +27,14 @@ struct walk {
     u64 thread;   // as traced_thread() gives it
     u64 notes[4]; // whatever the program wants to carry past the tail calls
     u64 ip, sp, bp;
+    u64 link;                     // where the CPU has such a register, as are the next two
+    volatile u32 knows_sp, rule;
     u64 rule_salt;
     volatile u64 nibble_index;
     u32 place;
     u32 has_collectible_code; // at an address whose rule was not cached
     volatile u32 decoded_bytes, decoded_words, decoded_bp;
-    u8 code[72];
+    u8 code[72] __attribute__((aligned(4)));
     volatile u8 phase, phase_after_unwinding, seeks_async_frame, hops;
     volatile u32 scratch;
     volatile u64 object, own_box, machine; // on the way along a chain of continuations

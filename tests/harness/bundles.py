@@ -66,6 +66,27 @@ def publish_single_file(folder, projects, packages=(), compressed=False):
     return path
 
 
+def rehosted(dll, runtime, seen_at, links):
+    """A folder in which another build of the runtime runs a program. Its only host must hold the core library.
+
+    `seen_at` is where the program finds the folder `runtime`, and `links` has such a folder for each further assembly.
+    """
+    app, core = dll.parent / runtime.parent.name, "System.Private.CoreLib.dll"
+    if not app.exists():
+        settings = {"runtimeOptions": {"includedFrameworks": [{"name": dotnet.CORE, "version": "10.0.0"}]}}
+        files = {core: (runtime / core).read_bytes(), f"{dll.stem}.runtimeconfig.json": json.dumps(settings).encode()}
+        with dotnet.publishing(app) as folder:
+            folder.mkdir()
+            (folder / dll.stem).write_bytes(bundle(host_for(runtime / "singlefilehost", dll), files))
+            (folder / dll.stem).chmod(0o755)
+            for path in dll, dll.with_suffix(".pdb"):
+                shutil.copy(path, folder)
+            for name, home in (links | {path.name: seen_at for path in runtime.glob("*.dll")}).items():
+                if name != core:
+                    (folder / name).symlink_to(f"{home}/{name}")
+    return app
+
+
 def dependencies(**assemblies):
     """A .deps.json. Each keyword is a type of library, such as `project` or `package`, with its assemblies' names."""
     target = ".NETCoreApp,Version=v10.0/linux-x64"

@@ -11,6 +11,11 @@ from pathlib import Path
 from harness.dotnet import DEPS
 
 KERNELS = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie"}  # and the release of Debian that has each
+ARM64_KERNELS = {
+    "6.1-arm64": ("bookworm", "arm64"),
+    "6.12-arm64": ("trixie", "arm64"),
+    "6.12-arm64-16k": ("trixie", "arm64-16k"),
+}
 TESTED_IN_CI = ["6.1", "6.12"]
 
 # The guest's root is this machine's, under an overlay that takes all writes and is forgotten.
@@ -45,7 +50,7 @@ _KERNEL_OPTIONS = (
     "console=ttyS0 loglevel=5 panic=-1 mitigations=off tsc=reliable nosoftlockup rcupdate.rcu_cpu_stall_suppress=1"
 )
 _KEPT_VARIABLES = ("PATH", "HOME", "CI", "XDG_CACHE_HOME", "DOTNET_BPF_DEPS")
-_COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|Kernel panic")
+COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call Trace|Kernel panic")
 
 
 def run_in_guest(kernel, command, timeout=300, kernel_options=""):
@@ -55,7 +60,7 @@ def run_in_guest(kernel, command, timeout=300, kernel_options=""):
     with tempfile.TemporaryDirectory() as scratch:
         console, output, status = (Path(scratch, name) for name in ("console", "output", "status"))
         folder = DEPS / f"linux-{kernel}"
-        initrd = _make_initrd(folder, Path(scratch), _JOB.format(folder=shlex.quote(os.getcwd()), command=line))
+        initrd = make_initrd(folder, Path(scratch), _JOB.format(folder=shlex.quote(os.getcwd()), command=line))
         # With two CPUs, qemu 7.2 may keep the int3 of kernel code that is being patched, and trap on it for ever.
         qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "4G"]
         qemu += ["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"]
@@ -68,17 +73,17 @@ def run_in_guest(kernel, command, timeout=300, kernel_options=""):
             status.write_text("none in time")
         log, text, code = (path.read_text(errors="replace") for path in (console, output, status))
     assert code.strip() == "0", f"status {code.strip()!r} on Linux {kernel}:\n{text}\n{log}"
-    assert not _COMPLAINT.search(log), log
+    assert not COMPLAINT.search(log), log
     return text
 
 
-def _make_initrd(kernel_folder, scratch, job):
+def make_initrd(kernel_folder, scratch, job, init=_INIT):
     tree, archive = scratch / "initrd", scratch / "initrd.cpio"
     shutil.copytree(kernel_folder / "modules", tree / "modules")
     (tree / "bin").mkdir()
     shutil.copy(kernel_folder / "busybox", tree / "bin")
     (tree / "job").write_text(job)
-    (tree / "init").write_text(_INIT)
+    (tree / "init").write_text(init)
     (tree / "init").chmod(0o755)
     names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
     subprocess.run(["cpio", "--quiet", "-o", "-H", "newc", "-O", archive], input=names, text=True, cwd=tree, check=True)

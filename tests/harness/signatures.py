@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
+from dotnet_bpf.kernel.breakpoints import debug_registers
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.process.live import Process
@@ -196,9 +196,9 @@ def check(folder, version, *, count, rich=False):
     """`version` may be "mono". Each runtime gets cases of its own."""
     major = 0 if version == "mono" else int(version.partition(".")[0])
     generator = Generator(f"{version} {count}", count, major, rich)
-    cold = count // 16 * DEBUG_REGISTERS if major >= 6 else 0
+    cold = count // 16 * debug_registers() if major >= 6 else 0
     with _start(generator.write(folder), version, major) as target:
-        outcome = probe_all(target, generator.cases, cold=cold, at_once=DEBUG_REGISTERS // (1 + rich))
+        outcome = probe_all(target, generator.cases, cold=cold, at_once=debug_registers() // (1 + rich))
     print(f"{outcome.right} arguments right, {len(outcome.refused)} refused, {len(outcome.wrong)} wrong")
     assert outcome.wrong == [], outcome.wrong
     assert outcome.right > 0

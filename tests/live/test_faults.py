@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, free_registers
+from dotnet_bpf.kernel.breakpoints import debug_registers, free_registers
 from harness.leftovers import eventually, traces
 from harness.programs import Tool, installed, run, start_target
 
@@ -87,7 +87,7 @@ def test_the_tool_is_killed(command, target):
         work(target)
         tool.stop(signal.SIGKILL, status=-signal.SIGKILL)
     assert eventually(lambda: traces(target.pid) == before)
-    assert eventually(lambda: free_registers(target.pid) == DEBUG_REGISTERS)
+    assert eventually(lambda: free_registers(target.pid) == debug_registers())
     assert eventually(lambda: not patched_pages(target.pid))
     assert_healthy(target)
 
@@ -132,7 +132,7 @@ def test_a_debugger_holds_the_debug_registers(target):
         next(row for row in Path(f"/proc/{target.pid}/maps").read_text().splitlines() if "r-xp" in row).split("-")[0],
         16,
     )
-    orders = [f"hbreak *{code + offset}" for offset in range(DEBUG_REGISTERS)]
+    orders = [f"hbreak *{code + offset}" for offset in range(debug_registers())]
     script = ["handle all nostop noprint pass", *orders, "shell echo attached", "continue"]
     gdb = ["gdb", "-nx", "-batch", "-readnever", "-iex", "set auto-solib-add off", "-p", str(target.pid)]
     gdb += [word for line in script for word in ("-ex", line)]

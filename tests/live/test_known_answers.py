@@ -16,7 +16,7 @@ import pytest
 from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
-from harness import calling, dotnet, musl
+from harness import arm64, calling, dotnet, musl
 from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
@@ -29,7 +29,7 @@ NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "
 ANSWERS = {}
 
 
-@pytest.fixture(params=["glibc", "musl"])
+@pytest.fixture(params=["glibc"] if arm64.IS_HERE else ["glibc", "musl"])
 def each_libc(request, monkeypatch):
     if request.param == "musl":
         monkeypatch.setattr(dotnet, "dotnet_command", musl.dotnet_command)
@@ -142,7 +142,7 @@ def test_a_whole_profile_without_root():
     prefix = as_nobody_with(*DOCUMENTED_CAPABILITIES)
     result, _ = profile("Busy.cs", "-F 499", ["split 3000", "fault 50000"], before=["split 1"], prefix=prefix)
     assert_three_to_one(result)
-    assert result.weight("Demo.Busy::Touch", "asm_exc_page_fault")
+    assert result.weight("Demo.Busy::Touch", "el0t_64_sync" if arm64.IS_HERE else "asm_exc_page_fault")
     assert "warning" not in result.stderr
     assert float(re.search(r"([\d.]+)% of stacks reach", result.stderr)[1]) > 99
 

@@ -14,6 +14,8 @@ struct bpf_perf_event_data {
 #define SP(regs) ((regs)->sp)
 #define BP(regs) ((regs)->bp)
 #define IN_USER_MODE(regs) (((regs)->cs & 3) == 3)
+#define LINK(regs) 0
+#define REPEATS_BREAKPOINT_AFTER_SIGNAL 0
 
 // Where a task's state is, for kernels whose sched_switch does not pass it. It follows thread_info.
 #define TASK_STATE_OFFSET 24

@@ -22,7 +22,7 @@ static __always_inline void finish_sleeper(struct walk *walk)
     sleeper_walk.update(&first, &result);
 }
 
-// The arguments are the pid, ip, sp and bp.
+// The arguments are the pid, ip, sp, bp and link.
 int walk_sleeper(struct bpf_raw_tracepoint_args *ctx)
 {
     struct walk *walk = begin_walk(ctx->args[0] << 32);
@@ -31,7 +31,7 @@ int walk_sleeper(struct bpf_raw_tracepoint_args *ctx)
     walk->notes[NOTE_OF_COPY] = true;
     // A rule that was worked out from a missing page is wrong, so no other walk may find it in the cache.
     walk->rule_salt = mix(walk->rule_salt, walk->stack.time_ns);
-    start_at(walk, ctx->args[1], ctx->args[2], ctx->args[3], AT_ANY);
+    start_at(walk, ctx->args[1], ctx->args[2], ctx->args[3], ctx->args[4], AT_ANY);
     wait_steps.call(ctx, 0);
     finish_sleeper(walk);
     return 0;
@@ -74,14 +74,15 @@ int bpf_iter__task(struct task_iteration *ctx)
     u32 first = 0;
     struct task_struct *task = ctx->task;
     struct sleeper *sleeper = (struct sleeper *)sleeper_scratch.lookup(&first);
-    struct pt_regs saved = {};
+    struct saved_registers saved = {};
     if (!task || !sleeper)
         return 0;
-    read_kernel_memory(&saved, sizeof(saved), (void *)task_pt_regs(task));
+    read_saved_registers(&saved, task);
     sleeper->task = (u64)task;
     sleeper->ip = IP(&saved);
     sleeper->sp = SP(&saved);
     sleeper->bp = BP(&saved);
+    sleeper->link = LINK(&saved);
     if (get_run_settings().kernel_frames)
         sleeper->kernel_bytes = bpf_get_task_stack(task, sleeper->kernel_frames, 8 * MAX_KERNEL_FRAMES, 0);
     bpf_seq_write(ctx->meta->output, sleeper, sizeof(*sleeper));

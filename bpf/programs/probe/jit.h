@@ -26,7 +26,7 @@ BPF_HASH(searched_modules, u64, u8, MAX_MODULES);
 BPF_ARRAY(jit_words, u64, 2);
 BPF_TABLE("lru_hash", struct compilation_key, struct compilation, compilations, 2048);
 BPF_HASH(held_code, u64, u8, 256); // user space deletes an address to let its thread go
-BPF_RINGBUF_OUTPUT(new_code_ring, 64);
+BPF_RINGBUF_OUTPUT(new_code_ring, 4);
 BPF_PROG_ARRAY(wait_steps, 1);
 
 static __always_inline bool is_unsearched_module(u64 scope)

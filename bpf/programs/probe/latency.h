@@ -10,7 +10,6 @@ BPF_RINGBUF_OUTPUT(sent_calls, SIZED_AT_LOAD);
 
 static __always_inline void start_timing(struct frame_key *key, struct running_call *call)
 {
-    read_user_memory(&call->return_address, sizeof(u64), (void *)key->sp);
     call->thread = key->thread;
     call->start_ns = bpf_ktime_get_ns();
     running_calls.update(key, call);
@@ -101,7 +100,7 @@ static __always_inline void take_exit(struct pt_regs *regs, struct site_value *s
     u32 first = 0;
     u64 now = bpf_ktime_get_ns();
     bool returned = site->roles & ROLE_RETURN_SITE;
-    struct frame_key frame = {thread, SP(regs) - 8 * returned, site->method}, *key = &frame;
+    struct frame_key frame = {thread, SP(regs) - PUSHED_BY_CALL * returned, site->method}, *key = &frame;
     struct running_call *found = running_calls.lookup(key);
     u64 *since = watched_since_ns.lookup(&first);
     if (!found || !since)

@@ -64,6 +64,6 @@ static __always_inline bool take_client_event(struct pt_regs *regs, u64 thread)
     if (kind == RECORD_HTTP_STOP)
         walk->call.record.status = user_word(value_of_event(regs, 0).address);
     walk->call.frames_past_box = 0;
-    start_at(walk, IP(regs), SP(regs), BP(regs), AT_BOUNDARY);
+    START_FROM(walk, regs, AT_BOUNDARY);
     return true;
 }

@@ -103,9 +103,9 @@ static __always_inline bool begin_exchange(u64 thread, u64 socket, struct exchan
     record->peer[0] = head.peer;
     if ((record->is_ipv6 = head.family == AF_INET6))
         read_kernel_memory(record->peer, sizeof(record->peer), (void *)socket + IPV6_PEER_AT);
-    struct pt_regs saved = registers_at_kernel_entry();
+    struct saved_registers saved = registers_at_kernel_entry();
     record->descriptor = FIRST_ARGUMENT(&saved);
-    start_at(walk, IP(&saved), SP(&saved), BP(&saved), AT_ANY);
+    START_FROM(walk, &saved, AT_ANY);
     return true;
 }
 
@@ -176,7 +176,7 @@ static __always_inline void take_receive(u64 socket)
     exchange->received_ns = now;
     if (!exchange->awaits_status)
         return;
-    struct pt_regs saved = registers_at_kernel_entry();
+    struct saved_registers saved = registers_at_kernel_entry();
     if (!read_status(exchange, SECOND_ARGUMENT(&saved), THIRD_ARGUMENT(&saved)) && get_switch(SWITCH_TLS)) {
         u64 thread = bpf_get_current_pid_tgid();
         struct tls_read read = {socket};

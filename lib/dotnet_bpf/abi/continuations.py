@@ -28,7 +28,7 @@ class AsyncFrame(NamedTuple):
     recipe: int = 0
 
 
-ASYNC_FRAME = record_layout(AsyncFrame, "IIII")
+ASYNC_FRAME = record_layout(AsyncFrame, "IiII")
 
 
 class LinkKey(NamedTuple):

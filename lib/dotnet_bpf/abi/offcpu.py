@@ -39,11 +39,12 @@ class Sleeper(NamedTuple):
     ip: int = 0
     sp: int = 0
     bp: int = 0
+    link: int = 0
     kernel_bytes: int = 0
     kernel_frames: bytes = b""
 
 
-SLEEPER = record_layout(Sleeper, "QQQQq1016s")
+SLEEPER = record_layout(Sleeper, "QQQQQq1016s")
 
 
 class SleeperWalk(NamedTuple):

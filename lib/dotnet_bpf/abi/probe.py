@@ -59,9 +59,10 @@ class SiteValue(NamedTuple):
     weight: int = 0
     since_ns: int = 0
     this_below_cfa: int = 0
+    entry_above_bp: int = 0
 
 
-SITE_VALUE = record_layout(SiteValue, "IIIIQQQ")
+SITE_VALUE = record_layout(SiteValue, "IIIIQQqQ")
 
 
 class HitCounter(IntEnum):

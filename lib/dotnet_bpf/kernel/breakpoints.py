@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import errno
 import fcntl
+import functools
 import itertools
 import os
+import threading
 import time
 
 from dotnet_bpf.arch import machine
+from dotnet_bpf.kernel.bpf.features import RETURN_ZERO
 from dotnet_bpf.kernel.bpf.links import link_event
+from dotnet_bpf.kernel.bpf.syscall import ProgramType, load_code
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, open_event, run_on_event
 from dotnet_bpf.process.live import Process
-
-DEBUG_REGISTERS = machine.DEBUG_REGISTERS
 
 _EXECUTE, _LENGTH = 4, machine.BREAKPOINT_LENGTH
 _IOC_MODIFY_ATTRIBUTES = 0x4008240B
@@ -24,6 +28,7 @@ _FLAGS = (
     | EventFlag.EXCLUDE_KERNEL
     | EventFlag.EXCLUDE_HYPERVISOR
 )
+_SPINNING_HITS = 100
 _MAX_LISTINGS = 2000
 _BIRTH_SECONDS = 0.001  # from a new thread's copying of its parent's events to its showing in /proc
 _RETRY_SECONDS = 0.1  # for which a register is taken anew, if a thread started meanwhile
@@ -40,6 +45,8 @@ class DebugRegister:
 
     def __init__(self, process: Process, function: int) -> None:
         """Raises OSError: ENOSPC if some thread has no free register."""
+        if machine.STEPS_PAST_BREAKPOINTS and _spins():
+            raise OSError(errno.EOPNOTSUPP, "a thread would spin at a breakpoint for ever, which Linux 6.6 mends")
         self.address = 0  # 0 while it is idle
         self._process = process
         self._function = function
@@ -136,11 +143,41 @@ class DebugRegister:
             run_on_event(event, self._function)  # this way takes no second descriptor
 
 
+@functools.cache
+def debug_registers() -> int:
+    """How many a thread has."""
+    possible = machine.DEBUG_REGISTERS
+    if len(possible) > 1:
+        with contextlib.suppress(OSError):
+            return free_registers(threading.get_native_id())
+    return possible[0]
+
+
+@functools.cache
+def _spins() -> bool:
+    """Whether the kernel fails to step past a breakpoint that runs a BPF function. A thread of our own tries it."""
+    called = ctypes.CDLL(None).getppid
+    attributes, armed = _attributes(ctypes.cast(called, ctypes.c_void_p).value or 0), threading.Event()
+    thread = threading.Thread(target=lambda: armed.wait() and called(), name="breakpoint-trial", daemon=True)
+    with contextlib.ExitStack() as opened:  # closing the event frees a thread that spins
+        thread.start()
+        opened.callback(armed.set)
+        function = load_code("check", RETURN_ZERO, ProgramType.PERF_EVENT)
+        opened.callback(os.close, function)
+        event = open_event(attributes, pid=thread.native_id or 0)
+        opened.callback(os.close, event)
+        run_on_event(event, function)
+        armed.set()
+        while thread.is_alive() and _count(event) < _SPINNING_HITS:
+            thread.join(_BIRTH_SECONDS)
+        return _count(event) >= _SPINNING_HITS
+
+
 def free_registers(thread: int) -> int:
     """How many debug registers the thread has free. Raises OSError if the machine has none."""
     events: list[int] = []
     try:
-        while len(events) < DEBUG_REGISTERS:
+        while len(events) < max(machine.DEBUG_REGISTERS):
             events.append(open_event(_attributes(0), pid=thread))
     except OSError as error:
         if error.errno != errno.ENOSPC:

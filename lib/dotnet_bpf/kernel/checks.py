@@ -9,7 +9,7 @@ from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.features import has_uprobe_batches
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.kernel.bpf.sources import all_variants
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, free_registers
+from dotnet_bpf.kernel.breakpoints import debug_registers, free_registers
 from dotnet_bpf.kernel.uprobes import EVENT_TYPE_FILE, open_uprobe
 
 
@@ -48,4 +48,4 @@ def check_debug_registers(pid: int) -> str:
         ) from None
     if not free:
         raise Error("all debug registers are taken. End the debugger or the other probe that holds them.")
-    return f"{free} of {DEBUG_REGISTERS} debug registers are free"
+    return f"{free} of {debug_registers()} debug registers are free"

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.fence import fence
 from dotnet_bpf.kernel.perf_event import EventAttributes, EventFlag, EventType, online_cpus, open_event
 from dotnet_bpf.model import Mapping
 
@@ -110,9 +111,11 @@ def _take(ring: mmap.mmap) -> bytes:
     # The view makes each access one load or store, which the kernel cannot see half done.
     with memoryview(ring)[_POSITIONS_AT : _POSITIONS_AT + 16].cast("Q") as positions:
         head, tail = positions
+        fence()
         start = mmap.PAGESIZE + tail % _DATA_BYTES
         data = ring[start : start + head - tail]
         data += ring[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+        fence()
         positions[1] = head
     return data
 

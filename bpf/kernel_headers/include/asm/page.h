@@ -1,3 +1,4 @@
 #pragma once
 
-#define PAGE_SIZE 4096UL
+// bcc sizes rings with it, and then makes them, so it must suit every kernel.
+#define PAGE_SIZE 65536UL

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from dotnet_bpf.abi.probe import Storage
+from dotnet_bpf.arch.code import Passed
 from dotnet_bpf.arch.x86_64.machine import ARGUMENT_REGISTERS, FLOAT_REGISTERS, WORD
 
-
-class Passed(NamedTuple):
-    """A parameter, as far as the convention cares."""
-
-    size: int
-    float_words: Sequence[bool]  # for each register, whether it is a floating-point one; empty if it goes in memory
+RESULT_BUFFER_IS_AN_ARGUMENT = True  # and the method returns its address
+LARGE_STRUCTS_GO_BY_POINTER = False
 
 
 def locate(parameters: Iterable[Passed], hidden: int) -> Iterator[tuple[Storage, int]]:

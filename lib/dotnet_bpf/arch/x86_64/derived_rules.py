@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dotnet_bpf.abi.unwind import RULE_SAVED_BP_SHIFT, RULE_WORDS_SHIFT, RuleKind
+from dotnet_bpf.arch.code import Derived
 from dotnet_bpf.arch.x86_64.instructions import Instruction, decode_all, is_padding, is_prolog, loaded_address
 from dotnet_bpf.arch.x86_64.machine import WORD
 
@@ -17,11 +18,6 @@ _STOPS = ("ret", "hlt", "ud2", "int3")
 _READS_ONLY = ("cmp", "test", "bt")
 _MAX_CALL_DEPTH = 64
 _MAX_STARTUP_INSTRUCTIONS = 16
-
-
-class Derived(NamedTuple):
-    starts: list[int]  # of the functions, in order
-    rules: list[tuple[int, int]]  # each address at which the rule changes, with the new one
 
 
 class _Frame(NamedTuple):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import graphlib
 import itertools
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from dotnet_bpf.arch.code import Exits, Flow, MemoryOperand, Slot, Store, has_cycle, leads_back
 from dotnet_bpf.arch.x86_64.machine import WORD
 
 MAX_CODE_BYTES = 1 << 20
 
 LONGEST_INSTRUCTION = 15
+PRECODE_BYTES = 16
+FUNCTION_ENTRY_BYTES = 12
 BREAKPOINT = bytes.fromhex("cc")  # what a uprobe puts in memory
 
 CALL_COUNTER = bytes.fromhex("488b05f93f000066ff087406")  # how a call-counting stub begins; its jump comes next
@@ -35,50 +38,6 @@ _PADDING = ("int3", "nop")
 _NO_FALL_THROUGH = ("ret", "jmp", "int3", "ud2")
 
 
-class Exits(NamedTuple):
-    """The ways out of a body, as addresses."""
-
-    returns: tuple[int, ...] = ()
-    tail_calls: bool = False  # it may also jump to another method, which then returns in its place
-    complete: bool = True  # False if some of the code could not be decoded
-
-
-class Flow(NamedTuple):
-    """Where a thread can go from one instruction."""
-
-    end: int
-    returns: bool
-    calls: bool
-    falls_through: bool
-    jumps_always: bool
-    target: int | None  # of a direct jump
-    through_slot: bool  # it jumps to an address that the loader fills in
-
-
-class Slot(NamedTuple):
-    """A word of a method's frame."""
-
-    below_cfa: int  # in bytes
-    valid_from: int  # the address of the first instruction at which it has been written
-
-
-class Store(NamedTuple):
-    """An instruction that writes to a field."""
-
-    offset: int
-    end: int  # the address of the next instruction
-    in_handler: bool
-
-
-class MemoryOperand(NamedTuple):
-    """What an instruction names in memory."""
-
-    at: int  # an address if it is static, and else an offset from a register
-    is_static: bool
-    is_address: bool  # the instruction only computes the address
-    is_word_load: bool  # it reads a word into an integer register
-
-
 class Instruction(NamedTuple):
     address: int
     size: int
@@ -93,6 +52,17 @@ class Instruction(NamedTuple):
     def target(self) -> int | None:
         """Where a direct jump leads."""
         return int(self.operands, 0) if self.name[0] == "j" and self.operands[0].isdigit() else None
+
+
+def function_extents(table: array[int], read: Callable[[int, int], bytes]) -> tuple[array[int], array[int]]:
+    """Where each function of a ReadyToRun image's table begins and ends. `read` gives the image's bytes."""
+    return table[0::3], table[1::3]
+
+
+def inherits_frame(unwind_info: bytes) -> bool:
+    """An on-stack replacement takes over a frame, so its unwind codes begin before its first instruction."""
+    end = 4 + 2 * int.from_bytes(unwind_info[2:3], "little")
+    return end > 4 and unwind_info[end - 2 : end] == b"\x00\x50"  # push rbp, at offset 0
 
 
 def replaces_on_stack(code: bytes) -> bool:
@@ -144,32 +114,12 @@ def may_loop(code: bytes, address: int) -> bool:
     if not (complete and _jumps_agree(instructions)):
         return True
     inside = range(address + 1, address + len(code))
-    successors: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
-    for each in instructions:
-        if _is_switch(each, inside):
-            return True  # it may lead anywhere
-        if each.target is not None:
-            successors.add(each.address, each.target)
-        if each.name not in _NO_FALL_THROUGH:
-            successors.add(each.address, each.end)
-    try:
-        successors.prepare()
-    except graphlib.CycleError:
-        return True
-    return False
+    return any(_is_switch(each, inside) for each in instructions) or has_cycle(_successors(instructions))
 
 
 def is_in_loop(code: bytes, address: int, site: int) -> bool:
     """Whether direct jumps can lead from the instruction at `site` back to it."""
-    instructions = {each.address: each for each in _main_body(code, address)[0]}
-    reached: set[int | None] = set()
-    pending: list[int | None] = [site]
-    while pending and site not in reached:
-        if each := instructions.get(pending.pop() or 0):
-            following = {each.target, None if each.name in _NO_FALL_THROUGH else each.end} - reached
-            reached |= following
-            pending += following
-    return site in reached
+    return leads_back(_successors(_main_body(code, address)[0]), site)
 
 
 def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
@@ -318,6 +268,11 @@ def _main_body(code: bytes, address: int) -> tuple[list[Instruction], bool]:
         elif instruction.name not in _PADDING:
             reachable = True
     return instructions, bool(instructions) and instructions[-1].end == address + len(code)
+
+
+def _successors(instructions: list[Instruction]) -> dict[int, list[int]]:
+    following = ((each, None if each.name in _NO_FALL_THROUGH else each.end) for each in instructions)
+    return {each.address: [at for at in (each.target, end) if at is not None] for each, end in following}
 
 
 def _jumps_agree(instructions: list[Instruction]) -> bool:

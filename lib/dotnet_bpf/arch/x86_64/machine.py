@@ -1,4 +1,4 @@
-"""The numbers that Linux, ELF, DWARF and the calling convention have for this architecture."""
+"""The numbers that Linux, ELF and the calling convention have for this architecture."""
 
 import struct
 from enum import IntEnum
@@ -7,19 +7,18 @@ NAME = "x86_64"  # as uname gives it, and as its folder in bpf/arch is called
 TITLE = "x86-64"
 WORD = 8
 
-DEBUG_REGISTERS = 4
+DEBUG_REGISTERS = range(4, 5)  # how many a CPU may have
 BREAKPOINT_LENGTH = 8  # what the kernel demands of an execute breakpoint
+STEPS_PAST_BREAKPOINTS = False
+HAS_FIXED_TASK_STATE = True  # its offset in a task_struct
+FENCE = b""  # the code of a memory barrier. This CPU keeps reads in order by itself
 
 ARGUMENT_REGISTERS = 6
 FLOAT_REGISTERS = 8
 
 ELF_MACHINE = 62
+RELATIVE_RELOCATION = 8
 THREAD_IN_CORE = struct.Struct("<32xi228xQ")  # of an NT_PRSTATUS note: the thread's id and its stack pointer
-DWARF_FRAME_POINTER, DWARF_STACK_POINTER = 6, 7
-# The DWARF expressions that give the CFA in a PLT entry and in the signal trampoline.
-PLT_CFA = bytes.fromhex("770880003f1a3b2a332422")
-SIGNAL_CFA = bytes.fromhex("77a00106")
-FAULT_FRAME_BYTES = (144, 152)  # the red zone, two words, and perhaps one for alignment
 PLT_ENTRY_BYTES = 16
 
 

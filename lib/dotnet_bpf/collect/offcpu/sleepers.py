@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from dotnet_bpf.abi import offcpu as abi
 from dotnet_bpf.abi.continuations import MAX_ROUTE_LENGTH
 from dotnet_bpf.abi.layout import U32, U64
-from dotnet_bpf.abi.unwind import LOST_STACK, CountKey
+from dotnet_bpf.abi.unwind import LOST_STACK, SMALLEST_PAGE, CountKey
 from dotnet_bpf.kernel.bpf.on_demand import call, iterate_tasks
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.model import Ending, Labels, RawStack
@@ -20,7 +19,7 @@ from dotnet_bpf.process.threads import Stop, blocked_at, innermost_id, thread_na
 from dotnet_bpf.unwind.target_filter import in_pid_namespace
 from dotnet_bpf.unwind.unwinder import Unwinder
 
-_COPY_BYTES = mmap.PAGESIZE + 2 * MAX_ROUTE_LENGTH  # the walker's longest read may start on a page's last byte
+_COPY_BYTES = SMALLEST_PAGE + 2 * MAX_ROUTE_LENGTH  # the walker's longest read may start on a page's last byte
 
 
 class OpenWait(NamedTuple):
@@ -116,7 +115,7 @@ class Sleepers:
             self._drop_pages()
         while True:
             self._result[0] = abi.SleeperWalk(LOST_STACK)
-            call(walk, process.pid, task.ip, task.sp, task.bp)
+            call(walk, process.pid, task.ip, task.sp, task.bp, task.link)
             stack_id, missing_page = self._result[0]
             if not missing_page or len(self._pages) == abi.MAX_COPIED_PAGES:
                 self._unwinder.stacks.catch_up()

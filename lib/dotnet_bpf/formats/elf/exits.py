@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch.code import Flow
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
 from dotnet_bpf.formats.elf.file import Elf
@@ -71,7 +72,7 @@ class LibraryCode:
         """A call that never returns may be the last thing in its function."""
         return self._functions.start_of(call) == self._functions.start_of(end)
 
-    def _decode(self, address: int) -> instructions.Flow:
+    def _decode(self, address: int) -> Flow:
         offset = code_offset(self._elf, address)
         flow = instructions.flow_at(self._elf.source[offset : offset + instructions.LONGEST_INSTRUCTION], address)
         if flow is None:

@@ -6,12 +6,12 @@ import struct
 from array import array
 from collections.abc import Iterator
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.formats.elf.file import Elf
 
 MAX_RELOCATION_BYTES = 16 << 20
 
 _SHT_RELA, _SHT_RELR = 4, 19
-_RELATIVE = 8  # R_X86_64_RELATIVE
 _RELA = struct.Struct("<QQq")
 _WORD = 8
 
@@ -24,7 +24,9 @@ def relative_pointers(elf: Elf) -> dict[int, int]:
             data = elf.content(section)
             if kind == _SHT_RELA:
                 rows = _RELA.iter_unpack(data[: len(data) - len(data) % _RELA.size])
-                pointers.update((address, target) for address, info, target in rows if info == _RELATIVE)
+                pointers.update(
+                    (address, target) for address, info, target in rows if info == machine.RELATIVE_RELOCATION
+                )
             else:
                 for address in _packed_addresses(data[: MAX_RELOCATION_BYTES // 256]):
                     if (offset := elf.offset_of(address)) is not None:

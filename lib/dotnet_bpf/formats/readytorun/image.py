@@ -10,6 +10,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
 
+from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.blob import BlobReader
 from dotnet_bpf.formats.ecma335.pe import PE
@@ -72,10 +73,11 @@ class ReadyToRun:
     def functions(self) -> tuple[array[int], array[int]]:
         """Where each function begins and ends. A method's exception handlers are functions that follow it."""
         rva, size = self._sections.get(_FUNCTIONS, (0, 0))
-        if size // 12 > MAX_FUNCTIONS:
+        count = size // instructions.FUNCTION_ENTRY_BYTES
+        if count > MAX_FUNCTIONS:
             raise FormatError(f"it has more than {MAX_FUNCTIONS:,} functions")
-        table = array("I", self._pe.read(rva, size // 12 * 12))
-        return table[0::3], table[1::3]
+        table = array("I", self._pe.read(rva, count * instructions.FUNCTION_ENTRY_BYTES))
+        return instructions.function_extents(table, self._pe.read)
 
     def index(self, method_count: int) -> Index:
         begins, ends = self.functions()

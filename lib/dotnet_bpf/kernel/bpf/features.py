@@ -10,6 +10,7 @@ import resource
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.compiler import FROM_MAP, LOAD_64_BITS
 from dotnet_bpf.kernel.bpf.links import link_raw_tracepoint, link_uprobes
@@ -18,7 +19,7 @@ from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, AttachType, ProgramType, 
 from dotnet_bpf.process.capabilities import require_tracing
 
 _SMALLEST_MAP = MapSpec(MapType.HASH, 4, 4, 1)
-_RETURN_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
+RETURN_ZERO = INSTRUCTION.pack(0xB7, 0, 0, 0) + INSTRUCTION.pack(0x95, 0, 0, 0)
 # r1 = 0; *(r10 - 8) = r1; r1 = atomic_xchg(r10 - 8, r1)
 _EXCHANGE = (
     INSTRUCTION.pack(0xB7, 1, 0, 0) + INSTRUCTION.pack(0x7B, 0x1A, -8, 0) + INSTRUCTION.pack(0xDB, 0x1A, -8, 0xE1)
@@ -53,8 +54,9 @@ def require_bpf() -> None:
 def missing_features() -> list[str]:
     present = {
         "BPF ring buffers": _works(lambda: create_map("check", MapSpec(MapType.RING_BUFFER, 0, 0, mmap.PAGESIZE))),
-        "BPF's atomic exchange": _works(lambda: load_code("check", _EXCHANGE + _RETURN_ZERO, ProgramType.KPROBE)),
+        "BPF's atomic exchange": _works(lambda: load_code("check", _EXCHANGE + RETURN_ZERO, ProgramType.KPROBE)),
         "its own BTF (CONFIG_DEBUG_INFO_BTF)": _has_btf(),
+        "the state in sched_switch, from 5.18": machine.HAS_FIXED_TASK_STATE or sched_switch_passes_state(),
         **{f"the helper {name}": _has_helper(number) for name, number in _HELPERS.items()},
     }
     return [feature for feature, works in present.items() if not works]
@@ -70,7 +72,7 @@ def allocates_in_tracing() -> bool:
         descriptor = create_map("check", _SMALLEST_MAP._replace(flags=MapFlag.NO_PREALLOC))
         opened.callback(os.close, descriptor)
         use = INSTRUCTION.pack(LOAD_64_BITS, FROM_MAP << 4 | 1, 0, descriptor) + bytes(INSTRUCTION.size)
-        return _works(lambda: load_code("check", use + _RETURN_ZERO, ProgramType.PERF_EVENT))
+        return _works(lambda: load_code("check", use + RETURN_ZERO, ProgramType.PERF_EVENT))
 
 
 @functools.cache
@@ -79,7 +81,7 @@ def sched_switch_passes_state() -> bool:
     with ExitStack() as opened:
 
         def attach() -> int:
-            function = load_code("check", _READ_FOURTH_ARGUMENT + _RETURN_ZERO, ProgramType.RAW_TRACEPOINT)
+            function = load_code("check", _READ_FOURTH_ARGUMENT + RETURN_ZERO, ProgramType.RAW_TRACEPOINT)
             opened.callback(os.close, function)
             return link_raw_tracepoint(function, "sched_switch")
 
@@ -93,7 +95,7 @@ def has_uprobe_batches() -> bool:
     The first kernels with batches probed only one thread for a pid. The fix also made a negative pid invalid.
     """
     try:
-        function = load_code("check", _RETURN_ZERO, ProgramType.KPROBE, AttachType.UPROBE_BATCH)
+        function = load_code("check", RETURN_ZERO, ProgramType.KPROBE, AttachType.UPROBE_BATCH)
     except OSError:
         return False
     try:
@@ -113,7 +115,7 @@ def _batch_refusal(function: int, pid: int) -> int | None:
 def _has_helper(number: int) -> bool:
     """Whether the kernel knows a helper. Only the log tells, since a call with no arguments may be refused anyway."""
     log, call = buffer(_LOG_BYTES), INSTRUCTION.pack(_CALL, 0, 0, number)
-    _works(lambda: load_code("check", call + _RETURN_ZERO, ProgramType.KPROBE, log=log))
+    _works(lambda: load_code("check", call + RETURN_ZERO, ProgramType.KPROBE, log=log))
     return not any(complaint in log.value for complaint in (b"invalid func", b"unknown func", b"cannot use helper"))
 
 
@@ -121,7 +123,7 @@ def _has_btf() -> bool:
     """Whether the kernel has its BTF. A container may hide /sys, so this tries a helper that needs it."""
     number = _HELPERS["bpf_get_current_task_btf"]
     call = INSTRUCTION.pack(_CALL, 0, 0, number)
-    return _works(lambda: load_code("check", call + _RETURN_ZERO, ProgramType.KPROBE)) or not _has_helper(number)
+    return _works(lambda: load_code("check", call + RETURN_ZERO, ProgramType.KPROBE)) or not _has_helper(number)
 
 
 def _works(create: Callable[[], int]) -> bool:

@@ -65,6 +65,9 @@ class MapSet:
         self._cleanup.callback(ring.close)
         return ring
 
+    def close_with(self, descriptor: int) -> None:
+        self._cleanup.callback(os.close, descriptor)
+
     def close(self) -> None:
         self._cleanup.close()
 

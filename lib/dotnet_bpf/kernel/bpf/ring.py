@@ -5,6 +5,8 @@ from __future__ import annotations
 import mmap
 import time
 
+from dotnet_bpf.kernel.fence import fence
+
 _HEADER_BYTES = 8
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
@@ -24,7 +26,7 @@ class Ring:
 
     def read(self) -> list[bytes]:
         """The records that were finished before the call."""
-        records = []
+        places = []
         # The views make each access one load or store, which the kernel cannot see half done.
         with (
             memoryview(self._ours).cast("Q") as consumed,
@@ -32,14 +34,18 @@ class Ring:
             memoryview(self._kernels).cast("I") as words,
         ):
             position, end = consumed[0], produced[0]
+            fence()
             while position < end:
                 at = mmap.PAGESIZE + position % self._size
                 while (header := words[at // 4]) & _BUSY:
                     time.sleep(0.00005)  # a program is writing it, and may need this very CPU to finish
                 length = header & ~_DISCARDED
                 if not header & _DISCARDED:
-                    records.append(self._kernels[at + _HEADER_BYTES : at + _HEADER_BYTES + length])
+                    places.append(slice(at + _HEADER_BYTES, at + _HEADER_BYTES + length))
                 position += _HEADER_BYTES + -(-length // 8) * 8
+            fence()
+            records = [self._kernels[place] for place in places]
+            fence()
             consumed[0] = position
         return records
 

@@ -23,6 +23,7 @@ class Variant(NamedTuple):
 
     program: str
     switches: frozenset[str] = frozenset()
+    cpu: str = machine.NAME  # any bcc compiles for any
 
     @classmethod
     def of(cls, program: str, **switches: bool) -> Variant:
@@ -37,7 +38,7 @@ class Variant(NamedTuple):
 
 def joined_text(variants: Sequence[Variant]) -> str:
     """One whole file of C."""
-    source = source_text(*(f"programs/{variant.program}.c" for variant in variants))
+    source = source_text(*(f"programs/{variant.program}.c" for variant in variants), cpu=variants[0].cpu)
     known, chosen = _switches(source), {name for variant in variants for name in variant.switches}
     assert chosen <= set(known), f"there are only the switches {known}"
     return "".join(f"#define {name} {name in chosen:d}\n" for name in known) + source
@@ -56,7 +57,7 @@ def source_folder() -> Path:
     return package / "bpf" if (package / "bpf").is_dir() else package.parents[1] / "bpf"
 
 
-def source_text(*files: str) -> str:
+def source_text(*files: str, cpu: str = machine.NAME) -> str:
     """The files with each header pasted in once, since bcc rewrites the calls on maps only in the main file."""
     folder, pasted = source_folder(), set()
 
@@ -64,7 +65,7 @@ def source_text(*files: str) -> str:
         if name in pasted:
             return ""
         pasted.add(name)
-        source = (folder / re.sub("^arch/", f"arch/{machine.NAME}/", name)).read_text(encoding="utf-8")
+        source = (folder / re.sub("^arch/", f"arch/{cpu}/", name)).read_text(encoding="utf-8")
         return _INCLUDE.sub(lambda include: paste(include[1]), source)
 
     return "".join(map(paste, files))

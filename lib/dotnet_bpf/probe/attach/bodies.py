@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from dotnet_bpf.abi.probe import Role
-from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch.code import Exits, Store
 from dotnet_bpf.model import Tier
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.probe.values.paths.arguments import Instantiation
@@ -42,7 +42,8 @@ class TaskSites(NamedTuple):
     """What it takes to see, in a MoveNext, that its task completes."""
 
     this_below_cfa: int = 0
-    stores: tuple[instructions.Store, ...] = ()  # of the state that means finished, into any object
+    stores: tuple[Store, ...] = ()  # of the state that means finished, into any object
+    entry_above_bp: int = 0
 
 
 @dataclass(eq=False)
@@ -60,7 +61,7 @@ class TrackedBody:
     instantiation: Instantiation = Instantiation()  # noqa: RUF009
     confirmed: bool = True  # the runtime has named it, so its tier is settled and its code is in place
     foreign: bool = False  # it turned out to be another method's
-    exits: instructions.Exits | None = None
+    exits: Exits | None = None
     task_sites: TaskSites | None = None  # if it is timed until its task completes
     plan: Plan | None = None
 

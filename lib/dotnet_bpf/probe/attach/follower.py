@@ -10,7 +10,7 @@ from dotnet_bpf.abi.probe import ANY_METHOD, MAX_BODIES, MAX_METHODS, NewCode, R
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf.program import Program
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
+from dotnet_bpf.kernel.breakpoints import debug_registers
 from dotnet_bpf.model import Body, Diagnostic, Tier, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.probe.accuracy import Reasons, list_names
@@ -358,7 +358,7 @@ class Follower:
             self.multiplexer.set_methods({}, 0)
             left_out = self.sites.assign(wanted, standing)
         if spare:  # taking a register costs time for each thread, which a new body cannot wait for
-            self.sites.registers.reserve(DEBUG_REGISTERS if self._selection.tasks.has_begun else len(wanted) + 1)
+            self.sites.registers.reserve(debug_registers() if self._selection.tasks.has_begun else len(wanted) + 1)
 
         entries = [site for site in left_out if site.roles & Role.ENTRY]
         reason = f"some JIT code of {{}} has no probe, so its calls are missing: {self.sites.registers.shortage}"

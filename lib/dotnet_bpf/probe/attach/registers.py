@@ -6,7 +6,7 @@ import errno
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS, DebugRegister
+from dotnet_bpf.kernel.breakpoints import DebugRegister, debug_registers
 
 _RETRY_SECONDS = 2.0
 
@@ -32,7 +32,7 @@ class Registers:
         if refusal is None:
             return f"all {count} debug registers are in use. Probe fewer methods, or name one overload"
         if refusal.errno == errno.ENOSPC:
-            held = f"{DEBUG_REGISTERS - count} of the {DEBUG_REGISTERS} debug registers"
+            held = f"{debug_registers() - count} of the {debug_registers()} debug registers"
             return f"a debugger or another probe holds {held}. Stop that one first"
         if refusal.errno == errno.EMFILE:
             return "a debug register takes an open file for each thread. Raise the hard limit (ulimit -Hn)"
@@ -42,7 +42,7 @@ class Registers:
 
     def reserve(self, count: int) -> int:
         """Tries to hold this many, and tells how many of them it does."""
-        while len(self._addresses) < min(count, DEBUG_REGISTERS) and time.monotonic() >= self._retry_at:
+        while len(self._addresses) < min(count, debug_registers()) and time.monotonic() >= self._retry_at:
             try:
                 self._addresses = {self._take_register(): 0, **self._addresses}
                 self._refusal = None

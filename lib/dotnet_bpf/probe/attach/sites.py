@@ -12,13 +12,13 @@ from functools import cached_property, partial
 
 from dotnet_bpf.abi.layout import U32, U64
 from dotnet_bpf.abi.probe import COUNT_PLACE, READ_PLAN, SITE_VALUE, HitCounter, ReadPlan, SiteValue
-from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch import instructions, machine
 from dotnet_bpf.kernel.bpf.maps import MapFull
 from dotnet_bpf.kernel.bpf.program import Program, load_function
 from dotnet_bpf.kernel.bpf.syscall import ProgramType
 from dotnet_bpf.kernel.breakpoints import DebugRegister
 from dotnet_bpf.kernel.uprobes import Uprobes, detach_all
-from dotnet_bpf.probe.attach.bodies import Site, TrackedBody, entry_site, exit_sites, merged
+from dotnet_bpf.probe.attach.bodies import Site, TaskSites, TrackedBody, entry_site, exit_sites, merged
 from dotnet_bpf.probe.attach.registers import Registers
 from dotnet_bpf.process.live import Process
 
@@ -46,6 +46,8 @@ class Sites:
         self._turn_weight = 1
         self._armed_since_ns: dict[int, int] = {}  # for the sites that have a turn
         self.registers = Registers(partial(DebugRegister, process, self._load("breakpoint", ProgramType.PERF_EVENT)))
+        if machine.STEPS_PAST_BREAKPOINTS:
+            program.close_with(program.attach_raw_tracepoint("signal_deliver", "on_signal"))
 
     def attach_uprobes(self, bodies: Iterable[TrackedBody]) -> None:
         """Puts uprobes on those that lie in files. One that the kernel refuses is left to the debug registers."""
@@ -184,8 +186,8 @@ class Sites:
             plan = self._plans.setdefault(body.plan.for_kernel, len(self._plans) + 1)
         since_ns = self._armed_since_ns.get(site.address, 0)
         weight = self._turn_weight if since_ns else 1
-        this_below_cfa = body.task_sites.this_below_cfa if body.task_sites else 0
-        value = SiteValue(site.roles, body.method.number, body.number, plan, weight, since_ns, this_below_cfa)
+        below_cfa, _, above_bp = body.task_sites or TaskSites()
+        value = SiteValue(site.roles, body.method.number, body.number, plan, weight, since_ns, below_cfa, above_bp)
         if self._sites.get(site.address) != value:
             self._sites[site.address] = value
 

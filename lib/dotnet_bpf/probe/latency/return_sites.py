@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from dotnet_bpf.abi.probe import Role
 from dotnet_bpf.arch import instructions
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
+from dotnet_bpf.kernel.breakpoints import debug_registers
 from dotnet_bpf.probe.attach.bodies import Site, TrackedBody
 from dotnet_bpf.probe.selection.code import CodeReader
 from dotnet_bpf.targets.target import Target
@@ -36,7 +36,7 @@ class ReturnSites:
         for (number, _), weight in recent.items():
             totals[number] += weight
         chosen = [site for site in self.chosen if site.body in bodies and not totals[site.body.number]]
-        for (number, address), weight in recent.most_common(DEBUG_REGISTERS):
+        for (number, address), weight in recent.most_common(debug_registers()):
             body = by_number[number]
             exits = len(body.exits.returns) if body.exits else 0
             if (not exits or weight * (exits + 1) >= totals[number]) and self._is_suitable(address):

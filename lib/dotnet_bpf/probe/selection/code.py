@@ -7,6 +7,7 @@ import functools
 import os
 
 from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch.code import Exits
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.probe.attach.bodies import InFile, TaskSites, TrackedBody
 from dotnet_bpf.probe.latency.tasks import TaskTiming
@@ -49,7 +50,7 @@ class CodeReader:
         exits = instructions.find_exits(code, body.address)
         if self._tasks.covers(body.method):
             if self._tasks.refusal(body.method):
-                exits = instructions.Exits()
+                exits = Exits()
             else:
                 body.task_sites = _task_sites(body, code)
         body.exits = exits
@@ -114,4 +115,4 @@ def _task_sites(body: TrackedBody, code: bytes) -> TaskSites:
         return TaskSites()
     stores = instructions.stores_of(_FINISHED, code, body.address)
     usable = (each for each in stores if not body.in_file or instructions.takes_uprobe(code[each.end - body.address :]))
-    return TaskSites(slot.below_cfa, tuple(usable))
+    return TaskSites(slot.below_cfa, tuple(usable), slot.entry_above_bp)

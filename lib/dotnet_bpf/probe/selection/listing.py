@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dotnet_bpf.kernel.breakpoints import DEBUG_REGISTERS
+from dotnet_bpf.kernel.breakpoints import debug_registers
 from dotnet_bpf.model import Tier
 from dotnet_bpf.probe.attach.bodies import Standing, TrackedBody, exit_sites, sites_by_family, standings, wanted_sites
 from dotnet_bpf.probe.results import ListedBody, ListedMethod
@@ -15,8 +15,8 @@ def list_methods(selection: Selection, *, timed: bool) -> list[ListedMethod]:
     selection.evidence.gather(bodies, None)
     standing = standings(bodies, 0)
     wanted = wanted_sites(standing, ())
-    armed = {site.address for site in wanted[:DEBUG_REGISTERS]}
-    if len(sites_by_family(wanted, standing)) > DEBUG_REGISTERS:
+    armed = {site.address for site in wanted[: debug_registers()]}
+    if len(sites_by_family(wanted, standing)) > debug_registers():
         armed = set()
     listed = {
         method: ListedMethod(method.name, method.source.signature, method.source.assembly, [])

@@ -25,7 +25,8 @@ def is_newer(runtime: Runtime) -> bool:
 def what_is_off(runtime: Runtime, clr: ClrRuntime | None) -> list[Diagnostic]:
     if clr and not clr.layout.has_table:
         off = ", ".join(what for feature, what in _GIVES.items() if feature not in clr.layout.features)
-        message = f"{runtime} is newer than this tool, and is read by its own descriptor. These are off: {off}"
+        why = "is newer than this tool, and is read by its own descriptor"
+        message = f"{runtime} {why if is_newer(runtime) else 'is only partly known on this CPU'}. These are off: {off}"
     elif clr is None and is_newer(runtime):
         message = f"{runtime} is newer than this tool, and its descriptor is not understood, so its memory is not read"
     else:

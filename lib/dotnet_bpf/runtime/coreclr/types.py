@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.definitions import DeclaredField, Definitions
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
-from dotnet_bpf.process.memory import Memory
+from dotnet_bpf.process.memory import Member, Memory
 from dotnet_bpf.runtime.coreclr.layouts.structures import WORD, Layout
 from dotnet_bpf.runtime.coreclr.names import TypeSystem
 
@@ -20,6 +20,7 @@ MAX_REFERENCES = 1 << 17  # in an object that is no array
 _STORED_AS_REFERENCES = (Element.CLASS, Element.VALUE_TYPE)  # a static struct is boxed
 
 _MAX_DEPTH = 64  # of base types, and of structs in structs
+_FLOAT_BYTES = {1: 4, 2: 8, 3: 8, 4: 16}  # by the kind: float, double, and two of vectors
 _IS_FLOAT = {4: False, 5: False, 6: False, 7: True}  # by a register's class: integer, reference, byref, SSE
 
 
@@ -187,6 +188,8 @@ class ClrType:
             raise FormatError("a type is no struct")
         if not self._layout.has_table:
             raise FormatError("how a struct is passed is not known")
+        if shape.float_kind:
+            return StructLayout(size, self._words_by_size(size, shape.float_kind))
         if not self._flags & self._shape.passed_in_registers:
             return StructLayout(size, ())
         optional = self._memory.member(self._class, shape.optional_fields)
@@ -195,6 +198,18 @@ class ClrType:
         if not WORD * len(float_words) == WORD * count == size:
             raise FormatError("a struct's register classes do not fit its size")
         return StructLayout(size, float_words)
+
+    def _words_by_size(self, size: int, float_kind: Member) -> tuple[bool, ...]:
+        """On arm64 a struct of like floats takes a register for each, and any other small one takes integer ones."""
+        shape = self._layout.ee_class
+        if not self._flags & self._shape.passed_in_registers:
+            return (False,) * (size // WORD) if size <= 2 * WORD else ()
+        optional, padding = self._memory.members(self._class, shape.optional_fields, shape.base_size_padding)
+        each = _FLOAT_BYTES.get(self._memory.member(optional, float_kind))
+        count, rest = divmod(self._base_size - padding, each) if each else (0, 0)
+        if rest or not 0 < count <= 4:
+            raise FormatError("a struct's floats do not fit its size")
+        return (True,) * count
 
     @cached_property
     def _flags(self) -> int:

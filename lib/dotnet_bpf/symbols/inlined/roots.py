@@ -92,7 +92,7 @@ class Roots:
         body = self._assemblies.body_at(address) or self._jit.find(address)
         if body and body.address == address and body.tier is not Tier.STUB:
             return body.method
-        slot = instructions.precode_slot(self._clr.memory.read_some(address, instructions.LONGEST_INSTRUCTION), address)
+        slot = instructions.precode_slot(self._clr.memory.read_some(address, instructions.PRECODE_BYTES), address)
         return self._clr.types.method(self._clr.memory.word(slot)) if slot else None
 
     def _precompiled(self, body: Body) -> Root | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from mmap import PAGESIZE
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -22,7 +23,6 @@ from dotnet_bpf.symbols.space import AddressSpace
 
 __all__ = ["Assemblies", "Assembly"]
 
-_PAGE = 4096
 _SUFFIXES = (".dll", ".exe")
 
 
@@ -216,7 +216,7 @@ def _base(pe: PE, part: BundledFile, code: Mapping) -> int | None:
     """Where the image would start, going by the row that maps its code; None if the row maps another part's."""
     for section in pe.sections:
         start = part.offset + section.offset
-        pages = range(start // _PAGE * _PAGE, -(-(start + section.size) // _PAGE) * _PAGE + 1)
+        pages = range(start // PAGESIZE * PAGESIZE, -(-(start + section.size) // PAGESIZE) * PAGESIZE + 1)
         if section.executable and code.offset in pages and code.file_offset(code.end) in pages:
             return code.start - code.offset + start - section.rva
     return None

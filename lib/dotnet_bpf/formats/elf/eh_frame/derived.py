@@ -7,6 +7,7 @@ from array import array
 from itertools import islice
 
 from dotnet_bpf.arch import derived_rules
+from dotnet_bpf.arch.code import Derived
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.eh_frame.records import read_fdes
 from dotnet_bpf.formats.elf.file import Elf
@@ -27,7 +28,7 @@ def undescribed_code(elf: Elf) -> range:
     return range(0) if is_described else code
 
 
-def derive(elf: Elf, code: range) -> derived_rules.Derived:
+def derive(elf: Elf, code: range) -> Derived:
     functions = [address for table in elf.symbol_tables() for address, _, _ in table.functions()]
     return derived_rules.derive(_content(elf, code), code.start, functions, relative_pointers(elf).values())
 

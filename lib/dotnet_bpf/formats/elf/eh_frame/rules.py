@@ -5,20 +5,14 @@ bpf/abi/unwind.h describes the rules that come out.
 
 from __future__ import annotations
 
-from dotnet_bpf.abi.unwind import RULE_SAVED_BP_SHIFT, RULE_WORDS_SHIFT, RuleKind
-from dotnet_bpf.arch import machine
+from dotnet_bpf.abi.unwind import RuleKind
+from dotnet_bpf.arch import cfi, cfi_rules
 from dotnet_bpf.formats.elf.eh_frame.records import Cie
 from dotnet_bpf.formats.leb128 import read_signed, read_unsigned
 
-_BP, _SP = machine.DWARF_FRAME_POINTER, machine.DWARF_STACK_POINTER
+_BP = cfi_rules.FRAME_POINTER
 _MAX_SAVED_STATES = 64
 _MAX_OFFSET = 0xFFFFFFFF
-_CFA_KINDS = {_SP: int(RuleKind.SP), _BP: int(RuleKind.BP)}
-
-# Where a register's value is: an offset from the CFA, or one of these, which no aligned offset equals.
-_UNCHANGED, _UNDEFINED, _ELSEWHERE = 1, 2, 3
-# In place of the CFA's register.
-_BY_PLT_EXPRESSION, _BY_SIGNAL_EXPRESSION, _BY_OTHER_EXPRESSION = -1, -2, -3
 
 _NOP, _ADVANCE_1, _ADVANCE_2, _ADVANCE_4, _OFFSET_EXTENDED, _RESTORE_EXTENDED = 0x00, 0x02, 0x03, 0x04, 0x05, 0x06
 _SET_UNDEFINED, _SAME_VALUE, _REGISTER, _REMEMBER_STATE, _RESTORE_STATE = 0x07, 0x08, 0x09, 0x0A, 0x0B
@@ -39,7 +33,7 @@ class Interpreter:
         self._cie = cie
         self._saved: list[_State] = []
         self._known_rules: dict[_State, int] = {}
-        self._initial = (_BY_OTHER_EXPRESSION, 0, _UNCHANGED, _ELSEWHERE)
+        self._initial = (cfi.BY_OTHER_EXPRESSION, 0, cfi.UNCHANGED, cfi_rules.RETURN_ADDRESS_AT_FIRST)
         self.rows(cie.instructions)
         self._initial = self._state()
 
@@ -73,12 +67,12 @@ class Interpreter:
                         start, at = at, at + _ADVANCE_WIDTHS[opcode]
                         if step := int.from_bytes(code[start:at], "little"):
                             break
-                    elif opcode != _NOP:
+                    elif opcode != _NOP and opcode not in cfi_rules.IGNORED_OPCODES:
                         at = self._execute(opcode, code, at)
                 else:
                     step = _MAX_OFFSET + 1
             except IndexError:
-                self._return, self._cfa_register, step = _ELSEWHERE, _BY_OTHER_EXPRESSION, _MAX_OFFSET + 1
+                self._return, self._cfa_register, step = cfi.ELSEWHERE, cfi.BY_OTHER_EXPRESSION, _MAX_OFFSET + 1
             state = self._cfa_register, self._cfa_offset, self._bp, self._return
             rule = known_rules.get(state)
             if rule is None:
@@ -122,8 +116,7 @@ class Interpreter:
             slot, at = read_signed(code, at)
             self._cfa_register, self._cfa_offset = operand, slot * self._cie.data_factor
         elif opcode == _DEF_CFA_EXPRESSION:
-            known = {machine.PLT_CFA: _BY_PLT_EXPRESSION, machine.SIGNAL_CFA: _BY_SIGNAL_EXPRESSION}
-            self._cfa_register = known.get(code[at : at + operand], _BY_OTHER_EXPRESSION)
+            self._cfa_register = cfi_rules.EXPRESSIONS.get(code[at : at + operand], cfi.BY_OTHER_EXPRESSION)
             at += operand
         elif opcode in (_OFFSET_EXTENDED, _OFFSET_SIGNED):
             slot, at = (read_signed if opcode == _OFFSET_SIGNED else read_unsigned)(code, at)
@@ -131,18 +124,18 @@ class Interpreter:
         elif opcode == _RESTORE_EXTENDED:
             self._restore(operand)
         elif opcode in (_SET_UNDEFINED, _SAME_VALUE):
-            self._place(operand, _UNDEFINED if opcode == _SET_UNDEFINED else _UNCHANGED)
+            self._place(operand, cfi.UNDEFINED if opcode == _SET_UNDEFINED else cfi.UNCHANGED)
         elif opcode in (_REGISTER, _VAL_OFFSET, _VAL_OFFSET_SIGNED, _EXPRESSION, _VAL_EXPRESSION):
             size, at = read_unsigned(code, at)
             at += size if opcode in (_EXPRESSION, _VAL_EXPRESSION) else 0
-            self._place(operand, _ELSEWHERE)
+            self._place(operand, cfi.ELSEWHERE)
         elif opcode != _ARGS_SIZE:
             raise IndexError
         return at
 
     def _save(self, register: int, slot: int) -> None:
         offset = slot * self._cie.data_factor
-        self._place(register, _ELSEWHERE if offset % 8 else offset)
+        self._place(register, cfi.ELSEWHERE if offset % 8 else offset)
 
     def _restore(self, register: int) -> None:
         self._place(register, self._initial[2 if register == _BP else 3])
@@ -153,24 +146,9 @@ class Interpreter:
         elif register == self._cie.return_register:
             self._return = place
 
-    def _is_made_up_for_a_fault(self) -> bool:
-        """CoreCLR pushes the faulting address and the frame pointer beyond the red zone, as if a call were made."""
-        on_top = self._cfa_register == _SP and self._bp == self._return - 8 == -self._cfa_offset
-        return on_top and self._cfa_offset in machine.FAULT_FRAME_BYTES
-
     def _rule(self) -> int:
-        if self._return == _UNDEFINED:
+        if self._return == cfi.UNDEFINED:
             return RuleKind.END
-        if self._cfa_register == _BY_SIGNAL_EXPRESSION and self._cie.is_signal_frame:
+        if self._cfa_register == cfi.BY_SIGNAL_EXPRESSION and self._cie.is_signal_frame:
             return RuleKind.SIGNAL
-        if self._is_made_up_for_a_fault():
-            return RuleKind.FAULT | self._cfa_offset // 8 << RULE_WORDS_SHIFT
-        if self._return != -8 or not (self._bp == _UNCHANGED or -(8 << 8) < self._bp < 0):
-            return RuleKind.UNKNOWN
-        saved_bp = 0 if self._bp == _UNCHANGED else -self._bp // 8
-        if self._cfa_register == _BY_PLT_EXPRESSION:
-            return RuleKind.PLT | saved_bp << RULE_SAVED_BP_SHIFT
-        kind = _CFA_KINDS.get(self._cfa_register)
-        if kind is None or self._cfa_offset % 8 or not 0 < self._cfa_offset < 8 << 20:
-            return RuleKind.UNKNOWN
-        return kind | saved_bp << RULE_SAVED_BP_SHIFT | self._cfa_offset // 8 << RULE_WORDS_SHIFT
+        return cfi_rules.rule_for(cfi.Frame(*self._state()))

@@ -23,6 +23,8 @@ class Access:
         self._steps: list[Step] = []
         self._offset = 0
         self._has_left_place = False
+        if place.by_pointer:
+            self.follow()
 
     def follow(self) -> None:
         """Goes to where the pointer here leads."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import CountPlace, Moment, Operand, Storage
+from dotnet_bpf.arch import convention
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
@@ -141,10 +142,11 @@ class Arguments:
         shape = self._types.shape(assembly, returns, self._generics(instantiation))
         if not shape.size:
             raise self._for_want_of(shape, f"where {method.name} leaves its result")
-        access = Access(subject, Place(Storage.REGISTER, 0, shape.float_words), Moment.EXIT)
-        if not shape.float_words:  # it is in the caller's buffer, to which the register points
-            access.follow()
-        return access, shape
+        if shape.float_words:
+            return Access(subject, Place(Storage.REGISTER, 0, shape.float_words), Moment.EXIT), shape
+        if not convention.RESULT_BUFFER_IS_AN_ARGUMENT:
+            raise Unreadable(f"{method.name} leaves its result in a buffer, whose address is lost when it returns")
+        return Access(subject, Place(Storage.REGISTER, 0, by_pointer=True), Moment.EXIT), shape
 
     def _parameter(
         self, method: ProbedMethod, assembly: Assembly, name: str, index: int, instantiation: Instantiation

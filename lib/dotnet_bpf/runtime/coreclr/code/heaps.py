@@ -25,6 +25,7 @@ MAX_FUNCLETS = 1 << 16
 _WORD_SPAN, _NIBBLE_SPAN = 256, 32  # how many bytes of code each stands for
 _NIBBLE_OFFSETS = {str(nibble): (nibble - 1) * 4 for nibble in range(1, 9)}
 _COUNTER_BYTES = 24
+_UNWIND_INFO_BYTES = 4 + 2 * 255
 
 
 class Stub(Enum):
@@ -134,14 +135,16 @@ class CodeHeaps:
             header = memory.member(start, shape.before_code)
             if header <= shape.last_stub_kind:
                 return None
-            method_desc, count, begin, end, unwind_info = memory.members(
-                header, shape.method_desc, shape.function_count, shape.begin, shape.end, shape.unwind_info
+            method_desc, count, begin, unwind_info = memory.members(
+                header, shape.method_desc, shape.function_count, shape.begin, shape.unwind_info
             )
-            if 1 < count <= MAX_FUNCLETS:
-                end = memory.member(header + shape.function_size * (count - 1), shape.end)
-            if not (count and method_desc and 0 < end - begin <= MAX_METHOD_BYTES and 0 <= start - begin <= heap.start):
+            if not (0 < count <= MAX_FUNCLETS and method_desc and 0 <= start - begin <= heap.start):
                 return None
-            return Code(start, end - begin, method_desc, self._inherits_frame(start - begin + unwind_info))
+            (end,) = self._ends([header + shape.function_size * (count - 1)], [start - begin])
+            if not 0 < end - begin <= MAX_METHOD_BYTES:
+                return None
+            is_osr = instructions.inherits_frame(memory.read_some(start - begin + unwind_info, _UNWIND_INFO_BYTES))
+            return Code(start, end - begin, method_desc, bool(shape.end) and is_osr)
         except FormatError:
             return None
 
@@ -177,15 +180,13 @@ class CodeHeaps:
         memory, shape = self._memory, self._header
         headers = memory.pointers([start + shape.before_code.offset for start in starts])
         methods = [pair for pair in zip(starts, headers, strict=True) if pair[1] > shape.last_stub_kind]
-        members = shape.method_desc, shape.function_count, shape.begin, shape.end
-        fields = memory.members_of_each([header for _, header in methods], *members)
-        rows = zip(methods, fields, strict=True)
-        last_functions = [header + shape.function_size * (row[1] - 1) for (_, header), row in rows if row[1] > 1]
-        funclet_ends = iter(memory.members_of_each(last_functions, shape.end))
-        for (start, _), (method_desc, count, begin, end) in zip(methods, fields, strict=True):
-            size = (next(funclet_ends)[0] if count > 1 else end) - begin
-            if method_desc and 0 < count <= MAX_FUNCLETS and 0 < size <= MAX_METHOD_BYTES:
-                yield start, size, method_desc
+        fields = memory.members_of_each([it for _, it in methods], shape.method_desc, shape.function_count, shape.begin)
+        rows = [(*method, *row) for method, row in zip(methods, fields, strict=True) if 0 < row[1] <= MAX_FUNCLETS]
+        last_functions = [header + shape.function_size * (count - 1) for _, header, _, count, _ in rows]
+        ends = self._ends(last_functions, [max(0, start - begin) for start, _, _, _, begin in rows])
+        for (start, _, method_desc, _, begin), end in zip(rows, ends, strict=True):
+            if method_desc and 0 < end - begin <= MAX_METHOD_BYTES:
+                yield start, end - begin, method_desc
 
     def holds_precompiled_code(self, start: int, end: int) -> bool:
         """Whether a ReadyToRun image of the last listing overlaps these addresses."""
@@ -208,11 +209,15 @@ class CodeHeaps:
             last, count = first - 1, count * 8
         return None
 
-    def _inherits_frame(self, unwind_info: int) -> bool:
-        """An on-stack replacement takes over a frame, so its unwind codes begin before its first instruction."""
-        info = self._memory.read_some(unwind_info, 4 + 2 * 255)
-        end = 4 + 2 * int.from_bytes(info[2:3], "little")
-        return end > 4 and info[end - 2 : end] == b"\x00\x50"  # push rbp, at offset 0
+    def _ends(self, functions: Sequence[int], bases: Sequence[int]) -> list[int]:
+        """Where these functions end, from their bases. Each is given as a header whose first function it would be."""
+        memory, shape = self._memory, self._header
+        if shape.end:
+            return [end for (end,) in memory.members_of_each(functions, shape.end)]
+        rows = memory.members_of_each(functions, shape.begin, shape.unwind_info)
+        infos = memory.members_of_each([base + at for base, (_, at) in zip(bases, rows, strict=True)], Member(0, "I"))
+        pairs = zip(rows, infos, strict=True)
+        return [begin + shape.instruction_size * (info & shape.length_bits) for (begin, _), (info,) in pairs]
 
     def _root(self) -> int:
         slot = self._layout.dac_table.code_ranges_slot

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch.code import MemoryOperand
 from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.gc.collector import GarbageCollector
 from dotnet_bpf.runtime.coreclr.globals import Globals
@@ -72,7 +73,7 @@ class GcFigures:
                 return methods
         return ()
 
-    def _operands(self, slot: int) -> list[instructions.MemoryOperand]:
+    def _operands(self, slot: int) -> list[MemoryOperand]:
         address = self._methods[slot] if slot < len(self._methods) else 0
         return instructions.memory_operands(self._memory.read_some(address, _GETTER_BYTES), address)
 

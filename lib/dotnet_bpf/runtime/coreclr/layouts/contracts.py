@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.layouts.descriptor import Descriptor
 from dotnet_bpf.runtime.coreclr.layouts.structures import DacTable, Feature, Layout
-from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, changed, constants_for_bpf
+from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, changed, constants_for_bpf, on_cpu
 
 FIRST_DESCRIBED = 9
 
@@ -101,14 +102,14 @@ class Chosen(NamedTuple):
     variables: int | None  # the address of the table that `layout.dac_table` describes, if that is not g_dacTable
 
 
-def layout_for(major: int, memory: Memory, address: int | None) -> Chosen | None:
+def layout_for(major: int, memory: Memory, address: int | None, cpu: str = machine.NAME) -> Chosen | None:
     """A runtime's layout, or None if it is not known. `address` is that of its descriptor."""
-    known = BY_MAJOR.get(major)
+    known = on_cpu(BY_MAJOR[major], cpu) if major in BY_MAJOR else None
     with contextlib.suppress(FormatError):
         if address is not None:
             descriptor = Descriptor(memory, address)
             if not known:
-                return from_descriptor(descriptor, Layout())
+                return from_descriptor(descriptor, on_cpu(Layout(), cpu))
             known = _with_values(known, descriptor.values(known))
     return Chosen(known, None) if known else None
 
@@ -119,12 +120,15 @@ def from_descriptor(descriptor: Descriptor, base: Layout) -> Chosen | None:
     layout = _with_values(base, values)
     moved = {name for name, _ in constants_for_bpf(layout).items() - constants_for_bpf(Layout()).items()}
 
+    def is_described(name: str, key: str) -> bool:
+        return f"{name}.{key}" in values or getattr(getattr(base, name), key) is None  # this CPU has no such member
+
     def offers(needs: _Needs) -> bool:
         followed = _FOLLOWED.get(descriptor.version)
         return (
             followed is not None
             and all(descriptor.contracts.get(name) == followed[name] for name in needs.contracts.split())
-            and all(f"{name}.{key}" in values for name, keys in needs.described.items() for key in keys.split())
+            and all(is_described(name, key) for name, keys in needs.described.items() for key in keys.split())
             and moved.isdisjoint(needs.compiled.split())
         )
 

@@ -151,6 +151,9 @@ class EEClass(NamedTuple):
     fields: Member = word(24, "FieldDescList")
     register_count: Member = u32(16)  # in the optional fields, as is the next
     register_classes: Member = u16(20)  # a byte for each
+    # Where there are no such classes: the kind of float that a struct consists of, and what a boxed one has too much.
+    float_kind: Member | None = None
+    base_size_padding: Member = u8(49)
 
 
 class FieldDesc(NamedTuple):
@@ -342,8 +345,10 @@ class RealCodeHeader(NamedTuple):
     method_desc: Member = word(24, "MethodDesc")
     function_count: Member = u32(32, "NumUnwindInfos")
     begin: Member = u32(36)  # of the first function, as are the next two
-    end: Member = u32(40)
+    end: Member | None = u32(40)
     unwind_info: Member = u32(44)
+    length_bits: int = 0  # with no `end`: those of the unwind info's first word that count the function's instructions
+    instruction_size: int = 0
     function_size: int = 12
 
 

@@ -1,4 +1,4 @@
-"""How each release of CoreCLR on x86-64 differs from the next."""
+"""How each release of CoreCLR differs from the next, and arm64 from x86-64."""
 
 from __future__ import annotations
 
@@ -104,7 +104,24 @@ _NET6 = changed(
 )
 _OLDER = changed(_NET6, Feature.NONE)
 
+_AFTER_THE_THREADS_LOCK = ("link", "stack_top", "stack_limit", "os_id", "handle", "local_data")
+
 BY_MAJOR = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _NET9, 10: _NET10}
+
+
+def on_cpu(layout: Layout, cpu: str) -> Layout:
+    if cpu != "aarch64":
+        return layout
+    later = {name: getattr(_NET10.thread, name).offset + 40 for name in _AFTER_THE_THREADS_LOCK}
+    # The structures of the earlier releases have not been compared there.
+    is_known = layout.thread == _NET10.thread
+    return changed(
+        layout._replace(has_table=is_known),
+        None if is_known else layout.features & ~(Feature.THREADS | Feature.OBJECTS | Feature.LOCKS),
+        real_code_header=dict(end=None, unwind_info=40, function_size=8, length_bits=0x3FFFF, instruction_size=4),
+        ee_class=dict(float_kind=u32(16)),
+        thread=later,
+    )
 
 
 def constants_for_bpf(layout: Layout) -> dict[str, int]:

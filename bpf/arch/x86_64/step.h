@@ -79,7 +79,7 @@ static __always_inline bool step_to_caller(struct walk *walk)
         saved_bp = 2;
     }
     u64 link[2]; // most frames keep the caller's rbp just below the return address
-    if (cfa <= walk->sp || read_user(walk, link, sizeof(link), cfa - 16) || link[1] < PAGE_SIZE) {
+    if (cfa <= walk->sp || read_user(walk, link, sizeof(link), cfa - 16) || link[1] < SMALLEST_PAGE) {
         walk->stack.ending = ENDING_BROKEN;
         return false;
     }

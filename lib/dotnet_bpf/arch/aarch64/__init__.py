@@ -1,0 +1,1 @@
+"""arm64: registers, system calls, instruction decoding and the calling convention."""
