@@ -16,13 +16,13 @@ _NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Refl
 _NEEDED += ("System.Diagnostics.Process", "System.ComponentModel")
 
 
-def bundle(host, files, compressed=False):
+def bundle(host, files, compressed=False, alignment=64):
     """The host with these files appended, and its marker pointing at their manifest."""
     data, entries, places = bytearray(host), b"", {}
     for name, content in files.items():
         kind = next(kind for suffix, kind in _KINDS.items() if name.endswith(suffix))
         packed = zlib.compress(content, 1)[2:-4] if compressed and kind == 1 else b""
-        data += bytes(-len(data) % 64)
+        data += bytes(-len(data) % alignment)
         places[kind] = len(data), len(content)
         entries += struct.pack("<qqqBB", len(data), len(content), len(packed), kind, len(name)) + name.encode()
         data += packed or content
@@ -77,7 +77,8 @@ def rehosted(dll, runtime, seen_at, links):
         files = {core: (runtime / core).read_bytes(), f"{dll.stem}.runtimeconfig.json": json.dumps(settings).encode()}
         with dotnet.publishing(app) as folder:
             folder.mkdir()
-            (folder / dll.stem).write_bytes(bundle(host_for(runtime / "singlefilehost", dll), files))
+            host = host_for(runtime / "singlefilehost", dll)
+            (folder / dll.stem).write_bytes(bundle(host, files, alignment=1 << 16))  # arm64's code counts in pages
             (folder / dll.stem).chmod(0o755)
             for path in dll, dll.with_suffix(".pdb"):
                 shutil.copy(path, folder)
