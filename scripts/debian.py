@@ -76,8 +76,3 @@ def unpack_userland(suite_name, folder, scratch):
     """A root with that release's bcc, Python and C library."""
     Suite(suite_name, scratch).unpack(USERLAND.split(), folder, with_dependencies=True)
     subprocess.run(["chroot", folder, "/sbin/ldconfig"], check=True)
-
-
-def unpack_arm64_userland(suite_name, folder, scratch):
-    """The same for arm64. None of its programs is run here."""
-    Suite(suite_name, scratch, "arm64").unpack([*USERLAND.split(), "libssl3"], folder, with_dependencies=True)

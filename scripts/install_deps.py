@@ -15,8 +15,9 @@ from pathlib import Path
 
 import debian
 import other_runtimes
+from harness import arm64
 from harness.dotnet import DEPS
-from harness.guest import ARM64_KERNELS, KERNELS, TESTED_IN_CI
+from harness.guest import KERNELS, TESTED_IN_CI
 from harness.userlands import CONDA_PYTHON, USERLANDS
 
 CONDA_PACKAGES = {
@@ -123,15 +124,15 @@ def ensure_program(name):
 
 def main(names):
     if platform.machine() != "x86_64":
-        sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
+        sys.exit(f"The tests run on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
     steps["musl"] = partial(ensure_root, other_runtimes.unpack_musl, "trixie")
-    usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
+    steps["arm64"] = partial(ensure_root, other_runtimes.unpack_arm64, "bookworm")
+    usual = [*steps, *(f"linux-{version}" for version in (*TESTED_IN_CI, arm64.TESTED_IN_CI))]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
-    steps["arm64"] = partial(ensure_root, other_runtimes.unpack_arm64, "bookworm")
-    for key, (suite, flavour) in ARM64_KERNELS.items():
+    for key, (suite, flavour) in arm64.KERNELS.items():
         steps[f"linux-{key}"] = partial(ensure_debian, partial(debian.unpack_kernel, flavour=flavour), suite)
     steps[CONDA_PYTHON] = ensure_python
     steps |= dict.fromkeys(PROGRAMS, ensure_program)

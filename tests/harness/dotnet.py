@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def copy_checkout(folder):
     """A copy of the tree, without what was built in it."""
     built = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
     return shutil.copytree(ROOT, folder, ignore=built)
+
+
+def build_wheel(folder):
+    source = copy_checkout(folder / "source")
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, source], check=True, capture_output=True)
+    return next(folder.glob("*.whl"))
 
 
 def dotnet_root(version):

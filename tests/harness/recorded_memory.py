@@ -8,8 +8,8 @@ from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.layouts.contracts import FIRST_DESCRIBED, layout_for
 from dotnet_bpf.runtime.coreclr.layouts.descriptor import DESCRIPTOR_SYMBOL
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
-from dotnet_bpf.runtime.detect import detect, exported_address
-from harness import dotnet
+from dotnet_bpf.runtime.detect import Family, Runtime, detect, exported_address
+from harness import arm64, dotnet
 from harness.programs import Target
 
 PAGE = 4096
@@ -44,22 +44,34 @@ class Recording(NamedTuple):
     descriptor: int | None
     dac_table: tuple[int, int]
     pages: dict[int, bytes]
+    cpu: str = "x86_64"
 
     def open(self, source=None):
         """A runtime whose caches are empty."""
         memory = Pages(self.pages, source)
-        return ClrRuntime(memory, layout_for(self.major, memory, self.descriptor).layout, *self.dac_table)
+        return ClrRuntime(memory, layout_for(self.major, memory, self.descriptor, self.cpu).layout, *self.dac_table)
 
 
 def record(version, readers):
     """Runs each reader on a live Recorded.cs, which is then killed. A parent needs no root to read its child."""
     command = dotnet.dotnet_command(dotnet.compile_csharp("Recorded.cs"), version)
     with Target(command) as target, Process(target.pid) as process:
-        runtime = detect(process, process.maps())
-        descriptor = runtime.major >= FIRST_DESCRIBED and exported_address(process, runtime, DESCRIPTOR_SYMBOL)
-        dac_table = exported_address(process, runtime, "g_dacTable")
-        recording = Recording(runtime.major, target.pid, descriptor[0] if descriptor else None, dac_table, {})
-        for read in readers:
-            with contextlib.suppress(Exception):  # the replay reports it
-                read(recording.open(process.memory), recording)
+        return _read(process, detect(process, process.maps()), readers, "x86_64")
+
+
+def record_arm64(readers):
+    """The same under qemu's emulation of one process, in which the program's addresses are qemu's own."""
+    (program,) = arm64.dotnet_command(dotnet.compile_csharp("Recorded.cs"))
+    with Target(["qemu-aarch64", "-L", arm64.ROOT, program]) as target, Process(target.pid) as process:
+        start = min(row for row in process.maps() if row.path == program and not row.offset)
+        return _read(process, Runtime(Family.CORECLR, 10, start), readers, "aarch64")
+
+
+def _read(process, runtime, readers, cpu):
+    descriptor = runtime.major >= FIRST_DESCRIBED and exported_address(process, runtime, DESCRIPTOR_SYMBOL)
+    dac_table = exported_address(process, runtime, "g_dacTable")
+    recording = Recording(runtime.major, process.pid, descriptor[0] if descriptor else None, dac_table, {}, cpu)
+    for read in readers:
+        with contextlib.suppress(Exception):  # the replay reports it
+            read(recording.open(process.memory), recording)
     return recording

@@ -20,12 +20,7 @@ ANSWERS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=900", "tes
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    dotnet.copy_checkout(folder / "source")
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "-o", folder, folder / "source"], check=True, capture_output=True
-    )
-    return next(folder.glob("*.whl"))
+    return dotnet.build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @functools.cache

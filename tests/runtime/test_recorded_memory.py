@@ -8,15 +8,17 @@ from collections import defaultdict
 
 import pytest
 
+from dotnet_bpf.arch.aarch64 import instructions as arm64_instructions
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.runtime.coreclr.gc import figures
 from dotnet_bpf.runtime.coreclr.layouts.contracts import from_descriptor
 from dotnet_bpf.runtime.coreclr.layouts.descriptor import Descriptor
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
-from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, changed, constants_for_bpf
+from dotnet_bpf.runtime.coreclr.layouts.versions import BY_MAJOR, changed, constants_for_bpf, on_cpu
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.libraries import event_sources
 from harness import dotnet, next_runtime
-from harness.recorded_memory import PAGE, Pages, record
+from harness.recorded_memory import PAGE, Pages, record, record_arm64
 
 
 def static(clr, name):
@@ -86,23 +88,35 @@ def collections(clr, _):
     assert clr.gc.token()[0] == 3
 
 
+def the_figures_of_the_gc(clr, _):
+    found = clr.gc_figures
+    assert (found.last_blocking().number, found.last_full().number, found.hard_limit()) == (3, 3, 0)
+    assert 10_000 < found.last_blocking().promoted < found.allocated_bytes() < 1_000_000
+    assert 0 < found.paused_us() < 10_000_000
+
+
 def the_state_of_event_sources(clr, _):
     assert (event_sources.are_supported(clr), event_sources.held_locks(clr)) == (True, set())
 
 
 def the_descriptor_agrees_with_the_table(clr, recording):
-    assert clr.layout == BY_MAJOR[recording.major]
+    assert clr.layout == on_cpu(BY_MAJOR[recording.major], recording.cpu)
 
 
 READERS = [fields_by_name, wrong_guesses, types, modules, compiled_code, threads_and_locks, collections]
-READERS += [the_state_of_event_sources, the_descriptor_agrees_with_the_table]
+READERS += [the_figures_of_the_gc, the_state_of_event_sources, the_descriptor_agrees_with_the_table]
 
 
-@pytest.fixture(scope="module", params=["6.0", "7.0", "8.0", "9.0", "10.0"])
+@pytest.fixture(scope="module", params=["6.0", "7.0", "8.0", "9.0", "10.0", "10.0 on arm64"])
 def recording(request):
     if not dotnet.DEPS.exists():
         pytest.skip("the runtimes are not installed; run `make test-setup`")
-    return record(request.param, READERS)
+    if not request.param.endswith("arm64"):
+        yield record(request.param, READERS)
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(figures, "instructions", arm64_instructions)
+        yield record_arm64(READERS)
 
 
 @pytest.mark.parametrize("read", READERS)

@@ -227,6 +227,7 @@ namespace Demo
                     go.Release(parked);
                     for (int i = 0; i < parked; i++) gone.Wait();
                     return parked;
+                case "collect": StartSmall(() => { for (;; Thread.Sleep(number)) GC.Collect(0); }); break;
                 case "hot": return Hot(number);
                 case "child": Process.Start("/bin/true").WaitForExit(); break;
                 case "exec": Console.WriteLine("done"); execv("/bin/cat", new[] { "cat", null }); break;

@@ -21,6 +21,17 @@ def test_calls_from_old_and_new_threads_are_exact_with_tiering_off(version):
     assert not report.warnings
 
 
+def test_the_signals_of_collections_add_no_call():
+    """On arm64 a signal can come between a breakpoint and its instruction, and the breakpoint is then hit again."""
+    with probed(**UNTIERED) as target:
+        for order in "static+ready 1", "collect 1":
+            target.ask(order)
+        options = ["--max-rate", 0, "--latency", "Probed::Plain", "System.IO.Directory::Exists"]
+        report = probe(target, *options, orders=["static 10007", "ready 2003"])
+    counts = [(each["calls"], each["latency"]["timed"], each["exact"]) for each in report.methods]
+    assert counts == [(10007, 10007, True), (2003, 2003, True)]
+
+
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 @pytest.mark.parametrize(
     ("calls", "methods"),
