@@ -226,3 +226,8 @@ def test_what_is_not_understood_costs_the_features_that_need_it(described, path,
 
 def test_all_releases_agree_on_what_the_bpf_programs_are_compiled_with():
     assert len({str(constants_for_bpf(layout)) for layout in BY_MAJOR.values()}) == 1
+
+
+def test_on_arm64_no_offset_of_an_earlier_release_is_believed():
+    layouts = {major: on_cpu(layout, "aarch64") for major, layout in BY_MAJOR.items()}
+    assert [major for major, layout in layouts.items() if layout.has_table or layout.features] == [10]

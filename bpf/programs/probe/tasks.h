@@ -160,7 +160,8 @@ static __always_inline void take_task_hit(struct pt_regs *regs, struct site_valu
     u64 now = bpf_ktime_get_ns();
     u32 roles = site->roles, completion = COMPLETION_UNSEEN;
     // A handler runs with the frame pointer of its method.
-    struct frame_key frame = {thread, roles & (ROLE_SUCCESS | ROLE_FAILURE) ? BP(regs) + site->entry_above_bp : SP(regs), site->method};
+    u64 entry_sp = roles & (ROLE_SUCCESS | ROLE_FAILURE) ? BP(regs) + site->entry_above_bp : SP(regs);
+    struct frame_key frame = {thread, entry_sp, site->method};
     struct read_plan *plan = plan_of(site);
     if (!plan)
         return;
@@ -173,7 +174,8 @@ static __always_inline void take_task_hit(struct pt_regs *regs, struct site_valu
         return;
     // The GC moves a machine that is on the heap, and then corrects this slot.
     bool is_on_stack = run->machine - frame.sp < STACK_REACH;
-    u64 machine = is_on_stack ? run->machine : word_at(frame.sp - site->entry_above_bp + FRAME_RECORD_BYTES - site->this_below_cfa);
+    u64 slot = frame.sp - site->entry_above_bp + FRAME_RECORD_BYTES - site->this_below_cfa;
+    u64 machine = is_on_stack ? run->machine : word_at(slot);
     struct frame_key task = {0, run->task, frame.method};
     if (!(roles & ROLE_RUN_END)) {
         if (int_in(machine, plan->state_at) != STATE_FINISHED) // it stored the same number into another object

@@ -13,6 +13,7 @@ from dotnet_bpf.process.core_file import SYMBOL_DIR_HINT, CoreFile, other_build
 from dotnet_bpf.process.inspectable import Inspectable
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.coreclr.layouts.structures import WORD, Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having, open_clr
 from dotnet_bpf.runtime.detect import Runtime, detect
 from dotnet_bpf.targets.discovery import application_name
@@ -49,7 +50,7 @@ def _checked(core: CoreFile) -> Inspected:
     if not (runtime := detect(core, core.maps())):
         raise FormatError("its process ran no .NET runtime")
     if not (clr := having(open_clr(core, runtime), Feature.OBJECTS)):
-        raise FormatError(f"its process ran {runtime}, and only the heaps of .NET 6 to 10 can be read")
+        raise FormatError(f"its process ran {runtime}, and only the heaps of {known_releases(6)} can be read")
     if clr.gc.is_readable and clr.gc.token() is None:
         raise FormatError("it was taken while the GC was moving objects")
     with contextlib.suppress(FormatError):

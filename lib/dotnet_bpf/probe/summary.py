@@ -38,7 +38,7 @@ _RESULTS_UNSEEN = Diagnostic(
 _MULTIPLEXED = Diagnostic(
     WarningCode.TAKING_TURNS,
     "{} were multiplexed on the debug registers, so their counts are estimates, and rare calls or spurts may be missed",
-    "For exact counts, probe at most four JIT methods",
+    "For exact counts, probe no more JIT methods than there are debug registers",
 )
 _TIMED_MULTIPLEXED = replace(
     _MULTIPLEXED,
@@ -216,7 +216,7 @@ class Summary:
         if refusal := next(filter(None, map(self._selection.tasks.refusal, methods)), ""):
             return refusal
         if any(method in partly_timed or method in self._multiplexed for method in methods):
-            return "too few debug registers were left for it, and one async method takes all four. Probe it alone"
+            return "too few debug registers were left for it, and one async method takes four. Probe it alone"
         if report.estimate:
             return "the throttle leaves only bursts, which a call outlasts. Give --max-rate 0"
         plans = (body.plan for body in self._bodies if body.family in self._families[report.name])

@@ -19,7 +19,7 @@ _MACHINE = os.uname().machine
 def system_call(number: machine.SystemCall, *arguments: object) -> int:
     """Raises OSError."""
     if _MACHINE != machine.NAME:  # the number would mean another call
-        raise Error(f"this CPU ({_MACHINE}) is not supported. Only {machine.TITLE} is.")
+        raise Error(f"this CPU ({_MACHINE}) is not supported. Only x86-64 and arm64 are.")
     words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
     result: int = _libc.syscall(*words)
     if result < 0:

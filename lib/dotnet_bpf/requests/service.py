@@ -27,6 +27,7 @@ from dotnet_bpf.requests.program import RequestsProgram
 from dotnet_bpf.requests.results import CallsReport, RequestsReport, RunningRequest, SlowRequest
 from dotnet_bpf.requests.routes import PathGroups, RouteSums
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.objects import decode_string
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 from dotnet_bpf.runtime.libraries.kestrel import FIRST_READABLE, KESTREL
@@ -251,6 +252,6 @@ def _readable_runtime(target: Target) -> ClrRuntime:
     if clr is None or not has_readable_libraries(target):
         raise Error(
             f"{target.name} (pid {target.pid}) runs {target.runtime or 'no .NET runtime yet'}, and requests and calls "
-            f"can be read on .NET {FIRST_READABLE} to 10 only."
+            f"can be read on {known_releases(FIRST_READABLE)} only."
         )
     return clr

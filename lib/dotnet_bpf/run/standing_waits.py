@@ -16,6 +16,7 @@ from dotnet_bpf.model import Diagnostic, Diagnostics, FrameKind, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.threads import asleep_since, innermost_id
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.threads.locks import Locks
@@ -90,7 +91,7 @@ class StandingWaits:
         if target.started_ns:
             return
         if clr is None:
-            self._warn(target, "lock waits that began before the run are counted only on .NET 8 to 10.")
+            self._warn(target, f"lock waits that began before the run are counted only on {known_releases(8)}.")
             return
         locks = Locks(target.process, clr)
         for tid in target.process.threads():

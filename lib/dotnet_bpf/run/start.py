@@ -15,6 +15,7 @@ from dotnet_bpf.kernel.hold import Hold
 from dotnet_bpf.probe.attach.jit_watch import find_compile_method
 from dotnet_bpf.probe.prober import Prober
 from dotnet_bpf.process.launch import Launch
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
 
@@ -75,7 +76,9 @@ def hold_for_assemblies(prober: Prober, hold: Hold, stopping: threading.Event) -
 def _has_entry_assembly(target: Target) -> bool:
     loader = target.assemblies.loader
     if target.runtime and not loader:
-        raise Error(f"only .NET 6 to 10 can be probed from the start, and this is {target.runtime}. Give its PID.")
+        raise Error(
+            f"only {known_releases(6)} can be probed from the start, and this is {target.runtime}. Give its PID."
+        )
     return any(not module.name.startswith("System.") for module in (loader and loader.modules()) or ())
 
 

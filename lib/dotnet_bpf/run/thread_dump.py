@@ -16,6 +16,7 @@ from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.threads import asleep_since, seconds_asleep, system_call
 from dotnet_bpf.run.session import TraceSession
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
 from dotnet_bpf.symbols.options import SymbolOptions
@@ -48,7 +49,8 @@ def read_threads(session: TraceSession, target: Target, *, with_awaits: bool) ->
         _log.info("read the locks")
         dump = _with_awaits(dump, target, clr) if with_awaits else dump
     else:
-        message = f"the holders of locks and pending async calls are left out: {target.runtime} is not .NET 8 to 10"
+        why = f"{target.runtime} is not {known_releases(8)}"
+        message = f"the holders of locks and pending async calls are left out: {why}"
         diagnostics.append(Diagnostic(WarningCode.LOCKS_UNKNOWN, message))
     if not target.process.alive:
         raise Error(f"process {target.pid} exited while its threads were being read.")

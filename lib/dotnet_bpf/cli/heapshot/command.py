@@ -143,14 +143,14 @@ def _report_process(options: argparse.Namespace) -> None:
     with attach_to(options.target or options.pid or "") as process:
         _require_room(process, options, _CENSUS_MB)
         from dotnet_bpf.heap.inspection import inspect_process
-        from dotnet_bpf.runtime.coreclr.newer import is_newer
+        from dotnet_bpf.runtime.coreclr.newer import lacks_table
 
         output, death = _open_output(options), DeathWatch(process)
         try:
             inspected = None if options.pause or options.buffer else inspect_process(process)
             if inspected and inspected.clr:
                 _report_memory(inspected, inspected.clr, output, force=options.force)
-            elif inspected and inspected.runtime and is_newer(inspected.runtime):
+            elif inspected and inspected.runtime and lacks_table(inspected.runtime):
                 raise Error(
                     f"the heap of {inspected.runtime} cannot be read from memory. "
                     "--pause has its runtime list it, which pauses the process for a full collection."

@@ -27,6 +27,7 @@ from dotnet_bpf.process.memory import reading_pages_once
 from dotnet_bpf.runtime.coreclr.gc.collector import GENERATIONS, OLDEST
 from dotnet_bpf.runtime.coreclr.gc.handles import read_handles
 from dotnet_bpf.runtime.coreclr.layouts.structures import WORD
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.loading.loader import CORE_LIBRARY
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 
@@ -44,7 +45,7 @@ def take_accounts(image: Inspectable, clr: ClrRuntime | None, reader: HeapReader
     gc, types = None, []
     try:
         if not (clr and clr.gc.is_readable):
-            raise FormatError("it needs .NET 6 to 10")
+            raise FormatError(f"it needs {known_releases(6)}")
         reader = reader or HeapReader(image, clr)
         census = take_census(reader, pages)
         gc, types = _gc_totals(reader, census), _types(reader, census)

@@ -19,6 +19,7 @@ from dotnet_bpf.probe.request import ProbeRequest
 from dotnet_bpf.probe.results import AwaitSite
 from dotnet_bpf.probe.selection.methods import ProbedMethod
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.eventpipe.session import Provider, Session, Unreachable
 from dotnet_bpf.runtime.libraries.tasks import BOX_IN_BUILDER
@@ -72,7 +73,7 @@ class TaskTiming:
                 "Time the async method that it calls, or the one that awaits it"
             )
         if not having(self._target.clr, Feature.OBJECTS):
-            return "following a task takes .NET 6 to 10"
+            return f"following a task takes {known_releases(6)}"
         if method.builder not in BOX_IN_BUILDER:
             return f"its builder, {method.builder.rpartition('.')[2]}, makes no task that can be followed"
         return self._unreachable

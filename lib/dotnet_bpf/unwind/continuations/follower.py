@@ -23,6 +23,7 @@ from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, RawSta
 from dotnet_bpf.model.routes import UNKNOWN_ROUTE, Route
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.objects import decode_string
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 from dotnet_bpf.runtime.libraries.kestrel import make_route
@@ -171,7 +172,7 @@ class Continuations:
     def _update_target(self, target: Target, addresses: set[int]) -> None:
         clr = having(target.clr, Feature.OBJECTS)
         if clr is None:
-            self._give_up(target, "that takes .NET 6 to 10")
+            self._give_up(target, f"that takes {known_releases(6)}")
             return
         if target not in self._programs:
             self._programs[target] = _Program(target, clr)

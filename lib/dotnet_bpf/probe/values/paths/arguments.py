@@ -29,6 +29,7 @@ from dotnet_bpf.probe.values.shapes import (
 from dotnet_bpf.probe.values.types import CANON, Types
 from dotnet_bpf.probe.values.where import RESULT
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Object
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.libraries.tasks import (
     BOX_IN_BUILDER,
@@ -194,7 +195,7 @@ class Arguments:
 
     def _for_want_of(self, missing: Shape, subject: str) -> Unreadable:
         if missing.kind is Kind.STRUCT and not self._knows_structs:
-            return Unreadable(f"{subject} depends on the layout of {missing.name}, which only .NET 6 to 10 tell")
+            return Unreadable(f"{subject} depends on the layout of {missing.name}, which only {known_releases(6)} tell")
         why = "the runtime has not loaded yet" if missing.closed else "is not known"
         return Unsettled(f"{subject} depends on the layout of {missing.name}, which {why}")
 

@@ -12,6 +12,7 @@ from dotnet_bpf.probe.values.paths.access import Access, Part
 from dotnet_bpf.probe.values.paths.convention import FIRST_REGISTER
 from dotnet_bpf.probe.values.shapes import INTEGERS, WORD, Generics, Instance, Kind, Shape, Unreadable, Unsettled
 from dotnet_bpf.probe.values.types import Types
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 
 _MAX_MEMBERS = 32  # on one path, with those that its properties stand for
 _MAX_LISTED = 40
@@ -79,7 +80,7 @@ class Walker:
             what = "a type parameter, in code for every class," if shape.kind is Kind.SHARED else shape.name
             raise self._refusal(f"{what} has no '{name}'. It has {has}")
         if not self._types.reads_layouts:
-            raise self._refusal(f"only .NET 6 to 10 tell the layout of {shape.name}")
+            raise self._refusal(f"only {known_releases(6)} tell the layout of {shape.name}")
         instance = self._types.instance(shape)
         if instance is None:
             raise Unsettled(f"{self._access.subject} cannot be read: the assembly of {shape.name} is not loaded")

@@ -140,7 +140,7 @@ class CodeHeaps:
             )
             if not (0 < count <= MAX_FUNCLETS and method_desc and 0 <= start - begin <= heap.start):
                 return None
-            (end,) = self._ends([header + shape.function_size * (count - 1)], [start - begin])
+            (end,) = self._ends([(header + shape.function_size * (count - 1), start - begin)])
             if not 0 < end - begin <= MAX_METHOD_BYTES:
                 return None
             is_osr = instructions.inherits_frame(memory.read_some(start - begin + unwind_info, _UNWIND_INFO_BYTES))
@@ -180,11 +180,17 @@ class CodeHeaps:
         memory, shape = self._memory, self._header
         headers = memory.pointers([start + shape.before_code.offset for start in starts])
         methods = [pair for pair in zip(starts, headers, strict=True) if pair[1] > shape.last_stub_kind]
-        fields = memory.members_of_each([it for _, it in methods], shape.method_desc, shape.function_count, shape.begin)
+        members = shape.method_desc, shape.function_count, shape.begin, shape.end or shape.begin
+        fields = memory.members_of_each([header for _, header in methods], *members)
         rows = [(*method, *row) for method, row in zip(methods, fields, strict=True) if 0 < row[1] <= MAX_FUNCLETS]
-        last_functions = [header + shape.function_size * (count - 1) for _, header, _, count, _ in rows]
-        ends = self._ends(last_functions, [max(0, start - begin) for start, _, _, _, begin in rows])
-        for (start, _, method_desc, _, begin), end in zip(rows, ends, strict=True):
+        last_functions = {
+            start: (header + shape.function_size * (count - 1), max(0, start - begin))
+            for start, header, _, count, begin, _ in rows
+            if count > 1 or not shape.end
+        }
+        ends = dict(zip(last_functions, self._ends([*last_functions.values()]), strict=True))
+        for start, _, method_desc, _, begin, first_end in rows:
+            end = ends.get(start, first_end)
             if method_desc and 0 < end - begin <= MAX_METHOD_BYTES:
                 yield start, end - begin, method_desc
 
@@ -209,9 +215,10 @@ class CodeHeaps:
             last, count = first - 1, count * 8
         return None
 
-    def _ends(self, functions: Sequence[int], bases: Sequence[int]) -> list[int]:
-        """Where these functions end, from their bases. Each is given as a header whose first function it would be."""
+    def _ends(self, headers_and_bases: Sequence[tuple[int, int]]) -> Sequence[int]:
+        """Where functions end, from their bases. Each is given as a header whose first function it would be."""
         memory, shape = self._memory, self._header
+        functions, bases = ([each[part] for each in headers_and_bases] for part in (0, 1))
         if shape.end:
             return [end for (end,) in memory.members_of_each(functions, shape.end)]
         rows = memory.members_of_each(functions, shape.begin, shape.unwind_info)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.process.memory import Member
 from dotnet_bpf.runtime.coreclr.layouts.members import u32, word
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
@@ -112,16 +113,21 @@ BY_MAJOR = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _N
 def on_cpu(layout: Layout, cpu: str) -> Layout:
     if cpu != "aarch64":
         return layout
-    later = {name: getattr(_NET10.thread, name).offset + 40 for name in _AFTER_THE_THREADS_LOCK}
-    # The structures of the earlier releases have not been compared there.
-    is_known = layout.thread == _NET10.thread
-    return changed(
-        layout._replace(has_table=is_known),
-        None if is_known else layout.features & ~(Feature.THREADS | Feature.OBJECTS | Feature.LOCKS),
-        real_code_header=dict(end=None, unwind_info=40, function_size=8, length_bits=0x3FFFF, instruction_size=4),
-        ee_class=dict(float_kind=u32(16)),
-        thread=later,
-    )
+    code_header = dict(end=None, unwind_info=40, function_size=8, length_bits=0x3FFFF, instruction_size=4)
+    if layout != _NET10:
+        # Up to .NET 9, all that follows a lock in a structure moves with the CPU, and no such release was at hand.
+        return changed(layout._replace(has_table=False), Feature.NONE, real_code_header=code_header)
+    later = {name: getattr(layout.thread, name).offset + 40 for name in _AFTER_THE_THREADS_LOCK}
+    return changed(layout, real_code_header=code_header, ee_class=dict(float_kind=u32(16)), thread=later)
+
+
+WITH_TABLE = [major for major, layout in BY_MAJOR.items() if on_cpu(layout, machine.NAME).has_table]  # for this CPU
+
+
+def known_releases(first: int) -> str:
+    """For a message: those from `first` on that have a table."""
+    known = [major for major in WITH_TABLE if major >= first]
+    return f".NET {known[0]} to {known[-1]}" if known[1:] else f".NET {known[0]} on {machine.TITLE}"
 
 
 def constants_for_bpf(layout: Layout) -> dict[str, int]:
