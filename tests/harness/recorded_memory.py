@@ -1,8 +1,10 @@
 """The pages of a runtime that its readers touch, so that tests can run those readers with no root and no process."""
 
 import contextlib
+from pathlib import Path
 from typing import NamedTuple
 
+from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.layouts.contracts import FIRST_DESCRIBED, layout_for
@@ -63,8 +65,10 @@ def record_arm64(readers):
     """The same under qemu's emulation of one process, in which the program's addresses are qemu's own."""
     (program,) = arm64.dotnet_command(dotnet.compile_csharp("Recorded.cs"))
     with Target(["qemu-aarch64", "-L", arm64.ROOT, program]) as target, Process(target.pid) as process:
-        start = min(row for row in process.maps() if row.path == program and not row.offset)
-        return _read(process, Runtime(Family.CORECLR, 10, start), readers, "aarch64")
+        # qemu maps none of it as executable.
+        code = next(each.offset for each in Elf(Path(program).read_bytes()).segments if each.executable)
+        row = min(row for row in process.maps() if row.path == program and row.offset == code - code % PAGE)
+        return _read(process, Runtime(Family.CORECLR, 10, row), readers, "aarch64")
 
 
 def _read(process, runtime, readers, cpu):

@@ -182,7 +182,9 @@ def memory_operands(code: bytes, address: int) -> list[MemoryOperand]:
             found.append(MemoryOperand(known[added[0]] + added[1], True, True, False))
         elif not word >> 31 and (near := encoding.relative_address(word, at)) is not None:
             found.append(MemoryOperand(near, True, True, False))
-    return found
+    # A load with a barrier takes no offset, so the address of a mere flag or number is computed first.
+    scalars = {each.at for each in found if each.is_static and not (each.is_address or each.is_word_load)}
+    return [each for each in found if not (each.is_address and each.at in scalars)]
 
 
 def first_constant_argument(code: bytes, address: int) -> int | None:

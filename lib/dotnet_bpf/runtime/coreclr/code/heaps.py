@@ -180,7 +180,7 @@ class CodeHeaps:
         memory, shape = self._memory, self._header
         headers = memory.pointers([start + shape.before_code.offset for start in starts])
         methods = [pair for pair in zip(starts, headers, strict=True) if pair[1] > shape.last_stub_kind]
-        members = shape.method_desc, shape.function_count, shape.begin, shape.end or shape.begin
+        members = shape.method_desc, shape.function_count, shape.begin, shape.end or shape.unwind_info
         fields = memory.members_of_each([header for _, header in methods], *members)
         rows = [(*method, *row) for method, row in zip(methods, fields, strict=True) if 0 < row[1] <= MAX_FUNCLETS]
         last_functions = {
