@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import dotnet
+from harness import arm64, dotnet
 from harness.bundles import single_file
 from harness.programs import AS_NOBODY, Target, installed, run, start_target
 
@@ -72,10 +72,11 @@ def start(kind, folder):
 
 @pytest.mark.parametrize("kind", ["10.0", "container"])
 def test_place_record_and_remove(kind, tracefs, tmp_path):
+    group = "probe_Precompiled" if arm64.IS_HERE else "probe_System"  # there the core library is in the program's file
     with start(kind, tmp_path) as target:
         for _ in range(1 if kind == "container" else 2):
             output = tracefs.run(installed("dotnet-place-probe"), target.pid, "DateTime.DaysInMonth").stdout
-            assert tracefs.probes() == [("probe_System", "DateTime_DaysInMonth")]
+            assert tracefs.probes() == [(group, "DateTime_DaysInMonth")]
         assert tracefs.count(printed(output, "To record"), target, tmp_path) == 1009
         tracefs.run(*shlex.split(printed(output, "To remove")))
         assert tracefs.probes() == [] and target.ask("call 1") == "done"

@@ -62,6 +62,13 @@ def test_a_loop_that_is_replaced_on_the_stack_is_one_call_and_a_twin_is_none(ver
     assert report["::Looping"]["latency"]["timed"] > 0
 
 
+def test_a_loop_that_was_replaced_before_the_run_is_one_call():
+    with probed() as target:
+        target.ask("looping 2")
+        method = probe(target, "--latency", "Probed::Looping", orders=["looping 7"])["::Looping"]
+    assert (method["calls"], method["latency"]["timed"], method["exact"]) == (7, 7, True)
+
+
 def test_overloads_count_under_their_method_unless_signatures_split_them():
     with probed(**UNTIERED) as target:
         target.ask("overloads+generic 2")

@@ -82,7 +82,7 @@ class GcFigures:
         """Two neighbouring words, for small objects and large ones: their addresses, or their offsets in each heap."""
         operands = self._operands(self._layout.gc_heap_interface.total_allocated)
         is_static = not self._collector.server_heaps()
-        places = sorted({it.at for it in operands if it.is_word_load and it.is_static == is_static and it.at})
+        places = sorted({it.at for it in operands if it.is_word_load and it.is_static == is_static and it.at > 0})
         return places if places and places == [places[0], places[0] + WORD] else []
 
     @cached_property
