@@ -1,3 +1,4 @@
+import importlib
 import random
 
 import capstone
@@ -6,12 +7,16 @@ import pytest
 from dotnet_bpf.abi.probe import Storage
 from dotnet_bpf.abi.unwind import RuleKind
 from dotnet_bpf.arch import cfi
-from dotnet_bpf.arch.aarch64 import encoding, instructions, references
+from dotnet_bpf.arch.aarch64 import derived_rules, encoding, instructions, references
 from dotnet_bpf.arch.aarch64.cfi_rules import rule_for
 from dotnet_bpf.arch.aarch64.convention import locate
 from dotnet_bpf.arch.code import Exits, Passed, Slot, Store
+from dotnet_bpf.formats.elf.eh_frame import rows, rules
+from dotnet_bpf.formats.elf.file import Elf
+from harness import arm64
+from harness.elves import rows_of, rule_at
 
-AT = 0x1000
+AT, NOP = 0x1000, 0xD503201F
 PUSH, SET_FP, POP, RET = "a9bf7bfd", "910003fd", "a8c17bfd", "d65f03c0"  # of the frame's record
 FAR_JUMP, FAR_CALL, JUMP_TO_X1, CALL_X1 = "14000400", "94000400", "d61f0020", "d63f0020"  # 0x1000 ahead
 SLOT_TO_X1 = "d000000b 9100416b f9400161"  # adrp x11, two pages ahead; add x11, x11, 16; ldr x1, [x11]
@@ -114,3 +119,39 @@ def test_once_a_struct_has_not_fitted_no_integer_does():
     assert places[1] == (Storage.REGISTER, 1)
     assert places[7:] == [(Storage.STACK, 0), (Storage.STACK, 16), (Storage.STACK, 24)]
     assert list(locate([*[doubles] * 3, long], hidden=0))[2:] == [(Storage.STACK, 0), (Storage.REGISTER, 0)]
+
+
+@pytest.fixture
+def as_on_arm64(monkeypatch):
+    if not arm64.ROOT.exists():
+        pytest.skip("the root for arm64 is not installed")
+    for module, names in (rules, ["cfi_rules"]), (rows, ["machine", "instructions", "derived_rules"]):
+        for name in names:
+            monkeypatch.setattr(module, name, importlib.import_module(f"dotnet_bpf.arch.aarch64.{name}"))
+    monkeypatch.setattr(rules, "_BP", encoding.FP)
+
+
+def test_derived_rules_are_the_compilers(as_on_arm64):
+    library = (arm64.ROOT / "usr/lib/aarch64-linux-gnu/libz.so.1").read_bytes()
+    elf, theirs = Elf(library), rows_of(library)
+    text = elf.section(".text")
+    functions = [address for table in elf.symbol_tables() for address, _, _ in table.functions()]
+    ours = derived_rules.derive(elf.content(text), text.address, functions, []).rules
+    words = encoding.by_address(elf.content(text), text.address)
+    pairs = [(rule_at(ours, at), rule_at(theirs, at)) for at, word in words.items() if word != NOP]
+    # The compiler goes on counting from sp after it has set x29, and that is the same place.
+    wrong = [
+        (mine, its)
+        for mine, its in pairs
+        if its and mine != its and (mine & 15, its & 15, mine >> 12) != (RuleKind.BP, RuleKind.SP, (its >> 4 & 255) + 1)
+    ]
+    assert len(pairs) > 10_000 and len(wrong) < 0.001 * len(pairs)
+
+
+def test_a_programs_start_and_a_signals_return_are_recognized(as_on_arm64):
+    host = (arm64.RUNTIME / "singlefilehost").read_bytes()
+    entry = Elf(host).offset_of(Elf(host).entry)
+    assert derived_rules.startup_size(host[entry : entry + 64]) == 52
+    assert derived_rules.startup_size(code(PUSH, FAR_CALL)) == 0
+    found = derived_rules.derive(code(RET, "d2801168 d4000001"), AT, [AT], [])
+    assert found.rules == [(AT, RuleKind.FRAMELESS), (AT + 3, RuleKind.SIGNAL)]

@@ -162,7 +162,9 @@ def test_every_call_of_jit_and_precompiled_code():
 @on_each_libc
 def test_calls_through_the_tiers():
     with probed() as target:
-        assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013, least=0.8)
+        method = probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"]
+    # On arm64 each new tier is found by polling, which emulation makes slow.
+    assert_counted(method, 3013, least=0.5 if arm64.IS_HERE else 0.8)
 
 
 @on_each_libc

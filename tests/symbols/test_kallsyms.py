@@ -24,6 +24,13 @@ def test_every_function_is_found_in_any_order(tmp_path):
         assert (names.name(MODULES + 64 * i + 5), names.name(TEXT + 32 * i)) == (f"m{i}", f"f{i}")
 
 
+def test_modules_may_lie_below_the_kernel_as_on_arm64(tmp_path):
+    rows = [f"{TEXT + 32 * i:016x} T f{i}\n" for i in range(COUNT)] + [f"{TEXT - 4096:016x} t m\t[ext4]\n"]
+    (tmp_path / "kallsyms").write_text("".join(rows))
+    names = KernelSymbols(str(tmp_path / "kallsyms"))
+    assert [names.name(TEXT + offset) for offset in (40, -4090, 70)] == ["f1", "m", "f2"]
+
+
 def test_addresses_outside_code_have_no_name(tmp_path):
     for names in (kernel(tmp_path), kernel(tmp_path, modules=False)):
         for address in (5, TEXT - 1, TEXT + 32 * COUNT, TEXT + 0x100008, MODULES - 1, MODULES + 0x1000000):

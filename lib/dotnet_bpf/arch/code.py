@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -62,6 +62,14 @@ class Passed(NamedTuple):
 class Derived(NamedTuple):
     starts: list[int]  # of the functions, in order
     rules: list[tuple[int, int]]  # each address at which the rule changes, with the new one
+
+    @classmethod
+    def of(cls, starts: Iterable[int], rule_at: Mapping[int, int]) -> Derived:
+        changes: list[tuple[int, int]] = []
+        for at in sorted(rule_at):
+            if not changes or changes[-1][1] != rule_at[at]:
+                changes.append((at, rule_at[at]))
+        return cls(sorted(starts), changes)
 
 
 def has_cycle(successors: Mapping[int, Sequence[int]]) -> bool:

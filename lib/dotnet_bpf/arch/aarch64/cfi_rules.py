@@ -7,7 +7,6 @@ FRAME_POINTER, _STACK_POINTER = 29, 31
 RETURN_ADDRESS_AT_FIRST = cfi.UNCHANGED
 IGNORED_OPCODES = (0x2D,)  # it says that the return address is signed, and the walker strips every one
 EXPRESSIONS: dict[bytes, int] = {}
-SIGNAL_RETURN = "__kernel_rt_sigreturn"  # the name of a trampoline that has no record
 
 
 def rule_for(frame: cfi.Frame) -> int:

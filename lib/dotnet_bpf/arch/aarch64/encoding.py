@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from typing import NamedTuple
 
-FP, SP = 29, 31
+FP, LINK, SP = 29, 30, 31
 
 
 class Access(NamedTuple):
@@ -21,6 +21,10 @@ class Access(NamedTuple):
 
 def words(code: bytes) -> array[int]:
     return array("I", code[: len(code) & ~3])
+
+
+def by_address(code: bytes, address: int) -> dict[int, int]:
+    return {address + 4 * index: word for index, word in enumerate(words(code))}
 
 
 def signed(word: int, low: int, bits: int) -> int:
@@ -91,6 +95,17 @@ def addition(word: int) -> tuple[int, int] | None:
     return word >> 5 & 31, -constant if word >> 30 & 1 else constant
 
 
+def adds_register_to_sp(word: int) -> bool:
+    return word & 0xBFE0001F == 0x8B20001F
+
+
+def vector_stack_move(word: int) -> int:
+    """What a push or a pop of floating-point registers adds to sp."""
+    if word & 0x3E8003E0 == 0x2C8003E0:
+        return signed(word, 15, 7) * (4 << (word >> 30))
+    return signed(word, 12, 9) if word & 0x3F2007E0 == 0x3C0007E0 else 0
+
+
 def moved_register(word: int) -> int | None:
     """The source of a 64-bit `mov`."""
     return word >> 16 & 31 if word & 0xFFE0FFE0 == 0xAA0003E0 else None
@@ -122,6 +137,11 @@ def access(word: int) -> Access | None:
     if word & 0x3FBFFC00 == 0x089FFC00 or word & 0x3FFFFC00 == 0x38BFC000:  # ldar, stlr; ldapr
         return Access(is_load and word & 0x3FFFFC00 != 0x089FFC00, size, (first,), base, 0)
     return None
+
+
+def is_prolog(word: int) -> bool:
+    found, (source, added) = access(word), addition(word) or (0, 0)
+    return found.base == SP and found.moves_base < 0 if found else source == SP and added < 0
 
 
 def written_registers(word: int) -> tuple[int, ...]:

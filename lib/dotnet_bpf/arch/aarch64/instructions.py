@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator
 
 from dotnet_bpf.arch.aarch64 import encoding
-from dotnet_bpf.arch.aarch64.encoding import FP, SP
+from dotnet_bpf.arch.aarch64.encoding import FP, LINK, SP
 from dotnet_bpf.arch.aarch64.machine import WORD
 from dotnet_bpf.arch.code import Exits, Flow, MemoryOperand, Slot, Store, has_cycle, leads_back
 
@@ -197,8 +197,7 @@ def decoder() -> None:
 
 
 def _by_address(code: bytes, address: int) -> dict[int, int]:
-    words = encoding.words(code[:MAX_CODE_BYTES])
-    return dict(zip(range(address, address + 4 * len(words), 4), words, strict=True))
+    return encoding.by_address(code[:MAX_CODE_BYTES], address)
 
 
 def _with_constants(
@@ -236,7 +235,7 @@ def _main_body(code: bytes, address: int) -> dict[int, int]:
     targets: set[int | None] = set()
     reachable = True
     for at, word in _by_address(code, address).items():
-        if not (reachable or at in targets) and _is_prolog(word):
+        if not (reachable or at in targets) and encoding.is_prolog(word):
             break
         body[at] = word
         targets.add(encoding.jump_target(word, at))
@@ -251,18 +250,13 @@ def _successors(body: dict[int, int]) -> dict[int, list[int]]:
     }
 
 
-def _is_prolog(word: int) -> bool:
-    found, (source, added) = encoding.access(word), encoding.addition(word) or (0, 0)
-    return found.base == SP and found.moves_base < 0 if found else source == SP and added < 0
-
-
 def _is_tail_call(body: dict[int, int], at: int, inside: range) -> bool:
     if encoding.is_direct_jump(body[at]):
         return encoding.far_target(body[at], at) not in inside
     if not encoding.is_register_jump(body[at]):
         return False
     for earlier in (body.get(at - 4 * back, 0) for back in range(1, _MAX_EPILOG + 1)):
-        if (found := encoding.access(earlier)) and found.is_load and found.registers == (FP, FP + 1):
+        if (found := encoding.access(earlier)) and found.is_load and found.registers == (FP, LINK):
             return True
         if not encoding.falls_through(earlier):
             break

@@ -11,7 +11,6 @@ EXPRESSIONS = {
     bytes.fromhex("770880003f1a3b2a332422"): cfi.BY_PLT_EXPRESSION,
     bytes.fromhex("77a00106"): cfi.BY_SIGNAL_EXPRESSION,
 }
-SIGNAL_RETURN = ""  # the name of a trampoline that has no record
 
 _FAULT_FRAME_BYTES = (144, 152)  # the red zone, two words, and perhaps one for alignment
 _KINDS = {_STACK_POINTER: int(RuleKind.SP), FRAME_POINTER: int(RuleKind.BP)}

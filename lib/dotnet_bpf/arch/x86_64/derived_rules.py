@@ -57,11 +57,7 @@ def derive(code: bytes, address: int, functions: Iterable[int], pointers: Iterab
     for found in _SIGNAL_RETURN.finditer(code):
         # The walker looks up the byte before a return address.
         rules.update(dict.fromkeys(range(address + found.start() - 1, address + found.end()), RuleKind.SIGNAL))
-    changes: list[tuple[int, int]] = []
-    for at in sorted(rules):
-        if not changes or changes[-1][1] != rules[at]:
-            changes.append((at, rules[at]))
-    return Derived(starts, changes)
+    return Derived.of(starts, rules)
 
 
 def startup_size(code: bytes) -> int:

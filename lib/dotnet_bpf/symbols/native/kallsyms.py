@@ -40,7 +40,8 @@ class KernelSymbols:
         return _function_name(_last_before(lines, key)) or None
 
     def _read_past(self, key: bytes) -> None:
-        if self._blocks and self._blocks[-1] > key:
+        # An address below the kernel's own may be a module's, as on arm64.
+        if self._blocks and self._blocks[0] < key < self._blocks[-1]:
             return
         known = len(self._module_lines)
         for block in self._unread:
@@ -50,7 +51,7 @@ class KernelSymbols:
                 block = b"".join(line for line in lines if b"\t" not in line)
             if block:
                 self._blocks.append(block)
-                if block > key and not self._module_lines:
+                if self._blocks[0] < key < block and not self._module_lines:
                     return
         if len(self._module_lines) > known:
             self._module_lines.sort()

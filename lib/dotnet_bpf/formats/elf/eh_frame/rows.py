@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from dotnet_bpf.abi.unwind import RuleKind
-from dotnet_bpf.arch import cfi_rules, derived_rules, instructions, machine
+from dotnet_bpf.arch import derived_rules, instructions, machine
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.eh_frame.derived import derive, undescribed_code
 from dotnet_bpf.formats.elf.eh_frame.records import Cie, FunctionIndex, read_fdes
@@ -20,7 +20,6 @@ MAX_ROWS = 4_000_000
 
 _CIE_COST = 256
 _MAX_STARTUP_BYTES = 64
-_MAX_VDSO_BYTES = 1 << 18
 _ADDRESS_MASK = 0xFFFFFFFF
 
 # A function's start, end and rows. A row is `offset | rule << 32`, so adding the start makes it a row of the table.
@@ -37,7 +36,7 @@ def unwind_rows(elf: Elf) -> bytes:
     table = array("Q")
     covered = last_rule = 0  # the end of the last function, and its last rule; 0 is UNKNOWN
     # Of two that start together, the first counts.
-    functions = [*_derived(elf), *_signal_return(elf), *_functions(elf), *_plain_plt(elf), *_startup(elf)]
+    functions = [*_derived(elf), *_functions(elf), *_plain_plt(elf), *_startup(elf)]
     for start, end, rows in sorted(functions, key=itemgetter(0)):
         if not covered <= start < end <= _ADDRESS_MASK:
             continue
@@ -92,13 +91,7 @@ def _derived(elf: Elf) -> Iterator[_Function]:
 
 
 def _startup(elf: Elf) -> Iterator[_Function]:
-    """The program's `_start`, which musl leaves out of .eh_frame."""
+    """The program's `_start`, which may be left out of .eh_frame."""
     if elf.entry and (offset := elf.offset_of(elf.entry)) is not None and not FunctionIndex(elf).extent(elf.entry):
         size = derived_rules.startup_size(elf.source[offset : offset + _MAX_STARTUP_BYTES])
         yield elf.entry, elf.entry + size, [RuleKind.END << 32]
-
-
-def _signal_return(elf: Elf) -> Iterator[_Function]:
-    """The vdso's trampoline, where that has no record. The walker looks up the byte before a return address."""
-    if cfi_rules.SIGNAL_RETURN and len(elf.source) <= _MAX_VDSO_BYTES and (at := elf.symbol(cfi_rules.SIGNAL_RETURN)):
-        yield at - 1, at + 2 * instructions.LONGEST_INSTRUCTION, [RuleKind.SIGNAL << 32]
