@@ -134,6 +134,7 @@ def main(names):
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
     for key, (suite, flavour) in arm64.KERNELS.items():
         steps[f"linux-{key}"] = partial(ensure_debian, partial(debian.unpack_kernel, flavour=flavour), suite)
+    steps[arm64.SIGNED_LIBC.name] = partial(ensure_debian, other_runtimes.unpack_arm64_libc, "trixie")
     steps[CONDA_PYTHON] = ensure_python
     steps |= dict.fromkeys(PROGRAMS, ensure_program)
     DEPS.mkdir(parents=True, exist_ok=True)

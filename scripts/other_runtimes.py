@@ -82,6 +82,10 @@ def unpack_arm64(suite_name, root, scratch):
     subprocess.run([sys.executable, "-m", "compileall", "-qq", "-x", "/(tests?|scipy|lexers)/", *sources])
 
 
+def unpack_arm64_libc(suite_name, folder, scratch):
+    debian.Suite(suite_name, scratch, "arm64").unpack(["libc6"], folder)
+
+
 def _without_code(assembly):
     """One that was precompiled for x86-64, as IL only for arm64."""
     data, pe = bytearray(assembly), PE(assembly)

@@ -221,6 +221,7 @@ enum completion {
 
 struct running_call {
     u64 start_ns, stack, return_address;
+    u64 result_buffer; // where the method does not return its address
     u32 body, weight;
     u32 pending; // it is not counted yet, since the filter asks about its result
     u32 thread, completion;

@@ -93,6 +93,7 @@ static __always_inline void begin_call(struct pt_regs *regs, u64 thread, struct 
     struct frame_key key = {thread, call->sp, call->method};
     struct running_call running = {.stack = stack, .body = call->body, .weight = call->weight, .pending = call->pending};
     running.return_address = return_address_in(regs);
+    running.result_buffer = RESULT_BUFFER_IN(regs);
     start_timing(&key, &running);
 }
 

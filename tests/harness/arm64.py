@@ -9,22 +9,27 @@ import sys
 
 from harness import dotnet, guest
 from harness.bundles import rehosted
+from harness.programs import NOBODYS_CACHE
 
 IS_HERE = platform.machine() == "aarch64"
 ROOT = dotnet.DEPS / "arm64"
 RUNTIME = ROOT / "dotnet"
 PYTHON_VERSION = "3.11"  # that of the root
 # For each, the release of Debian and the flavour.
-KERNELS = {
-    "6.1-arm64": ("bookworm", "arm64"),
-    "6.12-arm64": ("trixie", "arm64"),
-    "6.12-arm64-16k": ("trixie", "arm64-16k"),
-}
+KERNELS = {"6.1-arm64": ("bookworm", "arm64"), "6.12-arm64-16k": ("trixie", "arm64-16k")}
 TESTED_IN_CI = "6.1-arm64"
-PLAIN_CPU, SIGNING_CPU = "neoverse-n1", "max,pauth-impdef=on,sve=off,sme=off"
+SIGNED_LIBC = dotnet.DEPS / "arm64-libc"  # Debian 13's, which signs its return addresses
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "--timeout=900", "--rootdir", dotnet.ROOT]
 
 _CACHE = dotnet.BUILD / "arm64-cache"
+_ENTER = """
+[ -z "$LIBC" ] || /run/busybox cp -af "$LIBC/usr/lib/aarch64-linux-gnu" /usr/lib
+mkdir -p "$OF_NOBODY"
+mount -t tmpfs cache "$OF_NOBODY"
+cp -r "$XDG_CACHE_HOME/." "$OF_NOBODY"
+chown -R 65534 "$OF_NOBODY"
+exec env "$@"
+"""
 _COMPILE = """
 import pickle, sys
 from dotnet_bpf.kernel.bpf.compiler import compile_program
@@ -62,9 +67,11 @@ def compile_programs(variants):
     subprocess.run([sys.executable, "-c", _COMPILE], input=chosen, env=environment, check=True)
 
 
-def run_in_guest(kernel, command, timeout, cpu=PLAIN_CPU):
+def run_in_guest(kernel, command, timeout, *, signed=False):
+    """With `signed`, the CPU has pointer authentication and libc uses it."""
+    cpu = "max,pauth-impdef=on,sve=off,sme=off" if signed else "neoverse-n1"
     machine = guest.Machine(f"qemu-system-aarch64 -M virt -cpu {cpu} -smp 2", "console=ttyAMA0", ROOT)
     variables = {"PATH": "/usr/bin:/usr/sbin", "XDG_CACHE_HOME": _CACHE, "PYTHONPATH": dotnet.ROOT / "tests"}
-    variables |= {"DOTNET_BPF_DEPS": dotnet.DEPS}
-    command = [*(f"{name}={value}" for name, value in variables.items()), *command]
+    variables |= {"DOTNET_BPF_DEPS": dotnet.DEPS, "LIBC": SIGNED_LIBC if signed else "", "OF_NOBODY": NOBODYS_CACHE}
+    command = [*(f"{name}={value}" for name, value in variables.items()), "sh", "-ec", _ENTER, "sh", *command]
     return guest.run_in_guest(kernel, command, timeout, "sysctl.kernel.perf_event_paranoid=2", machine)

@@ -17,16 +17,16 @@ from harness import dotnet
 # It may still read files, so that the checkout can be anywhere.
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+NOBODYS_CACHE = dotnet.BUILD / "cache-of-nobody"
 
 
 def as_nobody_with(*capabilities):
     """A prefix for a command. Its cache stays between runs, as that of root does."""
-    cache = dotnet.BUILD / "cache-of-nobody"
-    cache.mkdir(parents=True, exist_ok=True)
-    os.chown(cache, 65534, 65534)
+    NOBODYS_CACHE.mkdir(parents=True, exist_ok=True)
+    os.chown(NOBODYS_CACHE, 65534, 65534)
     numbers = (Capability[name.upper()].value for name in capabilities)  # an old setpriv lacks the newer names
     held = ",".join(["+dac_read_search", *(f"+cap_{number}" for number in numbers)])
-    return [*AS_NOBODY[:4], f"--inh-caps={held}", f"--ambient-caps={held}", "env", f"XDG_CACHE_HOME={cache}"]
+    return [*AS_NOBODY[:4], f"--inh-caps={held}", f"--ambient-caps={held}", "env", f"XDG_CACHE_HOME={NOBODYS_CACHE}"]
 
 
 def installed(command):

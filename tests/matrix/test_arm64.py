@@ -39,9 +39,10 @@ def python(tmp_path_factory):
 
 @pytest.mark.parametrize("kernel", arm64.KERNELS)
 def test_programs_load_and_answers_are_right(kernel, python):
-    cpu = arm64.SIGNING_CPU if kernel.endswith("16k") else arm64.PLAIN_CPU
-    loaded = verifier.assert_within_budget(arm64.run_in_guest(kernel, [python, "-m", "harness.verifier"], 900, cpu))
-    output = arm64.run_in_guest(kernel, ["CI=true", python, *arm64.PYTEST, *ANSWERS], 5400, cpu)
+    loaded = verifier.assert_within_budget(arm64.run_in_guest(kernel, [python, "-m", "harness.verifier"], 900))
+    output = arm64.run_in_guest(
+        kernel, ["CI=true", python, *arm64.PYTEST, *ANSWERS], 5400, signed=kernel.endswith("16k")
+    )
     print(f"{loaded}: {output.splitlines()[-1]}")
 
 

@@ -9,6 +9,7 @@
 #define THIRD_ARGUMENT(regs) ((regs)->x2)
 #define RESULT_IN(regs) ((regs)->x0)
 #define SECOND_RESULT_IN(regs) ((regs)->x1)
+#define RESULT_BUFFER_IN(regs) ((regs)->x8) // only at the first instruction
 
 #define PUSHED_BY_CALL 0
 

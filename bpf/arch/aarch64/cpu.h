@@ -1,7 +1,7 @@
 // All that the shared walker knows about the CPU: its registers.
 
 struct pt_regs {
-    u64 x0, x1, x2, x3, x4, x5, x6, x7, others[21], fp, lr, sp, pc, pstate;
+    u64 x0, x1, x2, x3, x4, x5, x6, x7, x8, others[20], fp, lr, sp, pc, pstate;
 };
 
 struct bpf_perf_event_data {

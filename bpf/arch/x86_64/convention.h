@@ -9,6 +9,7 @@
 #define THIRD_ARGUMENT(regs) ((regs)->dx)
 #define RESULT_IN(regs) ((regs)->ax)
 #define SECOND_RESULT_IN(regs) ((regs)->dx)
+#define RESULT_BUFFER_IN(regs) 0 // the method returns its address
 
 #define PUSHED_BY_CALL 8
 

@@ -145,7 +145,7 @@ static __always_inline u32 inspect_entry(struct pt_regs *regs, struct site_value
 }
 
 // False if there was no room to read it.
-static __always_inline bool read_result(struct pt_regs *regs, struct read_plan *plan, struct call_values *call)
+static __always_inline bool read_result(struct pt_regs *regs, u64 buffer, struct read_plan *plan, struct call_values *call)
 {
     struct walk *walk = begin_walk(0);
     if (!walk)
@@ -153,6 +153,7 @@ static __always_inline bool read_result(struct pt_regs *regs, struct read_plan *
     struct inspection *scratch = (struct inspection *)walk->frames;
     scratch->reader.registers[0] = RESULT_IN(regs);
     scratch->reader.registers[1] = SECOND_RESULT_IN(regs);
+    scratch->reader.registers[2] = buffer;
     test_conditions(scratch, plan, call, MOMENT_EXIT);
     read_shown(&scratch->reader, plan, call, MOMENT_EXIT);
     asm volatile("" ::: "memory");
@@ -166,7 +167,7 @@ static __always_inline u32 inspect_exit(struct pt_regs *regs, struct site_value 
 {
     struct read_plan *plan = WITH_ARGUMENTS ? plan_of(site) : NULL;
     struct call_values *call = plan && plan->reads_result ? values_of(key) : NULL;
-    if (!call || !read_result(regs, plan, call))
+    if (!call || !read_result(regs, running->result_buffer, plan, call))
         return running->pending ? UNDECIDED : KEEP;
     if (running->pending) {
         u32 decision = decide(call, 0);

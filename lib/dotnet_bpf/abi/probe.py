@@ -289,6 +289,7 @@ class RunningCall(NamedTuple):
     start_ns: int = 0
     stack: int = 0
     return_address: int = 0
+    result_buffer: int = 0
     body: int = 0
     weight: int = 0
     pending: int = 0
@@ -296,7 +297,7 @@ class RunningCall(NamedTuple):
     completion: int = 0
 
 
-RUNNING_CALL = record_layout(RunningCall, "QQQIIIIIxxxx")
+RUNNING_CALL = record_layout(RunningCall, "QQQQIIIIIxxxx")
 
 
 class TaskProgress(NamedTuple):

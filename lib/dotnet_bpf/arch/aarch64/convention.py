@@ -8,9 +8,16 @@ from dotnet_bpf.abi.probe import Storage
 from dotnet_bpf.arch.aarch64.machine import ARGUMENT_REGISTERS, FLOAT_REGISTERS, WORD
 from dotnet_bpf.arch.code import Passed
 
-# The buffer for a large result has a register of its own, which is lost by the time of the return.
+# The buffer for a large result has a register of its own. The probe keeps that, and puts it after those of the result.
 RESULT_BUFFER_IS_AN_ARGUMENT = False
+RESULT_BUFFER_AT_EXIT = 2
 LARGE_STRUCTS_GO_BY_POINTER = True
+# Each takes one floating-point register, of so many bytes, but only if its type argument is a number.
+VECTORS = {
+    "System.Runtime.Intrinsics.Vector64`1": 8,
+    "System.Runtime.Intrinsics.Vector128`1": 16,
+    "System.Numerics.Vector`1": 16,
+}
 
 
 def locate(parameters: Iterable[Passed], hidden: int) -> Iterator[tuple[Storage, int]]:

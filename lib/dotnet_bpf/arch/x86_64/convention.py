@@ -9,7 +9,9 @@ from dotnet_bpf.arch.code import Passed
 from dotnet_bpf.arch.x86_64.machine import ARGUMENT_REGISTERS, FLOAT_REGISTERS, WORD
 
 RESULT_BUFFER_IS_AN_ARGUMENT = True  # and the method returns its address
+RESULT_BUFFER_AT_EXIT = 0  # among the registers of the result
 LARGE_STRUCTS_GO_BY_POINTER = False
+VECTORS: dict[str, int] = {}  # the structs that are not passed by their fields
 
 
 def locate(parameters: Iterable[Passed], hidden: int) -> Iterator[tuple[Storage, int]]:

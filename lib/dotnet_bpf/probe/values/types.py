@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dotnet_bpf.arch import convention
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element, Type, parse_type
 from dotnet_bpf.probe.values.layouts import Layouts
@@ -195,8 +196,24 @@ class Types:
             return _enum(definition, name)._replace(closed=closed)
         laid_out = ClosedType(definition) if arguments and _ignores_its_arguments(definition) else closed
         layout = self._layouts.of_struct(laid_out) if self._layouts and laid_out else None
-        size, float_words = layout or (0, ())
-        return Shape(Kind.STRUCT, name, size, float_words, closed=closed, origin=Instance(definition, arguments))
+        size, float_words, like_floats = layout or (0, (), 0)
+        instance = Instance(definition, arguments)
+        if like_floats:
+            count, rest = divmod(like_floats, self._float_bytes(instance) or like_floats + 1)
+            size, float_words = (0, ()) if rest else (size, (True,) * count)
+        return Shape(Kind.STRUCT, name, size, float_words, closed=closed, origin=instance)
+
+    def _float_bytes(self, instance: Instance) -> int:
+        """The width of the floats that a struct consists of, or 0 if it is not known."""
+        for _ in range(MAX_NESTING):
+            if instance.name in convention.VECTORS:
+                return convention.VECTORS[instance.name]
+            assembly, generics = instance.definition.assembly, Generics(instance.arguments)
+            first = next((self.shape(assembly, each, generics) for each in _field_types(instance.definition)), None)
+            if first is None or not isinstance(first.origin, Instance):
+                return first.size if first and first.kind is Kind.FLOAT else 0
+            instance = first.origin
+        return 0
 
     def _close(self, definition: Definition, arguments: tuple[Shape, ...]) -> ClosedType | None:
         if not self._layouts:
@@ -232,7 +249,8 @@ def _field_types(definition: Definition) -> list[Type]:
 def _ignores_its_arguments(definition: Definition) -> bool:
     """Whether a type has the layout of its definition in every instantiation, as Span<T> has, or is not generic."""
     name = definition.assembly.definitions.type_name(definition.token)
-    return name != _SIZED_BY_THE_CPU and not any(map(_holds_type_parameter, _field_types(definition)))
+    is_vector = name == _SIZED_BY_THE_CPU or name in convention.VECTORS
+    return not is_vector and not any(map(_holds_type_parameter, _field_types(definition)))
 
 
 def _holds_type_parameter(held: Type) -> bool:

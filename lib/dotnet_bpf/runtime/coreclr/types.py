@@ -20,7 +20,6 @@ MAX_REFERENCES = 1 << 17  # in an object that is no array
 _STORED_AS_REFERENCES = (Element.CLASS, Element.VALUE_TYPE)  # a static struct is boxed
 
 _MAX_DEPTH = 64  # of base types, and of structs in structs
-_FLOAT_BYTES = {1: 4, 2: 8, 3: 8, 4: 16}  # by the kind: float, double, and two of vectors
 _IS_FLOAT = {4: False, 5: False, 6: False, 7: True}  # by a register's class: integer, reference, byref, SSE
 
 
@@ -33,6 +32,7 @@ class ClrField(NamedTuple):
 class StructLayout(NamedTuple):
     size: int  # rounded up to whole words
     float_words: tuple[bool, ...]  # for each register that it takes, whether that is a floating-point one
+    like_floats: int = 0  # its exact size, if it takes a register for each of its floats. Metadata tells their width
 
 
 class ReferenceMap(NamedTuple):
@@ -188,8 +188,8 @@ class ClrType:
             raise FormatError("a type is no struct")
         if not self._layout.has_table:
             raise FormatError("how a struct is passed is not known")
-        if shape.float_kind:
-            return StructLayout(size, self._words_by_size(size, shape.float_kind))
+        if shape.base_size_padding:
+            return self._layout_by_size(size, shape.base_size_padding)
         if not self._flags & self._shape.passed_in_registers:
             return StructLayout(size, ())
         optional = self._memory.member(self._class, shape.optional_fields)
@@ -199,17 +199,11 @@ class ClrType:
             raise FormatError("a struct's register classes do not fit its size")
         return StructLayout(size, float_words)
 
-    def _words_by_size(self, size: int, float_kind: Member) -> tuple[bool, ...]:
-        """On arm64 a struct of like floats takes a register for each, and any other small one takes integer ones."""
-        shape = self._layout.ee_class
-        if not self._flags & self._shape.passed_in_registers:
-            return (False,) * (size // WORD) if size <= 2 * WORD else ()
-        optional, padding = self._memory.members(self._class, shape.optional_fields, shape.base_size_padding)
-        each = _FLOAT_BYTES.get(self._memory.member(optional, float_kind))
-        count, rest = divmod(self._base_size - padding, each) if each else (0, 0)
-        if rest or not 0 < count <= 4:
-            raise FormatError("a struct's floats do not fit its size")
-        return (True,) * count
+    def _layout_by_size(self, size: int, padding: Member) -> StructLayout:
+        """On arm64 the flag marks a struct of like floats, and any other small one takes integer registers."""
+        if self._flags & self._shape.passed_in_registers:
+            return StructLayout(size, (), self._base_size - self._memory.member(self._class, padding))
+        return StructLayout(size, (False,) * (size // WORD) if size <= 2 * WORD else ())
 
     @cached_property
     def _flags(self) -> int:

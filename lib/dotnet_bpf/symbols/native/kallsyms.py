@@ -30,7 +30,8 @@ class KernelSymbols:
         # Addresses have a fixed width, so lines sort as they are. This key sorts after each line for the address.
         key = b"%016x~" % address
         self._read_past(key)
-        if line := _last_before(self._module_lines, key):
+        line = _last_before(self._module_lines, key)
+        if line and not (self._blocks and line < self._blocks[0] < key):
             name = _function_name(line)
             if name and address - int(line[:_ADDRESS_DIGITS], 16) < _MAX_MODULE_FUNCTION_BYTES:
                 return name

@@ -145,9 +145,8 @@ class Arguments:
             raise self._for_want_of(shape, f"where {method.name} leaves its result")
         if shape.float_words:
             return Access(subject, Place(Storage.REGISTER, 0, shape.float_words), Moment.EXIT), shape
-        if not convention.RESULT_BUFFER_IS_AN_ARGUMENT:
-            raise Unreadable(f"{method.name} leaves its result in a buffer, whose address is lost when it returns")
-        return Access(subject, Place(Storage.REGISTER, 0, by_pointer=True), Moment.EXIT), shape
+        buffer = Place(Storage.REGISTER, convention.RESULT_BUFFER_AT_EXIT, by_pointer=True)
+        return Access(subject, buffer, Moment.EXIT), shape
 
     def _parameter(
         self, method: ProbedMethod, assembly: Assembly, name: str, index: int, instantiation: Instantiation

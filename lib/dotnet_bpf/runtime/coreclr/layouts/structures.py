@@ -151,9 +151,7 @@ class EEClass(NamedTuple):
     fields: Member = word(24, "FieldDescList")
     register_count: Member = u32(16)  # in the optional fields, as is the next
     register_classes: Member = u16(20)  # a byte for each
-    # Where there are no such classes: the kind of float that a struct consists of, and what a boxed one has too much.
-    float_kind: Member | None = None
-    base_size_padding: Member = u8(49)
+    base_size_padding: Member | None = None  # where there are no such classes: what a boxed struct has too much
 
 
 class FieldDesc(NamedTuple):

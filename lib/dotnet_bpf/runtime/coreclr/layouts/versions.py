@@ -6,7 +6,7 @@ from typing import Any
 
 from dotnet_bpf.arch import machine
 from dotnet_bpf.process.memory import Member
-from dotnet_bpf.runtime.coreclr.layouts.members import u32, word
+from dotnet_bpf.runtime.coreclr.layouts.members import u8, u32, word
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
 
 
@@ -118,7 +118,7 @@ def on_cpu(layout: Layout, cpu: str) -> Layout:
         # Up to .NET 9, all that follows a lock in a structure moves with the CPU, and no such release was at hand.
         return changed(layout._replace(has_table=False), Feature.NONE, real_code_header=code_header)
     later = {name: getattr(layout.thread, name).offset + 40 for name in _AFTER_THE_THREADS_LOCK}
-    return changed(layout, real_code_header=code_header, ee_class=dict(float_kind=u32(16)), thread=later)
+    return changed(layout, real_code_header=code_header, ee_class=dict(base_size_padding=u8(49)), thread=later)
 
 
 WITH_TABLE = [major for major, layout in BY_MAJOR.items() if on_cpu(layout, machine.NAME).has_table]  # for this CPU
