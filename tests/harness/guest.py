@@ -59,6 +59,7 @@ _JOB = """cd {folder}
 _KERNEL_OPTIONS = "loglevel=5 panic=-1 mitigations=off nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests"
 _KEPT_VARIABLES = ("PATH", "HOME", "CI", "XDG_CACHE_HOME", "DOTNET_BPF_DEPS")
 _COMPLAINT = re.compile(r"WARNING:|BUG:|Oops|Call [Tt]race|Kernel panic")
+_OOM_REPORT = re.compile(r"invoked oom-killer.*?Killed process", re.DOTALL)  # a test may ask for that, trace and all
 
 
 def run_in_guest(kernel, command, timeout=300, kernel_options="", machine=X86_64):
@@ -85,7 +86,7 @@ def run_in_guest(kernel, command, timeout=300, kernel_options="", machine=X86_64
             status.write_text("none in time")
         log, text, code = (path.read_text(errors="replace") for path in files)
     assert code.strip() == "0", f"status {code.strip()!r} on Linux {kernel}:\n{text}\n{log}"
-    assert not _COMPLAINT.search(log), log
+    assert not _COMPLAINT.search(_OOM_REPORT.sub("", log)), log
     return text
 
 

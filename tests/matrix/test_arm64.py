@@ -20,6 +20,7 @@ ANSWERS = [KNOWN, "-k", "not overlayfs and not first_run and not musl"] + [
         "probe/test_structs.py::test_every_kind_of_value_as_an_argument_a_field_and_a_result[10.0]",
         "test_awkward_stacks.py::test_a_frameless_method_that_faults_is_under_its_caller[10.0]",
         "test_awkward_stacks.py::test_generated_frames_are_those_of_the_runtimes_own_trace[10.0]",
+        "test_endings.py::test_each_ending_has_its_cause_and_its_method[10.0]",
         "test_heapshot.py::test_from_memory_statics_have_their_class_and_a_stack_is_marked",
         "test_mapgen.py::test_the_merged_map_has_every_method_of_the_rundown[10.0]",
         "test_memory.py::test_the_parts_add_up_and_agree_with_the_gc_and_with_malloc[10.0-workstation]",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import shutil
 import sys
 import time
@@ -26,7 +25,7 @@ _EXAMPLES = """\
   dotnet-triage --json 181 30   # watch for 30 s, and print a line of JSON"""
 _MAX_WIDTH = 120
 # These only repeat what the figures say, or are about options that this command sets itself.
-_UNSAID = (
+UNSAID = (
     WarningCode.ASYNC_NOT_FOLLOWED,
     WarningCode.THROTTLED,
     WarningCode.NO_RUNTIME_EVENTS,
@@ -45,13 +44,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # else importing numpy starts a thread for each CPU
+    common.use_one_blas_thread()
     return common.run_command(build_parser(), _run, argv, intermixed=True)
 
 
 def _run(options: argparse.Namespace) -> None:
     process, duration = common.read_process_and_duration(options)
     duration = duration or (None if options.interval else DEFAULT_SECONDS)
+    from dotnet_bpf.analysis.endings import death_summary
     from dotnet_bpf.analysis.own_code import own_frames
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.run import loop, session
@@ -70,7 +70,8 @@ def _run(options: argparse.Namespace) -> None:
             notice.close()
             console.announce(f"Sampling {run.target.name} (pid {run.target.pid}, {run.target.runtime})", duration)
 
-        session.trace(run, loop.Schedule(duration, options.interval), on_armed=on_armed, on_report=output.report)
+        schedule = loop.Schedule(duration, options.interval)
+        session.trace(run, schedule, on_armed=on_armed, on_report=output.report, describe_death=death_summary)
 
 
 class _Output:
@@ -89,7 +90,7 @@ class _Output:
         metrics = metrics_of(seen)
         if self._shown and metrics.seconds < self._options.interval / 2 and not seen.death:
             return  # the rest of an interval that was cut short says less than the last whole one
-        assessment, warnings = assess(seen, metrics), [each for each in seen.diagnostics if each.code not in _UNSAID]
+        assessment, warnings = assess(seen, metrics), [each for each in seen.diagnostics if each.code not in UNSAID]
         lines = triage_lines(
             seen, metrics, assessment, min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
         )

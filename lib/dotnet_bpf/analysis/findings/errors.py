@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping
 from itertools import dropwhile
 from typing import NamedTuple
 
+from dotnet_bpf.analysis.endings import death_method, death_summary
 from dotnet_bpf.analysis.findings.blame import Culprit, culprit_of, heaviest_leaf, hit_rate_limit, through
 from dotnet_bpf.analysis.findings.finding import Answers, Finding, NotChecked, lacking, profile_command
 from dotnet_bpf.analysis.findings.metrics import Metrics
 from dotnet_bpf.collect.runtime_events.exception import Throws
+from dotnet_bpf.endings.results import Cause, Death
 from dotnet_bpf.model import Stack
 from dotnet_bpf.model.units import byte_amount
 from dotnet_bpf.requests.results import RequestsReport
@@ -41,14 +43,19 @@ class _Kind(NamedTuple):
 
 def died(seen: Observation, _metrics: Metrics) -> Answers:
     if seen.death:
-        held = f" It held {byte_amount(seen.vitals[-1].resident)} just before." if "memory" in seen.death else ""
-        yield Finding("died", None, f"{seen.death[0].upper()}{seen.death[1:]}.{held}", "journalctl --since '5 min ago'")
+        is_untold = seen.death.cause in (Cause.OOM_KILL, Cause.OUT_OF_MEMORY) and not seen.death.oom_kill
+        held = f" It held {byte_amount(seen.vitals[-1].resident)} just before." if is_untold else ""
+        yield death_finding(seen.death, held)
+
+
+def death_finding(death: Death, more: str) -> Finding:
+    return Finding("died", death_method(death), death_summary(death) + more, "journalctl --since '5 min ago'")
 
 
 def failing(seen: Observation, metrics: Metrics) -> Answers:
     escaped, kinds = _kinds(through(seen.throws, _PIPELINE)), _kinds(seen.throws)
     command, rate = profile_command(seen, "-e exception --messages", 2), metrics.exceptions_per_second or 0
-    routes = list(_failing_routes(seen.requests)) if seen.requests else []
+    routes = list(failing_routes(seen.requests)) if seen.requests else []
     top = (escaped or kinds)[:1]
     if routes:
         summary = (
@@ -60,7 +67,7 @@ def failing(seen: Observation, metrics: Metrics) -> Answers:
         yield Finding(
             "errors", top[0].culprit.method if top else None, summary, command if top else f"dotnet-requests {seen.pid}"
         )
-    elif not seen.requests and sum(each.times for each in escaped) >= MIN_FAILURES:
+    elif not (seen.requests and seen.requests.share == 1) and sum(each.times for each in escaped) >= MIN_FAILURES:
         summary = "Requests end in exceptions." + "".join(f" Unhandled: {each}." for each in escaped[:_SHOWN])
         yield Finding("errors", escaped[0].culprit.method, summary, command)
     elif kinds and rate < FLOOD_A_SECOND and kinds[0].times >= max(MIN_RECURRING, RECURRING_A_SECOND * seen.seconds):
@@ -90,7 +97,7 @@ def flood(seen: Observation, metrics: Metrics) -> Answers:
         yield NotChecked("exceptions", seen.lacking.get(Need.FIGURES, "the runtime's count of them cannot be read"))
 
 
-def _failing_routes(requests: RequestsReport) -> Iterator[str]:
+def failing_routes(requests: RequestsReport) -> Iterator[str]:
     is_widespread = sum(each.server_errors.total() for each in requests.routes) >= MIN_FAILURES
     for route in sorted(requests.routes, key=lambda each: -each.server_errors.total()):
         failed = route.server_errors

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dotnet_bpf.collect.events import CPU_CLOCK
+from dotnet_bpf.endings.results import Death
 from dotnet_bpf.heap.resident.results import Accounts, Growth
 from dotnet_bpf.model import Diagnostic, Profile, Stack
 from dotnet_bpf.process.children import BlockedChild
@@ -69,9 +70,10 @@ class Observation(NamedTuple):
     threads: ThreadDump | None = None  # at its end
     pending: Sequence[Counter[PendingCall]] = ()  # the last few searches of the heap, the newest last
     lasting: Set[PendingCall] = frozenset()  # where one and the same call was met by two searches in a row
+    caught: Mapping[PendingCall, int] = {}  # the calls of requests that lingered, wherever in this stretch
     children: Sequence[BlockedChild] = ()
     holdings: Holdings = Holdings()
-    death: str = ""  # how the process ended, if it has
+    death: Death | None = None
     lacking: Mapping[Need, str] = {}  # with the reason
     diagnostics: Sequence[Diagnostic] = ()
 

@@ -55,6 +55,7 @@ _NET8 = changed(
     dynamic_method_desc=dict(name=24, resolver=32),
     module=dict(from_list_element=(24,), pe_assembly=0x110, type_map=0x2F0, instantiations=0x3C8, inlining=0x540),
     thread=dict(
+        top_frame=16,
         managed_id=32,
         blocking_lock=80,
         link=232,
@@ -62,11 +63,15 @@ _NET8 = changed(
         stack_limit=256,
         os_id=424,
         handle=432,
+        last_thrown=464,
+        is_fatal_error=472,
         local_data=None,
         blocking_info=word(1192),
         to_statics=(1080, 0, 16, 0),
     ),
     blocking_info=dict(kind=16, timeout=20),
+    inlined_call_frame=dict(sp=32, return_address=40, bp=48),
+    exception_object=dict(first_own_field=120),
 )
 _NET7 = changed(
     _NET8,
@@ -105,7 +110,16 @@ _NET6 = changed(
 )
 _OLDER = changed(_NET6, Feature.NONE)
 
-_AFTER_THE_THREADS_LOCK = ("link", "stack_top", "stack_limit", "os_id", "handle", "local_data")
+_AFTER_THE_THREADS_LOCK = (
+    "link",
+    "stack_top",
+    "stack_limit",
+    "os_id",
+    "handle",
+    "last_thrown",
+    "is_fatal_error",
+    "local_data",
+)
 
 BY_MAJOR = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _NET9, 10: _NET10}
 
