@@ -140,11 +140,14 @@ class CodeHeaps:
             )
             if not (0 < count <= MAX_FUNCLETS and method_desc and 0 <= start - begin <= heap.start):
                 return None
-            (end,) = self._ends([(header + shape.function_size * (count - 1), start - begin)])
+            info = memory.read_some(start - begin + unwind_info, _UNWIND_INFO_BYTES)
+            if shape.end or info:
+                (end,) = self._ends([(header + shape.function_size * (count - 1), start - begin)])
+            else:  # the copies of a dead process lack it, but it lies just after the code
+                end = unwind_info
             if not 0 < end - begin <= MAX_METHOD_BYTES:
                 return None
-            is_osr = instructions.inherits_frame(memory.read_some(start - begin + unwind_info, _UNWIND_INFO_BYTES))
-            return Code(start, end - begin, method_desc, bool(shape.end) and is_osr)
+            return Code(start, end - begin, method_desc, bool(shape.end) and instructions.inherits_frame(info))
         except FormatError:
             return None
 
