@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 
 import debian
+import other_runtimes
+from harness import arm64
 from harness.dotnet import DEPS
 from harness.guest import KERNELS, TESTED_IN_CI
 from harness.userlands import CONDA_PYTHON, USERLANDS
@@ -72,10 +74,14 @@ def ensure_conda(name):
         create_environment(DEPS / name, CONDA_PACKAGES[name])
 
 
-def ensure_npm_package(name):
+def ensure_npm():
     os.environ["PATH"] += f":{DEPS / 'node' / 'bin'}"
     if not (shutil.which("npm") and shutil.which("node")):
         create_environment(DEPS / "node", [NODE])
+
+
+def ensure_npm_package(name):
+    ensure_npm()
     if (DEPS / name).exists():
         return
     package = f"{name}@{NPM_PACKAGES[name]}"
@@ -91,6 +97,11 @@ def ensure_debian(unpack, suite, name):
         shutil.rmtree(DOWNLOADS / name, ignore_errors=True)
         unpack(suite, DOWNLOADS / name, DOWNLOADS / "apt")
         (DOWNLOADS / name).rename(DEPS / name)
+
+
+def ensure_root(unpack, suite, name):
+    ensure_npm()
+    ensure_debian(unpack, suite, name)
 
 
 def ensure_python(name):
@@ -113,13 +124,18 @@ def ensure_program(name):
 
 def main(names):
     if platform.machine() != "x86_64":
-        sys.exit(f"dotnet-bpf runs on x86-64 only, and this machine is {platform.machine()}.")
+        sys.exit(f"The tests run on x86-64 only, and this machine is {platform.machine()}.")
     steps = {**dict.fromkeys(CONDA_PACKAGES, ensure_conda), **dict.fromkeys(NPM_PACKAGES, ensure_npm_package)}
     steps["prometheus"] = partial(ensure_debian, debian.unpack_prometheus, "bookworm")
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
-    usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
+    steps["musl"] = partial(ensure_root, other_runtimes.unpack_musl, "trixie")
+    steps["arm64"] = partial(ensure_root, other_runtimes.unpack_arm64, "bookworm")
+    usual = [*steps, *(f"linux-{version}" for version in (*TESTED_IN_CI, arm64.TESTED_IN_CI))]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
+    for key, (suite, flavour) in arm64.KERNELS.items():
+        steps[f"linux-{key}"] = partial(ensure_debian, partial(debian.unpack_kernel, flavour=flavour), suite)
+    steps[arm64.SIGNED_LIBC.name] = partial(ensure_debian, other_runtimes.unpack_arm64_libc, "trixie")
     steps[CONDA_PYTHON] = ensure_python
     steps |= dict.fromkeys(PROGRAMS, ensure_program)
     DEPS.mkdir(parents=True, exist_ok=True)

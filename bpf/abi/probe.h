@@ -44,7 +44,8 @@ struct site_value {
     u32 roles, method, body, plan;
     u64 weight;   // above 1 while it takes turns with other sites
     u64 since_ns; // when its turn began
-    u64 this_below_cfa; // where a MoveNext keeps its machine
+    s64 this_below_cfa; // where a MoveNext keeps its machine, from the end of its frame record
+    u64 entry_above_bp;
 };
 
 enum hit_counter {
@@ -220,6 +221,7 @@ enum completion {
 
 struct running_call {
     u64 start_ns, stack, return_address;
+    u64 result_buffer; // where the method does not return its address
     u32 body, weight;
     u32 pending; // it is not counted yet, since the filter asks about its result
     u32 thread, completion;

@@ -129,7 +129,7 @@ static __always_inline bool note_handled_fault(u64 signal, u64 address)
     __auto_type saved = registers_at_kernel_entry();
     struct fault fault = {signal, address, IP(&saved)};
     last_faults.update(&thread, &fault);
-    return signal == SIGNAL_SEGV && address - (SP(&saved) - PAGE_SIZE) < 2 * PAGE_SIZE;
+    return signal == SIGNAL_SEGV && address - (SP(&saved) - SMALLEST_PAGE) < 2 * SMALLEST_PAGE;
 }
 
 // signal_deliver runs in the receiver. Its arguments are the signal, its info, and the action, whose first word is the

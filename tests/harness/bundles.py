@@ -9,26 +9,31 @@ import zlib
 from harness import dotnet
 
 MARKER = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
-_NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
+NAME_PLACEHOLDER = b"c3ab8ff13720e8ad9047dd39466b3c8974e592c2fa383d4a3960714caef0c4f2"
 _KINDS = {".dll": 1, ".deps.json": 3, ".runtimeconfig.json": 4}
 _NEEDED = ("System.Private.CoreLib", "System.Runtime", "System.Console", "System.Threading", "System.Collections")
 _NEEDED += ("System.Linq", "System.Memory", "System.Text.Encoding", "System.Reflection", "Microsoft.Win32.Primitives")
 _NEEDED += ("System.Diagnostics.Process", "System.ComponentModel")
 
 
-def bundle(host, files, compressed=False):
+def bundle(host, files, compressed=False, alignment=64):
     """The host with these files appended, and its marker pointing at their manifest."""
     data, entries, places = bytearray(host), b"", {}
     for name, content in files.items():
         kind = next(kind for suffix, kind in _KINDS.items() if name.endswith(suffix))
         packed = zlib.compress(content, 1)[2:-4] if compressed and kind == 1 else b""
-        data += bytes(-len(data) % 64)
+        data += bytes(-len(data) % alignment)
         places[kind] = len(data), len(content)
         entries += struct.pack("<qqqBB", len(data), len(content), len(packed), kind, len(name)) + name.encode()
         data += packed or content
     struct.pack_into("<q", data, data.index(MARKER) - 8, len(data))
     data += struct.pack("<IIiB12s", 6, 0, len(files), 12, b"bundle-of-us")
     return bytes(data + struct.pack("<qqqqQ", *places.get(3, (0, 0)), *places.get(4, (0, 0)), 0) + entries)
+
+
+def host_for(template, entry):
+    """The bytes of a host that runs this assembly."""
+    return template.read_bytes().replace(NAME_PLACEHOLDER, entry.name.encode().ljust(len(NAME_PLACEHOLDER), b"\0"), 1)
 
 
 @functools.cache
@@ -55,11 +60,32 @@ def publish_single_file(folder, projects, packages=(), compressed=False):
     files[f"{entry.stem}.runtimeconfig.json"] = json.dumps(
         {"runtimeOptions": {"includedFrameworks": included}}
     ).encode()
-    host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost")).read_bytes()
-    host = host.replace(_NAME_PLACEHOLDER, entry.name.encode().ljust(len(_NAME_PLACEHOLDER), b"\0"), 1)
-    (path := folder / entry.stem).write_bytes(bundle(host, files, compressed))
+    host = max(dotnet.dotnet_root("10.0").glob("packs/*.Host.*/*/runtimes/*/native/singlefilehost"))
+    (path := folder / entry.stem).write_bytes(bundle(host_for(host, entry), files, compressed))
     path.chmod(0o755)
     return path
+
+
+def rehosted(dll, runtime, seen_at, links):
+    """A folder in which another build of the runtime runs a program. Its only host must hold the core library.
+
+    `seen_at` is where the program finds the folder `runtime`, and `links` has such a folder for each further assembly.
+    """
+    app, core = dll.parent / runtime.parent.name, "System.Private.CoreLib.dll"
+    if not app.exists():
+        settings = {"runtimeOptions": {"includedFrameworks": [{"name": dotnet.CORE, "version": "10.0.0"}]}}
+        files = {core: (runtime / core).read_bytes(), f"{dll.stem}.runtimeconfig.json": json.dumps(settings).encode()}
+        with dotnet.publishing(app) as folder:
+            folder.mkdir()
+            host = host_for(runtime / "singlefilehost", dll)
+            (folder / dll.stem).write_bytes(bundle(host, files, alignment=1 << 16))  # arm64's code counts in pages
+            (folder / dll.stem).chmod(0o755)
+            for path in dll, dll.with_suffix(".pdb"):
+                shutil.copy(path, folder)
+            for name, home in (links | {path.name: seen_at for path in runtime.glob("*.dll")}).items():
+                if name != core:
+                    (folder / name).symlink_to(f"{home}/{name}")
+    return app
 
 
 def dependencies(**assemblies):

@@ -16,7 +16,7 @@ import pytest
 from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
-from harness import calling, dotnet
+from harness import arm64, calling, dotnet, musl
 from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
@@ -28,6 +28,15 @@ if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debi
     DOCUMENTED_CAPABILITIES += ("sys_admin",)
 NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "branches", "branch-misses"}
 ANSWERS = {}
+
+
+@pytest.fixture(params=["glibc"] if arm64.IS_HERE else ["glibc", "musl"])
+def each_libc(request, monkeypatch):
+    if request.param == "musl":
+        monkeypatch.setattr(dotnet, "dotnet_command", musl.dotnet_command)
+
+
+on_each_libc = pytest.mark.usefixtures("each_libc")
 
 
 def answer_for(event):
@@ -118,6 +127,7 @@ def collections():
 
 @pytest.mark.parametrize("event", [kind.name for kind in EVENTS if kind.name not in NEED_HARDWARE])
 @pytest.mark.statistical
+@on_each_libc
 def test_event(event):
     """A new event fails here until it has an answer."""
     ANSWERS[event]()
@@ -133,11 +143,12 @@ def test_a_whole_profile_without_root():
     prefix = as_nobody_with(*DOCUMENTED_CAPABILITIES)
     result, _ = profile("Busy.cs", "-F 499", ["split 3000", "fault 50000"], before=["split 1"], prefix=prefix)
     assert_three_to_one(result)
-    assert result.weight("Demo.Busy::Touch", "asm_exc_page_fault")
+    assert result.weight("Demo.Busy::Touch", "el0t_64_sync" if arm64.IS_HERE else "asm_exc_page_fault")
     assert "warning" not in result.stderr
     assert float(re.search(r"([\d.]+)% of stacks reach", result.stderr)[1]) > 99
 
 
+@on_each_libc
 def test_every_call_of_jit_and_precompiled_code():
     with probed(**UNTIERED) as target:
         target.ask("static+ready 1")
@@ -149,11 +160,15 @@ def test_every_call_of_jit_and_precompiled_code():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_calls_through_the_tiers():
     with probed() as target:
-        assert_counted(probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"], 3013, least=0.8)
+        method = probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"]
+    # On arm64 each new tier is found by polling, which emulation makes slow.
+    assert_counted(method, 3013, least=0.5 if arm64.IS_HERE else 0.8)
 
 
+@on_each_libc
 def test_latency_arguments_and_a_filter():
     with probed(**UNTIERED) as target:
         target.ask("sometimes 1")
@@ -166,6 +181,7 @@ def test_latency_arguments_and_a_filter():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_requests_and_the_routes_of_samples():
     with service(**UNTIERED) as target:
         target.ask("mix 8")
@@ -207,6 +223,7 @@ def test_calls_without_root():
     assert all(each["latency"]["p50_ns"] >= 20e6 for each in calls)
 
 
+@on_each_libc
 def test_a_path_and_times_by_its_value():
     with tenants(**UNTIERED) as target:
         target.ask("handle 1")
@@ -219,6 +236,7 @@ def test_a_path_and_times_by_its_value():
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_triage_finds_a_deadlock_and_a_hot_loop():
     with troubled(**UNTIERED) as target:
         report = triage(target, "deadlock", "hot")
@@ -263,6 +281,7 @@ def test_arguments_of_an_app_that_overlayfs_has_copied_up(tmp_path):
 
 
 @pytest.mark.statistical
+@on_each_libc
 def test_an_async_method_is_timed_until_its_task_completes():
     with payments(**UNTIERED) as target:
         target.ask("mixed 3")
@@ -271,6 +290,7 @@ def test_an_async_method_is_timed_until_its_task_completes():
     assert report["::Mixed"]["latency"]["mean_ns"] > 0.9 * sum(times) / 10
 
 
+@on_each_libc
 def test_a_deadlock_a_busy_thread_and_pending_calls():
     with start_target("Hung.cs") as target:
         for order in ("cycle 3", "awaits 10", "spin"):

@@ -21,12 +21,7 @@ ANSWERS += ["tests/live/test_endings.py::test_each_hook_works_on_any_kernel"]
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    dotnet.copy_checkout(folder / "source")
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "-o", folder, folder / "source"], check=True, capture_output=True
-    )
-    return next(folder.glob("*.whl"))
+    return dotnet.build_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 @functools.cache

@@ -59,7 +59,7 @@ static __always_inline bool send_piece(struct capture *capture, u64 size)
 static __always_inline void copy_piece(struct capture *capture, struct copy_rule *rule)
 {
     if (!send_piece(capture, rule->copy_bytes))
-        send_piece(capture, -capture->piece.address & (PAGE_SIZE - 1));
+        send_piece(capture, -capture->piece.address & (SMALLEST_PAGE - 1));
 }
 
 static __always_inline bool passes_test(struct walk *walk, struct copy_rule *rule, u64 address)

@@ -40,14 +40,6 @@ static __always_inline void choose_start(struct capture *capture, struct walk *w
         capture->stage = STAGE_WALK;
 }
 
-static __always_inline void resume_at_call(struct walk *walk, u64 return_address, u64 sp, u64 bp)
-{
-    walk->ip = return_address;
-    walk->sp = sp;
-    walk->bp = bp;
-    walk->place = AT_CALL;
-}
-
 // It starts one whole turn before the cycle's end, so that user space can tell the cycle's methods from their callers.
 static __always_inline void start_at_last_turn(struct capture *capture, struct walk *walk)
 {
@@ -55,7 +47,7 @@ static __always_inline void start_at_last_turn(struct capture *capture, struct w
     u64 turn = search->previous_turn, bp = search->turn_bytes ? search->frameless.bp : reference_at(walk, turn, 0);
     capture->event.first_sp = turn + 16;
     capture->native_call = 0;
-    resume_at_call(walk, reference_at(walk, turn, 8), capture->event.first_sp, bp);
+    start_at(walk, reference_at(walk, turn, 8), capture->event.first_sp, bp, 0, AT_CALL);
 }
 
 // How many frames were walked by rules, with the first that had none.
@@ -88,7 +80,7 @@ static __always_inline void skip_to_native_call(struct capture *capture, struct 
         return;
     if (!walk->stack.wanted && walk->sp > sp) // the walk had come past the call before it broke
         return;
-    resume_at_call(walk, ip, sp, bp);
+    start_at(walk, ip, sp, bp, 0, AT_CALL);
     walk->stack.ending = ENDING_TRUNCATED;
     capture->has_frames_left = capture->event.skips_frames = true;
     walk->stack.user_depth = sure_depth(walk);

@@ -59,9 +59,10 @@ class SiteValue(NamedTuple):
     weight: int = 0
     since_ns: int = 0
     this_below_cfa: int = 0
+    entry_above_bp: int = 0
 
 
-SITE_VALUE = record_layout(SiteValue, "IIIIQQQ")
+SITE_VALUE = record_layout(SiteValue, "IIIIQQqQ")
 
 
 class HitCounter(IntEnum):
@@ -288,6 +289,7 @@ class RunningCall(NamedTuple):
     start_ns: int = 0
     stack: int = 0
     return_address: int = 0
+    result_buffer: int = 0
     body: int = 0
     weight: int = 0
     pending: int = 0
@@ -295,7 +297,7 @@ class RunningCall(NamedTuple):
     completion: int = 0
 
 
-RUNNING_CALL = record_layout(RunningCall, "QQQIIIIIxxxx")
+RUNNING_CALL = record_layout(RunningCall, "QQQQIIIIIxxxx")
 
 
 class TaskProgress(NamedTuple):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import graphlib
 import itertools
 import re
+from array import array
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from dotnet_bpf.arch.code import Exits, Flow, MemoryOperand, Slot, Store, has_cycle, leads_back
 from dotnet_bpf.arch.x86_64.machine import WORD
 
 MAX_CODE_BYTES = 1 << 20
 
 LONGEST_INSTRUCTION = 15
+PRECODE_BYTES = 16
+FUNCTION_ENTRY_BYTES = 12
 BREAKPOINT = bytes.fromhex("cc")  # what a uprobe puts in memory
 
 CALL_COUNTER = bytes.fromhex("488b05f93f000066ff087406")  # how a call-counting stub begins; its jump comes next
@@ -29,56 +32,13 @@ _CALL, _JUMP, _CALL_THROUGH_SLOT, _JUMP_THROUGH_SLOT = b"\xe8", b"\xe9", b"\xff\
 _MEMORY_OPERAND = re.compile(r"\[(?!r[sb]p)(r\w+)( [+-] (?:0x[0-9a-f]+|\d))?\]")
 _PRECODE = re.compile(rb"(?s)(?:\xff\x25....)?\x4c\x8b\x15(....)")  # jmp [target]; mov r10, [MethodDesc]
 _MAX_JUMP_STUBS = 3
+_PIECE_BYTES = 4096
 _BRANCH_TARGET, _PUSH_RBP = bytes.fromhex("f30f1efa"), bytes.fromhex("55")
 _PADDING = ("int3", "nop")
 _NO_FALL_THROUGH = ("ret", "jmp", "int3", "ud2")
 
 
-class Exits(NamedTuple):
-    """The ways out of a body, as addresses."""
-
-    returns: tuple[int, ...] = ()
-    tail_calls: bool = False  # it may also jump to another method, which then returns in its place
-    complete: bool = True  # False if some of the code could not be decoded
-
-
-class Flow(NamedTuple):
-    """Where a thread can go from one instruction."""
-
-    end: int
-    returns: bool
-    calls: bool
-    falls_through: bool
-    jumps_always: bool
-    target: int | None  # of a direct jump
-    through_slot: bool  # it jumps to an address that the loader fills in
-
-
-class Slot(NamedTuple):
-    """A word of a method's frame."""
-
-    below_cfa: int  # in bytes
-    valid_from: int  # the address of the first instruction at which it has been written
-
-
-class Store(NamedTuple):
-    """An instruction that writes to a field."""
-
-    offset: int
-    end: int  # the address of the next instruction
-    in_handler: bool
-
-
-class MemoryOperand(NamedTuple):
-    """What an instruction names in memory."""
-
-    at: int  # an address if it is static, and else an offset from a register
-    is_static: bool
-    is_address: bool  # the instruction only computes the address
-    is_word_load: bool  # it reads a word into an integer register
-
-
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     address: int
     size: int
     name: str
@@ -92,6 +52,17 @@ class _Instruction(NamedTuple):
     def target(self) -> int | None:
         """Where a direct jump leads."""
         return int(self.operands, 0) if self.name[0] == "j" and self.operands[0].isdigit() else None
+
+
+def function_extents(table: array[int], read: Callable[[int, int], bytes]) -> tuple[array[int], array[int]]:
+    """Where each function of a ReadyToRun image's table begins and ends. `read` gives the image's bytes."""
+    return table[0::3], table[1::3]
+
+
+def inherits_frame(unwind_info: bytes) -> bool:
+    """An on-stack replacement takes over a frame, so its unwind codes begin before its first instruction."""
+    end = 4 + 2 * int.from_bytes(unwind_info[2:3], "little")
+    return end > 4 and unwind_info[end - 2 : end] == b"\x00\x50"  # push rbp, at offset 0
 
 
 def replaces_on_stack(code: bytes) -> bool:
@@ -143,32 +114,12 @@ def may_loop(code: bytes, address: int) -> bool:
     if not (complete and _jumps_agree(instructions)):
         return True
     inside = range(address + 1, address + len(code))
-    successors: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
-    for each in instructions:
-        if _is_switch(each, inside):
-            return True  # it may lead anywhere
-        if each.target is not None:
-            successors.add(each.address, each.target)
-        if each.name not in _NO_FALL_THROUGH:
-            successors.add(each.address, each.end)
-    try:
-        successors.prepare()
-    except graphlib.CycleError:
-        return True
-    return False
+    return any(_is_switch(each, inside) for each in instructions) or has_cycle(_successors(instructions))
 
 
 def is_in_loop(code: bytes, address: int, site: int) -> bool:
     """Whether direct jumps can lead from the instruction at `site` back to it."""
-    instructions = {each.address: each for each in _main_body(code, address)[0]}
-    reached: set[int | None] = set()
-    pending: list[int | None] = [site]
-    while pending and site not in reached:
-        if each := instructions.get(pending.pop() or 0):
-            following = {each.target, None if each.name in _NO_FALL_THROUGH else each.end} - reached
-            reached |= following
-            pending += following
-    return site in reached
+    return leads_back(_successors(_main_body(code, address)[0]), site)
 
 
 def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
@@ -179,7 +130,7 @@ def only_reached_by_return(code: bytes, address: int, site: int) -> bool:
         return False
     inside = range(address + 1, address + len(code))
     for instruction in instructions:
-        if _is_switch(instruction, inside) or site in (instruction.target, _loaded_address(instruction)):
+        if _is_switch(instruction, inside) or site in (instruction.target, loaded_address(instruction)):
             return False
     return instructions[-1].end == inside.stop and _jumps_agree(instructions)
 
@@ -252,7 +203,7 @@ def native_epilog(code: bytes, address: int) -> dict[int, int]:
     """
     if address % _FUNCTION_ALIGNMENT or not code.removeprefix(_BRANCH_TARGET).startswith(_PUSH_RBP):
         return {}
-    instructions: list[_Instruction] = []
+    instructions: list[Instruction] = []
     for instruction in _decode(code, address):
         instructions.append(instruction)
         if instruction.name == "ret" and _jumps_agree(instructions):
@@ -263,7 +214,7 @@ def native_epilog(code: bytes, address: int) -> dict[int, int]:
 
 def first_loaded_address(code: bytes, address: int) -> int | None:
     """What the first `lea` relative to the instruction pointer computes."""
-    return next(filter(None, map(_loaded_address, _decode(code, address))), None)
+    return next(filter(None, map(loaded_address, _decode(code, address))), None)
 
 
 def memory_operands(code: bytes, address: int) -> list[MemoryOperand]:
@@ -286,14 +237,29 @@ def first_constant_argument(code: bytes, address: int) -> int | None:
     return next((int(digits, 16) for before, found, digits in moves if found and not before), None)
 
 
-def _main_body(code: bytes, address: int) -> tuple[list[_Instruction], bool]:
+def decode_all(code: bytes, address: int) -> dict[int, Instruction]:
+    """The instructions by their addresses. A byte that starts none is skipped."""
+    found: dict[int, Instruction] = {}
+    at = 0
+    while at < len(code):
+        piece = {each.address: each for each in _decode(code[at : at + _PIECE_BYTES], address + at)}
+        found |= piece
+        at = next(reversed(piece.values())).end - address if piece else at + 1
+    return found
+
+
+def is_padding(instruction: Instruction) -> bool:
+    return instruction.name in _PADDING or instruction.operands == "ax, ax"
+
+
+def _main_body(code: bytes, address: int) -> tuple[list[Instruction], bool]:
     """The instructions up to the first handler, which shows as a prolog that nothing leads to."""
-    instructions: list[_Instruction] = []
+    instructions: list[Instruction] = []
     targets: set[int | None] = set()
     reachable = True
     for instruction in _decode(code, address):
         reachable = reachable or instruction.address in targets
-        if not reachable and _is_prolog(instruction):
+        if not reachable and is_prolog(instruction):
             return instructions, True
         instructions.append(instruction)
         targets.add(instruction.target)
@@ -304,7 +270,12 @@ def _main_body(code: bytes, address: int) -> tuple[list[_Instruction], bool]:
     return instructions, bool(instructions) and instructions[-1].end == address + len(code)
 
 
-def _jumps_agree(instructions: list[_Instruction]) -> bool:
+def _successors(instructions: list[Instruction]) -> dict[int, list[int]]:
+    following = ((each, None if each.name in _NO_FALL_THROUGH else each.end) for each in instructions)
+    return {each.address: [at for at in (each.target, end) if at is not None] for each, end in following}
+
+
+def _jumps_agree(instructions: list[Instruction]) -> bool:
     """A jump into the middle of an instruction shows that the decoder has lost step."""
     if not instructions:
         return False
@@ -314,11 +285,11 @@ def _jumps_agree(instructions: list[_Instruction]) -> bool:
     return all(target in starts for target in targets if target is not None and target in decoded)
 
 
-def _is_prolog(instruction: _Instruction) -> bool:
+def is_prolog(instruction: Instruction) -> bool:
     return instruction.name == "push" or (instruction.name == "sub" and instruction.operands.startswith("rsp,"))
 
 
-def _is_tail_call(instruction: _Instruction, inside: range) -> bool:
+def _is_tail_call(instruction: Instruction, inside: range) -> bool:
     if instruction.name != "jmp":
         return False
     if instruction.target is not None:
@@ -327,21 +298,21 @@ def _is_tail_call(instruction: _Instruction, inside: range) -> bool:
     return "[" in instruction.operands or instruction.size > 2 + instruction.operands[1].isdigit()
 
 
-def _is_switch(instruction: _Instruction, inside: range) -> bool:
+def _is_switch(instruction: Instruction, inside: range) -> bool:
     return instruction.name == "jmp" and instruction.target is None and not _is_tail_call(instruction, inside)
 
 
-def _loaded_address(instruction: _Instruction) -> int | None:
+def loaded_address(instruction: Instruction) -> int | None:
     _, relative, distance = instruction.operands.partition("[rip")
     if instruction.name != "lea" or not relative:
         return None
     return instruction.end + int(distance.rstrip("]").replace(" ", "") or "0", 0)
 
 
-def _decode(code: bytes, address: int) -> Iterator[_Instruction]:
+def _decode(code: bytes, address: int) -> Iterator[Instruction]:
     """The instructions, up to the first bytes that are none."""
     for start, size, name, operands in decoder().disasm_lite(code[:MAX_CODE_BYTES], address):
-        yield _Instruction(start, size, name.rpartition(" ")[2], operands)
+        yield Instruction(start, size, name.rpartition(" ")[2], operands)
 
 
 @cache

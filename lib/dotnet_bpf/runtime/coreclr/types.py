@@ -12,7 +12,7 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.definitions import DeclaredField, Definitions
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
-from dotnet_bpf.process.memory import Memory
+from dotnet_bpf.process.memory import Member, Memory
 from dotnet_bpf.runtime.coreclr.layouts.structures import WORD, Layout
 from dotnet_bpf.runtime.coreclr.names import TypeSystem
 
@@ -32,6 +32,7 @@ class ClrField(NamedTuple):
 class StructLayout(NamedTuple):
     size: int  # rounded up to whole words
     float_words: tuple[bool, ...]  # for each register that it takes, whether that is a floating-point one
+    like_floats: int = 0  # its exact size, if it takes a register for each of its floats. Metadata tells their width
 
 
 class ReferenceMap(NamedTuple):
@@ -189,6 +190,10 @@ class ClrType:
         shape, size = self._layout.ee_class, self._base_size - self._layout.object.overhead
         if not self.is_struct or size <= 0:
             raise FormatError("a type is no struct")
+        if not self._layout.has_table:
+            raise FormatError("how a struct is passed is not known")
+        if shape.base_size_padding:
+            return self._layout_by_size(size, shape.base_size_padding)
         if not self._flags & self._shape.passed_in_registers:
             return StructLayout(size, ())
         optional = self._memory.member(self._class, shape.optional_fields)
@@ -197,6 +202,12 @@ class ClrType:
         if not WORD * len(float_words) == WORD * count == size:
             raise FormatError("a struct's register classes do not fit its size")
         return StructLayout(size, float_words)
+
+    def _layout_by_size(self, size: int, padding: Member) -> StructLayout:
+        """On arm64 the flag marks a struct of like floats, and any other small one takes integer registers."""
+        if self._flags & self._shape.passed_in_registers:
+            return StructLayout(size, (), self._base_size - self._memory.member(self._class, padding))
+        return StructLayout(size, (False,) * (size // WORD) if size <= 2 * WORD else ())
 
     @cached_property
     def _flags(self) -> int:

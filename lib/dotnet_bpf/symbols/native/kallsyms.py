@@ -30,7 +30,8 @@ class KernelSymbols:
         # Addresses have a fixed width, so lines sort as they are. This key sorts after each line for the address.
         key = b"%016x~" % address
         self._read_past(key)
-        if line := _last_before(self._module_lines, key):
+        line = _last_before(self._module_lines, key)
+        if line and not (self._blocks and line < self._blocks[0] < key):
             name = _function_name(line)
             if name and address - int(line[:_ADDRESS_DIGITS], 16) < _MAX_MODULE_FUNCTION_BYTES:
                 return name
@@ -40,7 +41,8 @@ class KernelSymbols:
         return _function_name(_last_before(lines, key)) or None
 
     def _read_past(self, key: bytes) -> None:
-        if self._blocks and self._blocks[-1] > key:
+        # An address below the kernel's own may be a module's, as on arm64.
+        if self._blocks and self._blocks[0] < key < self._blocks[-1]:
             return
         known = len(self._module_lines)
         for block in self._unread:
@@ -50,7 +52,7 @@ class KernelSymbols:
                 block = b"".join(line for line in lines if b"\t" not in line)
             if block:
                 self._blocks.append(block)
-                if block > key and not self._module_lines:
+                if self._blocks[0] < key < block and not self._module_lines:
                     return
         if len(self._module_lines) > known:
             self._module_lines.sort()

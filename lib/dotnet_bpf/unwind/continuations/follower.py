@@ -23,9 +23,11 @@ from dotnet_bpf.model import UNKNOWN_FRAME, Diagnostic, Frame, FrameKind, RawSta
 from dotnet_bpf.model.routes import UNKNOWN_ROUTE, Route
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.objects import decode_string
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 from dotnet_bpf.runtime.libraries.kestrel import make_route
+from dotnet_bpf.runtime.libraries.tasks import uses_runtime_async
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
@@ -184,12 +186,15 @@ class Continuations:
     def _update_target(self, target: Target, addresses: set[int]) -> None:
         clr = having(target.clr, Feature.OBJECTS)
         if clr is None:
-            self._give_up(target, "that takes .NET 6 to 10")
+            self._give_up(target, f"that takes {known_releases(6)}")
             return
         if target not in self._programs:
             self._programs[target] = _Program(target, clr)
             self._awaiter_frames[target] = lru_cache(_MAX_AWAITER_NAMES)(partial(_frame_of, clr))
         program = self._programs[target]
+        if uses_runtime_async(clr):
+            message = "its methods that are compiled as runtime-async have no awaiters and no routes in its stacks"
+            target.space.warn(Diagnostic(WarningCode.ASYNC_NOT_FOLLOWED, message))
         try:
             if not program.is_listed and clr.loader.modules():
                 program.is_listed = True

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotnet_bpf.abi.probe import CountPlace, Moment, Operand, Storage
+from dotnet_bpf.arch import convention
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.ecma335.signature import Element
@@ -28,6 +29,7 @@ from dotnet_bpf.probe.values.shapes import (
 from dotnet_bpf.probe.values.types import CANON, Types
 from dotnet_bpf.probe.values.where import RESULT
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Object
+from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.runtime.libraries.tasks import (
     BOX_IN_BUILDER,
@@ -66,8 +68,9 @@ class Argument(NamedTuple):
 
 class Arguments:
     def __init__(self, target: Target) -> None:
-        clr = having(target.clr, Feature.OBJECTS)
+        clr = having(target.clr, Feature.FIELDS)
         self._types = Types(target.assemblies, Layouts(target.assemblies, clr) if clr else None)
+        self._knows_structs = having(target.clr, Feature.OBJECTS) is not None
         self._reads_type_names = having(target.clr, Feature.NAMES) is not None
 
     def find(self, method: ProbedMethod, path: str, instantiation: Instantiation) -> Argument:
@@ -140,10 +143,10 @@ class Arguments:
         shape = self._types.shape(assembly, returns, self._generics(instantiation))
         if not shape.size:
             raise self._for_want_of(shape, f"where {method.name} leaves its result")
-        access = Access(subject, Place(Storage.REGISTER, 0, shape.float_words), Moment.EXIT)
-        if not shape.float_words:  # it is in the caller's buffer, to which the register points
-            access.follow()
-        return access, shape
+        if shape.float_words:
+            return Access(subject, Place(Storage.REGISTER, 0, shape.float_words), Moment.EXIT), shape
+        buffer = Place(Storage.REGISTER, convention.RESULT_BUFFER_AT_EXIT, by_pointer=True)
+        return Access(subject, buffer, Moment.EXIT), shape
 
     def _parameter(
         self, method: ProbedMethod, assembly: Assembly, name: str, index: int, instantiation: Instantiation
@@ -190,8 +193,8 @@ class Arguments:
         return offset, shape
 
     def _for_want_of(self, missing: Shape, subject: str) -> Unreadable:
-        if missing.kind is Kind.STRUCT and not self._types.reads_layouts:
-            return Unreadable(f"{subject} depends on the layout of {missing.name}, which only .NET 6 to 10 tell")
+        if missing.kind is Kind.STRUCT and not self._knows_structs:
+            return Unreadable(f"{subject} depends on the layout of {missing.name}, which only {known_releases(6)} tell")
         why = "the runtime has not loaded yet" if missing.closed else "is not known"
         return Unsettled(f"{subject} depends on the layout of {missing.name}, which {why}")
 

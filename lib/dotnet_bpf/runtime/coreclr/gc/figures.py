@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dotnet_bpf.arch import instructions
+from dotnet_bpf.arch.code import MemoryOperand
 from dotnet_bpf.process.memory import Memory
 from dotnet_bpf.runtime.coreclr.gc.collector import GarbageCollector
 from dotnet_bpf.runtime.coreclr.globals import Globals
@@ -72,7 +73,7 @@ class GcFigures:
                 return methods
         return ()
 
-    def _operands(self, slot: int) -> list[instructions.MemoryOperand]:
+    def _operands(self, slot: int) -> list[MemoryOperand]:
         address = self._methods[slot] if slot < len(self._methods) else 0
         return instructions.memory_operands(self._memory.read_some(address, _GETTER_BYTES), address)
 
@@ -81,7 +82,7 @@ class GcFigures:
         """Two neighbouring words, for small objects and large ones: their addresses, or their offsets in each heap."""
         operands = self._operands(self._layout.gc_heap_interface.total_allocated)
         is_static = not self._collector.server_heaps()
-        places = sorted({it.at for it in operands if it.is_word_load and it.is_static == is_static and it.at})
+        places = sorted({it.at for it in operands if it.is_word_load and it.is_static == is_static and it.at > 0})
         return places if places and places == [places[0], places[0] + WORD] else []
 
     @cached_property

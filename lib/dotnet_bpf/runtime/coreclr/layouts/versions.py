@@ -1,11 +1,12 @@
-"""How each release of CoreCLR on x86-64 differs from the next."""
+"""How each release of CoreCLR differs from the next, and arm64 from x86-64."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.process.memory import Member
-from dotnet_bpf.runtime.coreclr.layouts.members import u32, word
+from dotnet_bpf.runtime.coreclr.layouts.members import u8, u32, word
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature, Layout
 
 
@@ -26,6 +27,7 @@ def changed(layout: Layout, features: Feature | None = None, **structures: dict[
 _NET10 = Layout()
 _NET9 = changed(
     _NET10,
+    method_desc=dict(has_async_data=0),
     dynamic_method_desc=dict(handle_in_resolver=16),
     module=dict(
         from_list_element=(16,),
@@ -73,7 +75,7 @@ _NET8 = changed(
 )
 _NET7 = changed(
     _NET8,
-    Feature.NAMES | Feature.OBJECTS,
+    Feature.ALL & ~Feature.LOCKS,
     method_desc=dict(token_bits=13, is_tiered=0x20 << 24),
     module=dict(name=0x100, pe_assembly=0x108, instantiations=0x3E8),
     type_hash_table=dict(words_before_buckets=2),
@@ -108,7 +110,38 @@ _NET6 = changed(
 )
 _OLDER = changed(_NET6, Feature.NONE)
 
+_AFTER_THE_THREADS_LOCK = (
+    "link",
+    "stack_top",
+    "stack_limit",
+    "os_id",
+    "handle",
+    "last_thrown",
+    "is_fatal_error",
+    "local_data",
+)
+
 BY_MAJOR = {2: _OLDER, 3: _OLDER, 5: _OLDER, 6: _NET6, 7: _NET7, 8: _NET8, 9: _NET9, 10: _NET10}
+
+
+def on_cpu(layout: Layout, cpu: str) -> Layout:
+    if cpu != "aarch64":
+        return layout
+    code_header = dict(end=None, unwind_info=40, function_size=8, length_bits=0x3FFFF, instruction_size=4)
+    if layout != _NET10:
+        # Up to .NET 9, all that follows a lock in a structure moves with the CPU, and no such release was at hand.
+        return changed(layout._replace(has_table=False), Feature.NONE, real_code_header=code_header)
+    later = {name: getattr(layout.thread, name).offset + 40 for name in _AFTER_THE_THREADS_LOCK}
+    return changed(layout, real_code_header=code_header, ee_class=dict(base_size_padding=u8(49)), thread=later)
+
+
+WITH_TABLE = [major for major, layout in BY_MAJOR.items() if on_cpu(layout, machine.NAME).has_table]  # for this CPU
+
+
+def known_releases(first: int) -> str:
+    """For a message: those from `first` on that have a table."""
+    known = [major for major in WITH_TABLE if major >= first]
+    return f".NET {known[0]} to {known[-1]}" if known[1:] else f".NET {known[0]} on {machine.TITLE}"
 
 
 def constants_for_bpf(layout: Layout) -> dict[str, int]:
