@@ -71,6 +71,7 @@ def unpack_kernel(suite_name, folder, scratch, flavour="amd64"):
             lzma.decompress(content) if file.endswith(".xz") else content
         )
 
+
 def unpack_prometheus(suite_name, folder, scratch):
     """To install it would start a server."""
     Suite(suite_name, scratch).unpack(["prometheus"], folder)

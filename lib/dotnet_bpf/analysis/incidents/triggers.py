@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 import time
 from collections.abc import Collection, Sequence
@@ -26,6 +27,8 @@ from dotnet_bpf.run.triage.observation import Observation
 MANUAL = "manual"
 _STOPPED = 128 + signal.SIGTERM
 _REVIEWS_OF_GROWTH = 2  # in a row. A cache that fills looks like a leak for a while
+
+_log = logging.getLogger(__name__)
 
 
 class Incident(NamedTuple):
@@ -53,7 +56,7 @@ class Triggers:
         self._kinds = kinds
         self._with_clean_exits = with_clean_exits
         self._processes: WeakKeyDictionary[Buffer, _Process] = WeakKeyDictionary()
-        self._crash_loops: dict[object, CrashLoop] = {}
+        self._crash_loops: dict[tuple[str, int | None, str | None], CrashLoop] = {}  # by name, status and method
 
     def judge(self, moment: Moment) -> Incident | None:
         process, what = self._processes.setdefault(moment.buffer, _Process()), moment.what
@@ -63,6 +66,13 @@ class Triggers:
             found = spikes.findings_of(what.seen, what.spike)
             found = [it for it in found if it.kind in self._kinds or what.spike.is_asked_for]
             news = process.ledger.news_of_spike(found, moment.span)
+            _log.info(
+                "a %s spike of %.2f s has %d findings, %d new",
+                what.spike.kind.name,
+                what.spike.seconds,
+                len(found),
+                len(news),
+            )
             process.ledger.note(found, moment.span, has_effects=True)
         elif isinstance(what, Ended):
             news = self._of_ending(process, moment, what)
@@ -116,7 +126,12 @@ class Triggers:
         )
         recent = self._crash_loops.items()
         self._crash_loops = {key: it for key, it in recent if now_ns - it.last_ns < 10 * QUIET_SECONDS * 1e9}
-        untold = self._crash_loops.setdefault((target.name, death.cause, finding.method), CrashLoop()).add(now_ns)
+        key = target.name, death.status, finding.method
+        if (
+            death.unknown and not finding.method
+        ):  # one that came too soon to be explained is likely one more of the same
+            key = next((it for it in self._crash_loops if it[:2] == key[:2]), key)
+        untold = self._crash_loops.setdefault(key, CrashLoop()).add(now_ns)
         if untold is None:
             return []
         more = f" It had died in the same way {untold:,} more times since the last incident." if untold else ""
