@@ -17,7 +17,7 @@ SHELL := scripts/recipe-shell
 # Without bytecode, each start of a command would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint generate bench soak matrix venv test-setup install-bcc uninstall-bcc clean
+.PHONY: help demo test lint generate bench soak matrix dist image venv test-setup install-bcc uninstall-bcc clean
 .NOTPARALLEL:
 
 help:
@@ -33,7 +33,15 @@ soak: test-setup ## run the long tests (needs root)
 	@$(WITH_HARNESS) scripts/install_deps.py bicep fsautocomplete
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
-matrix: test-setup ## check known answers with each kernel and each bcc (needs root)
+dist: $(VENV)/dev.stamp ## build a wheel, and a tarball with its own Python, in dist/
+	@$(WITH_HARNESS) scripts/build_dist.py
+
+image: dist ## build an OCI image in dist/ (needs root)
+	@scripts/install-packages image
+	@$(WITH_HARNESS) scripts/build_image.py
+
+matrix: test-setup image ## check known answers with each kernel and userland, and from the tarball and the image (needs root)
+	@scripts/install-packages containers
 	@$(WITH_HARNESS) scripts/install_deps.py --matrix
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP --verbose tests/matrix
 
@@ -49,14 +57,16 @@ lint: $(VENV)/dev.stamp ## check style, types and the order of the layers
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_abi.py --check
 
-generate: $(VENV)/dev.stamp ## write the Python side of bpf/abi, the man pages' OPTIONS and the completions
+generate: $(VENV)/dev.stamp ## write the Python side of bpf/abi, the compiled programs, the man pages' OPTIONS and the completions
+	@scripts/install-packages bcc
 	$(BIN)/python scripts/generate_abi.py
+	$(BIN)/python scripts/compile_programs.py
 	$(BIN)/python scripts/generate_docs.py
 
-venv: $(VENV)/run.stamp ## install bcc and, in .venv, the commands
-	@scripts/install-packages run
+venv: $(VENV)/run.stamp ## install the commands in .venv
 
 test-setup: venv $(VENV)/dev.stamp ## install all that the tests need
+	@scripts/install-packages bcc
 	@scripts/install-packages kernels
 	@$(WITH_HARNESS) scripts/install_deps.py & scripts/install-packages test; packages=$$?; wait $$! && exit $$packages
 

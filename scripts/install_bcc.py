@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from project import ROOT, commands
+from project import ROOT, commands, copy_sources
 
-SOURCES = ["README.md", "pyproject.toml", "setup.cfg", "setup.py", "bpf", "lib"]
 TOOLS = Path("share/bcc/tools")
 PRIVATE = Path("lib/dotnet-bpf")  # under TOOLS
 
@@ -43,11 +42,7 @@ def install_library(python, folder):
     """Fills the private folder. An earlier install stays as it is until the new one is whole."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        # A build in the checkout would pick up what earlier builds left there.
-        source, fresh = Path(scratch, "source"), Path(scratch, "fresh")
-        source.mkdir()
-        for name in SOURCES:
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+        source, fresh = copy_sources(Path(scratch, "source")), Path(scratch, "fresh")
         pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--root-user-action=ignore"]
         if subprocess.run([*pip, "--no-warn-conflicts", "--target", fresh, source]).returncode:
             sys.exit("pip failed (see above), so nothing was installed.")

@@ -33,6 +33,7 @@ def complete_in_bash(*words):
 
 def test_generated_files_are_up_to_date():
     assert output(sys.executable, ROOT / "scripts" / "generate_docs.py", "--check") == ""
+    assert output(sys.executable, ROOT / "scripts" / "compile_programs.py", "--check") == ""
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,7 +1,6 @@
 """Running the commands, installed from a wheel, on arm64 under qemu's software emulation."""
 
 import os
-import pickle
 import platform
 import shutil
 import subprocess
@@ -30,11 +29,6 @@ cp -r "$XDG_CACHE_HOME/." "$OF_NOBODY"
 chown -R 65534 "$OF_NOBODY"
 exec env "$@"
 """
-_COMPILE = """
-import pickle, sys
-from dotnet_bpf.kernel.bpf.compiler import compile_program
-list(map(compile_program, pickle.load(sys.stdin.buffer)))
-"""
 
 
 def dotnet_command(dll, version="10.0", *arguments, web=False):
@@ -57,14 +51,6 @@ def install(wheel):
     (folder / "pyvenv.cfg").write_text("home = /usr/bin\n")
     (packages / "dependencies.pth").write_text("/packages\n")
     return python
-
-
-def compile_programs(variants):
-    """Puts them in the guest's cache. If its bcc is another release than ours, it compiles them again."""
-    _CACHE.mkdir(parents=True, exist_ok=True)
-    chosen = pickle.dumps([variant._replace(cpu="aarch64") for variant in variants])
-    environment = {**os.environ, "XDG_CACHE_HOME": str(_CACHE)}
-    subprocess.run([sys.executable, "-c", _COMPILE], input=chosen, env=environment, check=True)
 
 
 def run_in_guest(kernel, command, timeout, *, signed=False):

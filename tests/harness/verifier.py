@@ -1,15 +1,17 @@
 """Loads every function of every variant of every BPF program, and prints the verifier's work for each as JSON.
 
-Run it outside a guest first. The guest then finds the programs compiled, in the cache.
+With --compile, they are those that the bcc at hand makes, and not those that are shipped.
 """
 
 import contextlib
 import json
 import platform
 import re
+import sys
 from pathlib import Path
 
 from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bpf import compiler
 from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.kernel.bpf.sources import all_variants
@@ -36,11 +38,13 @@ def assert_within_budget(output):
 
 
 def main():
-    work = {}
+    work, origin = {}, "shipped programs"
+    if "--compile" in sys.argv:
+        compiler.shipped, origin = lambda *_: None, f"bcc {load_bcc().__version__}"
     for variant in all_variants():
         with contextlib.closing(Program(variant)) as program:
             work |= {f"{variant}: {name}": verified_instructions(program, name) for name in program.function_names}
-    system = f"Linux {platform.release()}, bcc {load_bcc().__version__}, Python {platform.python_version()}"
+    system = f"Linux {platform.release()}, {origin}, Python {platform.python_version()}"
     print(json.dumps([system, work]))
 
 

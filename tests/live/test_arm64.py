@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from dotnet_bpf.kernel.bpf.sources import Variant
 from harness import arm64, dotnet
 from harness.probes import Report
 from harness.programs import Result
@@ -27,7 +26,6 @@ print(json.dumps([tool.result.stdout, tool.result.stderr, report.content]))
 @pytest.mark.timeout(600)
 def test_a_profile_and_a_probe_from_a_wheel(tmp_path):
     python = arm64.install(dotnet.build_wheel(tmp_path))
-    arm64.compile_programs([Variant("sample"), Variant("probe"), Variant("endings")])
     arm64.dotnet_command(dotnet.compile_csharp("Probed.cs"))
     *output, content = json.loads(arm64.run_in_guest(arm64.TESTED_IN_CI, [python, "-c", IN_GUEST], timeout=500))
     profile, report = Result([], 0, *output), Report(content)

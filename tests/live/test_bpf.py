@@ -9,11 +9,11 @@ import pytest
 
 from dotnet_bpf.abi.layout import U32
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf import btf, compiler
+from dotnet_bpf.kernel.bpf import btf, compiler, sources
 from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
 from dotnet_bpf.kernel.bpf.maps import MapError, MapFull, MapSpec, MapType
-from dotnet_bpf.kernel.bpf.program import MapSet, load_function
-from dotnet_bpf.kernel.bpf.sources import source_folder
+from dotnet_bpf.kernel.bpf.program import MapSet, Program, load_function
+from dotnet_bpf.kernel.bpf.sources import Variant, source_folder
 from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, AttachType, ProgramType
 
 
@@ -63,12 +63,26 @@ def test_a_kernel_member_is_found_inside_an_unnamed_structure_and_a_missing_one_
     }
 
 
-def test_the_cache_key_has_the_flags_and_the_stand_in_headers(monkeypatch, tmp_path):
+def test_the_digest_has_the_flags_and_the_stand_in_headers(monkeypatch, tmp_path):
     shutil.copytree(source_folder() / "kernel_headers", tmp_path / "kernel_headers")
-    keys = [compiler.cache_key("text")]
+    keys = [compiler.source_digest("text")]
     monkeypatch.setattr(compiler, "source_folder", lambda: tmp_path)
-    assert [compiler.cache_key("text")] == keys
+    assert [compiler.source_digest("text")] == keys
     (tmp_path / "kernel_headers/include/linux/types.h").write_text("typedef int other;")
-    keys.append(compiler.cache_key("text"))
+    keys.append(compiler.source_digest("text"))
     monkeypatch.setattr(compiler, "_CLANG_FLAGS", ("-O1",))
-    assert len({*keys, compiler.cache_key("text")}) == 3
+    assert len({*keys, compiler.source_digest("text")}) == 3
+
+
+def test_a_changed_source_is_compiled_and_the_others_are_shipped(monkeypatch, tmp_path):
+    folder = shutil.copytree(source_folder(), tmp_path / "bpf")
+    with open(folder / "programs/hold.c", "a") as file:
+        file.write("\nint added(struct pt_regs *ctx)\n{\n    return 0;\n}\n")
+    for module in compiler, sources:
+        monkeypatch.setattr(module, "source_folder", lambda: folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert "on_sample" in compiler.compile_program(Variant("sample")).functions
+    assert not list(tmp_path.glob("dotnet-bpf/*/*"))
+    with contextlib.closing(Program(Variant("hold"))) as program:
+        assert program.function("added") > 0
+    assert len(list(tmp_path.glob("dotnet-bpf/*/*"))) == 1

@@ -11,18 +11,22 @@ from harness.guest import TESTED_IN_CI, run_in_guest
 pytestmark = pytest.mark.timeout(420)
 
 
-def here_and_in_guest(kernel, *command):
-    """The first run compiles the targets and the BPF programs, which takes minutes under emulation."""
+def in_guest(kernel, *command):
     command = ["env", f"PYTHONPATH={dotnet.ROOT / 'tests'}", sys.executable, *command]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
     # Above 2, Debian's kernels demand CAP_SYS_ADMIN, which would hide the want of any other capability.
     return run_in_guest(kernel, command, kernel_options="sysctl.kernel.perf_event_paranoid=2")
 
 
+def here_and_in_guest(kernel, *command):
+    """The first run compiles the targets, which takes minutes under emulation."""
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return in_guest(kernel, *command)
+
+
 @pytest.mark.parametrize("kernel", TESTED_IN_CI)
 def test_every_program_loads_within_the_budget(kernel):
-    verifier.assert_within_budget(here_and_in_guest(kernel, "-m", "harness.verifier"))
+    verifier.assert_within_budget(in_guest(kernel, "-m", "harness.verifier"))
 
 
 @pytest.mark.statistical

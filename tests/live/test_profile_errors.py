@@ -70,11 +70,12 @@ def test_hidden_kernel_symbols_are_a_warning(pid):
     assert ("kernel frames have no names. Allow CAP_SYSLOG" in result.stderr) == hidden
 
 
-def test_bcc_is_not_installed(pid):
+def test_only_the_api_needs_bcc(pid, tmp_path):
     hide = f'mount -t tmpfs none {os.path.dirname(load_bcc().__file__)} && exec "$@"'
     hidden = ["unshare", "--mount", "sh", "-c", hide, "sh"]
-    assert "apt install python3-bpfcc" in run_under(hidden, pid).stderr
-    assert "apt install python3-bpfcc" in " ".join(run_under(hidden, "--check").stdout.split())
+    hidden += ["env", f"XDG_CACHE_HOME={tmp_path}"]
+    assert "Demo.Busy::Main" in run("dotnet-threads", pid, prefix=hidden).stdout
+    assert "apt install python3-bpfcc" in " ".join(run("dotnet-profile", "--check", prefix=hidden).stdout.split())
 
 
 def test_check_lists_what_works_for_a_process(pid):

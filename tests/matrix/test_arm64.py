@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from dotnet_bpf.kernel.bpf.sources import all_variants
 from harness import arm64, dotnet, verifier
 
 pytestmark = [pytest.mark.timeout(7200), pytest.mark.xdist_group("arm64")]
@@ -33,9 +32,8 @@ ANSWERS = [KNOWN, "-k", "not overlayfs and not first_run and not musl"] + [
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    """Builds the targets and compiles the programs outside the guests, where that is quick."""
+    """Builds the targets outside the guests, where that is quick."""
     subprocess.run([sys.executable, *arm64.PYTEST, *ANSWERS], capture_output=True)
-    arm64.compile_programs(all_variants())
     return arm64.install(dotnet.build_wheel(tmp_path_factory.mktemp("wheel")))
 
 
@@ -50,5 +48,7 @@ def test_programs_load_and_answers_are_right(kernel, python):
 
 def test_the_bcc_of_arm64_compiles_the_atomic_exchanges(python):
     """Of all events, this one leans on them most."""
-    cold = ["XDG_CACHE_HOME=/run", python, *arm64.PYTEST, f"{KNOWN}::test_event[glibc-offcpu]"]
+    shipped = next(python.parents[1].glob("lib/*/site-packages/dotnet_bpf/bpf/compiled"))
+    hide = ["sh", "-c", f'mount -t tmpfs none {shipped} && exec "$@"', "-"]
+    cold = ["XDG_CACHE_HOME=/run", *hide, python, *arm64.PYTEST, f"{KNOWN}::test_event[glibc-offcpu]"]
     assert "1 passed" in arm64.run_in_guest("6.12-arm64-16k", cold, 1800)

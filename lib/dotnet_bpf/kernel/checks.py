@@ -18,13 +18,13 @@ def program_names() -> list[str]:
 
 
 def check_program(name: str) -> str:
-    """Compiles each of its variants, and has the kernel verify each function."""
+    """Has the kernel verify each function of each of its variants."""
     variants = [variant for variant in all_variants() if variant.program == name]
     for variant in variants:
         with contextlib.closing(Program(variant)) as program:
             for function in program.function_names:
                 program.function(function)
-    return "compiled and loaded" + (f" in {len(variants)} variants" if variants[1:] else "")
+    return "loaded" + (f" in {len(variants)} variants" if variants[1:] else "")
 
 
 def check_uprobes() -> None:

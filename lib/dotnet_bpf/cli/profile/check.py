@@ -68,7 +68,6 @@ def _event_row(kind: EventKind) -> tuple[str, str, str]:
 
 
 def _all_checks(process: str | None, cleanup: contextlib.ExitStack) -> Iterator[_Check]:
-    yield _Check("bcc", lambda: f"version {load_bcc().__version__}", essential=True)
     yield _Check("privileges", require_tracing, essential=True)
     if lacking(TO_TRACE):
         return
@@ -84,6 +83,7 @@ def _all_checks(process: str | None, cleanup: contextlib.ExitStack) -> Iterator[
     yield _Check("other users' processes", _other_users)
     yield _Check("kernel symbols", _kernel_symbols)
     yield _Check("cache", _cache)
+    yield _Check("bcc, for the API alone", lambda: f"version {load_bcc().__version__}")
     found: list[Target] = []
     if process is not None:
         yield _Check("process", partial(_open_target, process, cleanup, found), essential=True)

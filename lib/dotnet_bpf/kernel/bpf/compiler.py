@@ -1,14 +1,20 @@
-"""Compiling a program with bcc, with no kernel headers. The result suits any kernel, and is cached."""
+"""Compiling a program with bcc, with no kernel headers. The result suits any kernel.
+
+The package ships each program compiled, so bcc is needed only once a source has been changed.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import hashlib
 import json
 import os
 import re
 import struct
+import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dotnet_bpf import cache
@@ -22,7 +28,8 @@ from dotnet_bpf.progress import waiting_for
 
 LOAD_64_BITS, FROM_MAP = 0x18, 1
 
-_CACHE_KIND = "program-3"
+_FORMAT = "program-3"  # change it whenever this file or loops.py makes something else of the same sources
+_GZIP = 16 + zlib.MAX_WBITS
 _IMMEDIATE_AT = 4
 # We load no debug information, and bcc runs LLVM's optimizer after clang has. Without both, a third of the time goes.
 _CLANG_FLAGS = ("-g0", "-Xclang", "-disable-llvm-passes")
@@ -57,7 +64,9 @@ class Compiled(NamedTuple):
 
 def compile_program(variant: Variant) -> Compiled:
     text = variant.text()
-    stored = cache.cached(_CACHE_KIND, cache_key(text), lambda: json.dumps(_compile(variant, text)).encode())
+    digest = source_digest(text)
+    stored = shipped(variant, digest)
+    stored = stored or cache.cached(_FORMAT, f"{bcc_identity()} {digest}", lambda: _compiled_json(variant, text))
     maps, functions = json.loads(stored)
     return Compiled(
         {name: MapSpec(*fields) for name, fields in maps.items()},
@@ -65,15 +74,38 @@ def compile_program(variant: Variant) -> Compiled:
     )
 
 
-def cache_key(text: str) -> str:
-    """All that the compiler's result depends on."""
+def shipped_path(variant: Variant) -> Path:
+    name = "+".join([variant.program, *sorted(switch.removeprefix("WITH_").lower() for switch in variant.switches)])
+    return source_folder() / "compiled" / variant.cpu / f"{name}.json.gz"
+
+
+def shipped(variant: Variant, digest: str) -> bytes | None:
+    """None unless it was compiled from these very sources. A file is their digest on one line, and then JSON."""
+    with contextlib.suppress(OSError, zlib.error):
+        first, _, rest = zlib.decompress(shipped_path(variant).read_bytes(), _GZIP).partition(b"\n")
+        return rest if first == digest.encode() else None
+    return None
+
+
+def to_ship(variant: Variant) -> bytes:
+    """The content of its file."""
+    text, packer = variant.text(), zlib.compressobj(9, wbits=_GZIP)
+    return packer.compress(f"{source_digest(text)}\n".encode() + _compiled_json(variant, text)) + packer.flush()
+
+
+def source_digest(text: str) -> str:
+    """Of all that the compiler is given."""
     folder = source_folder() / "kernel_headers"
     headers = [(str(path.relative_to(folder)), path.read_text("utf-8")) for path in sorted(folder.rglob("*.h"))]
-    return json.dumps([bcc_identity(), _CLANG_FLAGS, headers, text])
+    return hashlib.sha256(json.dumps([_FORMAT, _CLANG_FLAGS, headers, text]).encode()).hexdigest()
+
+
+def _compiled_json(variant: Variant, text: str) -> bytes:
+    return json.dumps(_compile(variant, text)).encode()
 
 
 def _compile(variant: Variant, text: str) -> Compiled:
-    with waiting_for(f"bcc to compile {variant}, which is done only once"), stand_in_headers():
+    with waiting_for(f"bcc to compile {variant}, whose sources have changed"), stand_in_headers():
         bcc = load_bcc()
         lib = bcc.lib
         flags = (ctypes.c_char_p * len(_CLANG_FLAGS))(*map(str.encode, _CLANG_FLAGS))
