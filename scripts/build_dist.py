@@ -31,7 +31,8 @@ LAUNCHER = """\
 #!/bin/sh
 here=$(readlink -f "$0")
 top=${{here%/*/*}}
-for SSL_CERT_FILE in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt "$top/python/ssl/cacert.pem"; do
+for SSL_CERT_FILE in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt \\
+    "$top/python/ssl/cacert.pem"; do
     [ -f "$SSL_CERT_FILE" ] && export SSL_CERT_FILE && break
 done
 exec "$top/python/bin/python{python}" -I "$top/libexec/{name}" "$@"
@@ -55,11 +56,13 @@ def build_wheel(scratch):
 
 
 def add_python(folder, wheel):
-    create_environment(folder, ["--relocate-prefix", USUAL_PLACE, "--always-copy", f"python={PYTHON}", "libstdcxx"])
+    create_environment(
+        folder, ["--relocate-prefix", USUAL_PLACE, "--always-copy", f"python={PYTHON}", "pip", "libstdcxx"]
+    )
     python, packages = folder / f"bin/python{PYTHON}", folder / f"lib/python{PYTHON}/site-packages"
     tags = [f"manylinux_2_{minor}" for minor in range(17, OLDEST_GLIBC + 1)] + ["manylinux2014"]
     options = [f"--platform={tag}_{platform.machine()}" for tag in tags] + ["--only-binary=:all:", "--no-compile"]
-    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--root-user-action=ignore"]
+    pip = [python, "-I", "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
     subprocess.run([*pip, *options, "--target", packages, wheel], check=True)
     subprocess.run(["bash", "-c", f"rm -rf {' '.join(NEEDLESS.split())}"], cwd=folder, check=True)
     for program in (folder / "bin").iterdir():

@@ -29,10 +29,12 @@ def spiking(version="10.0", *orders, prefix=(), name=None, stderr=None, **variab
     return target
 
 
-class Recorder(Tool):
-    def __init__(self, folder, *arguments, **options):
+class Incidents(Tool):
+    """A command that prints incidents as JSON, and writes their files to this folder."""
+
+    def __init__(self, folder, *command, **options):
         self.folder, self._read = folder, 0
-        super().__init__("dotnet-recorder", "--json", *(["-o", folder] if folder else []), *arguments, **options)
+        super().__init__(*command, **options)
 
     def incidents(self):
         """All so far."""
@@ -49,3 +51,10 @@ class Recorder(Tool):
 
     def path(self, incident, suffix):
         return self.folder / next(name for name in incident["files"] if name.endswith(suffix))
+
+
+class Recorder(Incidents):
+    def __init__(self, folder, *arguments, **options):
+        super().__init__(
+            folder, "dotnet-recorder", "--json", *(["-o", folder] if folder else []), *arguments, **options
+        )

@@ -1,4 +1,4 @@
-"""The known answers, from a wheel, with each release's bcc and Python under each kernel."""
+"""The known answers from a wheel: with each release's Python and C library, and under each kernel."""
 
 import functools
 import shlex
@@ -26,14 +26,13 @@ def wheel(tmp_path_factory):
 
 @functools.cache
 def prepare(suite, wheel):
-    """Builds the targets and compiles the programs outside the guests, where that is quick."""
+    """Builds the targets outside the guests, where that is quick."""
     subprocess.run([sys.executable, *ANSWERS], capture_output=True)
     userlands.install_wheel(suite, wheel)
-    return run(HERE, suite)
 
 
-def run(kernel, suite):
-    both = f"{PYTHON} -m harness.verifier && {shlex.join([PYTHON, *ANSWERS])}"
+def run(kernel, suite, *options):
+    both = f"{shlex.join([PYTHON, '-m', 'harness.verifier', *options])} && {shlex.join([PYTHON, *ANSWERS])}"
     command = inside(suite, "PYTHONPATH=tests", "CI=true", "sh", "-c", both)
     if kernel != HERE:
         return run_in_guest(kernel, command, timeout=1800)
@@ -42,11 +41,14 @@ def run(kernel, suite):
     return done.stdout
 
 
-@pytest.mark.parametrize("kernel", [HERE, *TESTED_IN_CI])
-@pytest.mark.parametrize("suite", [pytest.param(suite, marks=pytest.mark.xdist_group(suite)) for suite in USERLANDS])
+# The programs are shipped, so a userland changes nothing that a kernel sees. Its own bcc must still build them.
+CELLS = [(suite, HERE) for suite in USERLANDS] + [("bookworm", kernel) for kernel in TESTED_IN_CI]
+
+
+@pytest.mark.parametrize(("suite", "kernel"), [pytest.param(*it, marks=pytest.mark.xdist_group(it[0])) for it in CELLS])
 def test_programs_load_and_answers_are_right(suite, kernel, wheel):
-    here = prepare(suite, wheel)
-    output = here if kernel == HERE else run(kernel, suite)
+    prepare(suite, wheel)
+    output = run(kernel, suite, *["--compile"] * (kernel == HERE))
     print(f"{verifier.assert_within_budget(output)}: {output.splitlines()[-1]}")
 
 

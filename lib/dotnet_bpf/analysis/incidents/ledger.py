@@ -60,24 +60,22 @@ class Ledger:
                 self._standing[key] = _Standing(span.end_ns)
             standing = self._standing[key]
             standing.seen_ns = max(standing.seen_ns, span.end_ns)
-            standing.methods.update(_methods(finding) if len(standing.methods) < _MOST_METHODS else ())
+            standing.methods.update(
+                filter(None, (finding.method, finding.cause)) if len(standing.methods) < _MOST_METHODS else ()
+            )
         if has_effects and findings:
             self.stretches.append(span)
 
     def _is_standing(self, finding: Finding, span: Span) -> bool:
-        key, methods = (finding.kind, finding.resource), _methods(finding)
+        key, method = (finding.kind, finding.resource), finding.cause or finding.method
         if not self._is_recent(key, span):
             return False
         known = self._standing[key].methods
-        is_other = finding.kind in _BY_METHOD and methods and known and known.isdisjoint(methods)
+        is_other = finding.kind in _BY_METHOD and method and known and method not in known
         return not is_other or len(known) >= _MOST_METHODS
 
     def _is_recent(self, key: _Key, span: Span) -> bool:
         return key in self._standing and span.start_ns - self._standing[key].seen_ns < QUIET_SECONDS * 1e9
-
-
-def _methods(finding: Finding) -> set[str]:
-    return set(filter(None, (finding.method, finding.cause)))
 
 
 class CrashLoop:

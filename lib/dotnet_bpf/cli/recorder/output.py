@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _PAGE, _PPROF, _TEXT = ".html", ".pb.gz", ".txt"
 _WAITING = ("deadlock", "finalizer", "starvation", "stuck", "contention")
 _OF_REQUESTS = ("pool", "slow-call", "n-plus-one", "errors", "slow-route")
+_UNSAID = (*UNSAID, WarningCode.ARMED_LATE)  # it does not promise to count every request
 _UNCHECKED = {
     Need.FIGURES: "GC pauses, exceptions and growth",
     Need.LOCKS: "locks",
@@ -74,7 +75,7 @@ class RecorderOutput:
             need: Diagnostic(WarningCode.NOT_CHECKED, f"{_UNCHECKED[need]} are not watched: {seen.lacking[need]}")
             for need in unchecked
         }
-        found |= {it.code: it for it in (*buffer.target.diagnostics, *seen.diagnostics) if it.code not in UNSAID}
+        found |= {it.code: it for it in (*buffer.target.diagnostics, *seen.diagnostics) if it.code not in _UNSAID}
         said = self._warnings.setdefault(buffer, {})
         console.warn(replace(it, pid=seen.pid, process=seen.process) for key, it in found.items() if key not in said)
         said |= found

@@ -112,7 +112,7 @@ class RecordingRun(Source[None]):
     def take_diagnostics(self) -> list[Diagnostic]:
         """Those of the run as a whole."""
         found = [*self.session.tracker.diagnostics.take(), *self.session.need_unwinder().diagnostics.take()]
-        return [it for it in found if it.code is not WarningCode.FIRST_EVENTS_MISSED]
+        return [it for it in found if it.code not in (WarningCode.FIRST_EVENTS_MISSED, WarningCode.PROCESS_MISSED)]
 
     def arm(self) -> None:
         self._follow_targets()
