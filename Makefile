@@ -34,6 +34,7 @@ soak: test-setup ## run the long tests (needs root)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
 dist: $(VENV)/dev.stamp ## build a wheel, and a tarball with its own Python, in dist/
+	@scripts/install-packages dist
 	@$(WITH_HARNESS) scripts/build_dist.py
 
 image: dist ## build an OCI image in dist/ (needs root)
@@ -42,6 +43,7 @@ image: dist ## build an OCI image in dist/ (needs root)
 
 matrix: test-setup image ## check known answers with each kernel and userland, and from the tarball and the image (needs root)
 	@scripts/install-packages containers
+	$(BIN)/pip install --quiet --editable '.[matrix]'
 	@$(WITH_HARNESS) scripts/install_deps.py --matrix
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP --verbose tests/matrix
 

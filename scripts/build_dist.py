@@ -24,7 +24,7 @@ NEEDLESS = """
     lib/libsqlite* lib/libreadline* lib/libhistory* lib/lib{n,}curses* lib/lib{tinfo,form,menu,panel}* lib/libpython*
     lib/lib{gomp,itm,quadmath,atomic}* lib/python*/{config-*,ensurepip,idlelib,tkinter,turtledemo,pydoc_data,test}
     lib/python*/lib-dynload/{_test,_tkinter,_sqlite,_curses,readline,xx}*
-    lib/python*/site-packages/{bin,pip*,numpy/f2py,numpy/*/tests,numpy/tests,numpy/_core/include,capstone/{include,lib/*.a}}
+    lib/python*/site-packages/{bin,pip*,numpy/*/tests,numpy/tests,numpy/_core/include,capstone/{include,lib/*.a}}
 """
 # -I, because root must not import from the current folder, PYTHONPATH or a user's own packages.
 LAUNCHER = """\
@@ -68,6 +68,8 @@ def add_python(folder, wheel):
     for program in (folder / "bin").iterdir():
         if program != python:
             program.unlink()
+    binaries = [python, *folder.glob("lib/*.so.*"), *folder.glob("lib/python*/lib-dynload/*.so")]
+    subprocess.run(["strip", "--strip-debug", *(it for it in binaries if not it.is_symlink())], check=True)
     for cache in list(folder.rglob("__pycache__")):
         shutil.rmtree(cache)
     # By their sources' hashes, since a copy or an image may not keep the times, and the folder may be read-only.

@@ -35,7 +35,9 @@ def main():
         tag = f"oci-archive:{IMAGE}:localhost/dotnet-bpf:{__version__}"
         IMAGE.unlink(missing_ok=True)
         options = ["--quiet", "--isolation", "chroot", "--file", ROOT / "deploy/Containerfile", "--tag", tag]
-        subprocess.run([*buildah, "build", *options, context], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [*buildah, "build", "--disable-compression=false", *options, context], check=True, stdout=subprocess.DEVNULL
+        )
     print(f"Built {IMAGE}")
 
 

@@ -25,6 +25,7 @@ from dotnet_bpf.report.writers import WRITERS
 from dotnet_bpf.run.recording.buffer import REQUESTS, SLICE_MS, WAITS, Buffer
 from dotnet_bpf.run.recording.moment import Moment, Review
 from dotnet_bpf.run.triage.observation import Need, Observation
+from dotnet_bpf.run.triage.observer import TOO_LATE
 
 if TYPE_CHECKING:
     from dotnet_bpf.export.metrics.server import MetricsServer
@@ -70,12 +71,15 @@ class RecorderOutput:
 
     def _note_warnings(self, buffer: Buffer, seen: Observation) -> None:
         """Silence must not read as health, so what cannot be watched is said."""
-        unchecked = (need for need in _UNCHECKED if need in seen.lacking and "too late" not in seen.lacking[need])
+        # Threads that could not be read at one moment say nothing about the next.
+        passing = {it.message for it in (seen.threads.diagnostics if seen.threads else ()) if it.count} | {TOO_LATE}
+        unchecked = (need for need in _UNCHECKED if need in seen.lacking and seen.lacking[need] not in passing)
         found: dict[WarningCode | Need, Diagnostic] = {
             need: Diagnostic(WarningCode.NOT_CHECKED, f"{_UNCHECKED[need]} are not watched: {seen.lacking[need]}")
             for need in unchecked
         }
-        found |= {it.code: it for it in (*buffer.target.diagnostics, *seen.diagnostics) if it.code not in _UNSAID}
+        warnings = (*buffer.target.diagnostics, *seen.diagnostics)
+        found |= {it.code: it for it in warnings if it.code not in _UNSAID and it.message not in passing}
         said = self._warnings.setdefault(buffer, {})
         console.warn(replace(it, pid=seen.pid, process=seen.process) for key, it in found.items() if key not in said)
         said |= found

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from dotnet_bpf.background import quick_thread_switches
 from dotnet_bpf.collect.collector import Flush
 from dotnet_bpf.collect.events import CPU_CLOCK, SampledEvent
 from dotnet_bpf.collect.sampled import SampledCollector
@@ -65,6 +66,7 @@ def open_recording(
             if subject:
                 session.tracker.is_wanted = partial(is_named, subject)
             session.tracker.add_all()
+        stack.enter_context(quick_thread_switches())  # or a stall would be over before the loop had looked at it
         yield RecordingRun(session, settings, on_moment, saving)
 
 

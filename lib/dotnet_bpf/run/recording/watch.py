@@ -36,6 +36,7 @@ _LEAST_FAILURES = 3  # in two seconds
 _ROUGH_STACKS, _LEAST_CORES, _NOTABLE_CORES = 40, 0.14, 0.3  # with less, no rule needs the CPU's stacks
 _YOUNG_SECONDS = 2  # a request that is older has had its look
 _MARGIN_NS = 10**8
+_WALKER_TIMEOUT = 0.05  # seconds, in which another thread's look is usually over
 _NEAR_LIMIT, _CENSUS_STEP = 0.3, 1.25  # of the limit; times the memory at the last census
 
 
@@ -217,7 +218,7 @@ class Watch:
     @contextlib.contextmanager
     def _without_waiting(self, pace: Pace) -> Iterator[bool]:
         """Whether the loop may look at the threads now."""
-        if not (pace.is_due and self._walker.lock.acquire(blocking=False)):
+        if not (pace.is_due and self._walker.lock.acquire(timeout=_WALKER_TIMEOUT)):
             yield False
             return
         try:

@@ -44,7 +44,7 @@ _FIRST_LOOK_AT = 0.55  # of a report's time. What still grows after that has not
 _LASTING_SECONDS = 0.25  # for which a request must run to be worth a look at the threads
 _SATURATED = 0.75  # of its cores
 _NEEDS = {WarningCode.OUTGOING_MISSED: Need.CALLS, WarningCode.POOLS_UNREAD: Need.POOLS}
-_TOO_LATE = "the requests came too late to be followed"
+TOO_LATE = "the requests came too late to be followed"
 _OUT_OF_MEMORY = "System.OutOfMemoryException"
 
 
@@ -189,7 +189,7 @@ class Observer:
             if need := _NEEDS.get(each.code):
                 lacking[need] = each.message
         if not service and (self._has_database or (running and running.begun)):
-            lacking[Need.CALLS] = self.questions.why_no_requests or _TOO_LATE
+            lacking[Need.CALLS] = self.questions.why_no_requests or TOO_LATE
         diagnostics = Diagnostics(each for profile in profiles.values() for each in profile.recording.diagnostics)
         diagnostics.add(*warnings, *(threads.diagnostics if threads else ()))
         return self._observation(cpu, vitals, profiles)._replace(
@@ -269,7 +269,7 @@ class Observer:
         if running is None and self.running and self.running.has_server:
             lacking[Need.RUNNING_REQUESTS] = lacking[Need.STATUSES] = "Kestrel's connections cannot be read"
         elif running and running.begun and not requests:
-            lacking[Need.STATUSES] = self.questions.why_no_requests or _TOO_LATE
+            lacking[Need.STATUSES] = self.questions.why_no_requests or TOO_LATE
         return lacking
 
 
