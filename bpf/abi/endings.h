@@ -57,7 +57,7 @@ struct last_event {
     u32 pid, kernel_pid, tid;
     u32 signal, handled_signal, wait_status;
     u8 is_fault;         // so the signal was not sent
-    u8 follows_overflow; // so the walk began at the outermost turn of the cycle
+    u8 follows_overflow; // so the walk began one turn before the outer end of the cycle
     u8 skips_frames;     // of native code that could not be unwound
     u8 has_thread;       // the runtime's Thread was found
     char thread_name[16];

@@ -12,11 +12,12 @@
 // INT, QUIT, ABRT and TERM: a process may handle these, and end later.
 #define REQUESTS_TO_END (SIGNAL_BIT(2) | SIGNAL_BIT(3) | SIGNAL_BIT(6) | SIGNAL_BIT(15))
 #define NULL_AREA_BYTES 0x10000 // the runtime turns a fault below this into an exception
-#define NO_CYCLE ((struct cycle){})
+#define NO_CYCLE ((struct frameless_cycle){})
 
 struct fault {
     u64 signal, address, ip;
-    struct cycle cycle; // if it was an overflow
+    u64 is_deep_overflow;
+    struct frameless_cycle cycle;
 };
 
 BPF_PROG_ARRAY(steps, 2);
@@ -44,15 +45,17 @@ static __always_inline void finish_capture(struct capture *capture, struct walk 
 {
     u64 thread = bpf_get_current_pid_tgid();
     struct fault *fault = last_faults.lookup(&thread);
-    if (fault && capture->event.kind == LAST_OVERFLOW && walk->stack.ending == ENDING_TRUNCATED)
-        fault->cycle = cycle_at(walk);
+    if (fault && capture->event.kind == LAST_OVERFLOW && walk->stack.ending == ENDING_TRUNCATED) {
+        fault->is_deep_overflow = true;
+        fault->cycle = frameless_cycle_at(walk);
+    }
     capture->event.stack = finish_walk(walk);
     send_event(&capture->event);
     free_capture();
 }
 
 // Sends the event, with the current thread's stack and with copies of memory if there is room for that.
-static __always_inline void capture_event(void *ctx, struct last_event *event, struct cycle cycle)
+static __always_inline void capture_event(void *ctx, struct last_event *event, struct frameless_cycle cycle)
 {
     struct capture *capture = new_capture();
     if (!capture) {
@@ -67,8 +70,7 @@ static __always_inline void capture_event(void *ctx, struct last_event *event, s
     }
     walk->seeks_async_frame = false;
     capture->event = *event;
-    capture->event.follows_overflow = cycle.return_address != 0;
-    capture->cycle = cycle;
+    capture->search.frameless = cycle;
     capture->piece.time_ns = event->time_ns;
     u32 pid = capture->piece.pid = event->pid;
     struct runtime *runtime = runtimes.lookup(&pid);
@@ -154,6 +156,7 @@ int on_signal_taken(struct bpf_raw_tracepoint_args *ctx)
     event.handled_address = handled->address;
     event.handled_ip = handled->ip;
     event.handled_signal = handled->signal;
+    event.follows_overflow = handled->is_deep_overflow;
     capture_event(ctx, &event, handled->cycle);
     return 0;
 }

@@ -41,6 +41,7 @@ ENDINGS = {
     "overflow": ("stack-overflow", 134, "Dying::Even", None),
     "overflow-pool": ("stack-overflow", 134, "Dying::Even", None),
     "overflow-optimized": ("stack-overflow", 134, "Dying::Descend", None),
+    "overflow-tiers": ("stack-overflow", 134, "Dying::Visit", None),
     "huge-frame": ("stack-overflow", 134, "Dying::TakeHugeFrame", None),
     "native-fault": ("native-fault", 139, "Dying::ParseGarbage", None),
     "wild": ("native-fault", 134, "Dying::UseWildPointer", None),
@@ -105,6 +106,7 @@ def test_each_ending_has_its_cause_and_its_method(version):
         assert names(overflow.cycle) == cycle
         assert names(overflow.callers)[0] == ("Dying::StartCounting" if cycle[1:] else "Dying::StartDescent")
         assert overflow.depth == pytest.approx(turns * len(cycle), rel=0.02)
+    assert names(deaths["overflow-tiers"].overflow.callers)[0] == "Dying::StartVisits"
     assert deaths["huge-frame"].overflow.cycle == ()
 
 

@@ -59,6 +59,9 @@ static class Dying
     [MethodImpl(Kept)] static void StartCounting() => counter = Even(0);
     [MethodImpl(Optimized)] static int Descend(int n) => Descend(n + 1) * 3 + counter;
     [MethodImpl(Optimized)] static void StartDescent() => counter = Descend(0) + 1;
+    [MethodImpl(Kept)] static int Visit(int n) { if (n % 500 == 0 && n < 10000) Thread.Sleep(30); return Step(n) + 1; }
+    static int Step(int n) => Visit(n + 1) + 1;
+    [MethodImpl(Kept)] static void StartVisits() => counter = Visit(0);
     [MethodImpl(Kept)] static unsafe void TakeHugeFrame() { byte* all = stackalloc byte[(64 << 20) + counter]; counter = all[5]; }
 
     [MethodImpl(Kept)]
@@ -143,6 +146,7 @@ static class Dying
             case "overflow": StartCounting(); break;
             case "overflow-pool": ThreadPool.QueueUserWorkItem(_ => StartCounting()); break;
             case "overflow-optimized": StartDescent(); break;
+            case "overflow-tiers": StartVisits(); break; // slowly, so that it is compiled anew on the way
             case "huge-frame": TakeHugeFrame(); break;
             case "native-fault": ParseGarbage(); break;
             case "plugin": CallPlugin(); break;

@@ -1,6 +1,6 @@
 // The state of one capture: what is walked and copied in a thread whose process is about to end.
 #include "abi/endings.h"
-#include "unwind/stacks.h"
+#include "programs/endings/cycles.h"
 
 #define MAX_CAPTURES 32 // at one moment
 #define MAX_PENDING 512
@@ -17,12 +17,6 @@
 #define STAGE_COPY_METHODS 6
 #define STAGE_DONE 7
 
-// How to know a turn of the cycle that has overflowed a stack.
-struct cycle {
-    u64 return_address;
-    u64 outer_bp; // if its methods keep no frame pointer, the one that they leave as it is. Else 0
-};
-
 // An address that a rule has yet to be applied to, or `count` of them in a row.
 struct pending {
     u64 address;
@@ -33,8 +27,8 @@ struct pending {
 struct capture {
     struct last_event event;
     struct runtime runtime;
-    struct cycle cycle;
-    volatile u64 cursor, stack_top, native_call, outermost_turn, turn_bytes;
+    struct cycle_search search;
+    volatile u64 cursor, stack_top, native_call;
     volatile u32 stage, calls_in_stage, has_frames_left, own_tid, is_fatal_error, pending_count, code_count;
     struct pending pending[MAX_PENDING];
     u64 code_addresses[MAX_CODE_ADDRESSES];

@@ -3,9 +3,6 @@
 
 #define THREADS_PER_CALL 256
 #define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
-#define CYCLE_STEPS_PER_CALL 448
-// The callers of a cycle are taken to need less of the stack than this.
-#define CALLERS_BYTES (64 << 10)
 // The kernel allows 33 calls in all, and each stage leaves some for those after it.
 #define MAX_CALLS_IN_STAGE (MAX_LAST_FRAMES / FRAMES_PER_CALL)
 
@@ -34,45 +31,11 @@ static __always_inline bool find_thread(struct capture *capture, struct walk *wa
     return true;
 }
 
-// For a walk that has stopped in the cycle.
-static __always_inline struct cycle cycle_at(struct walk *walk)
-{
-    if (walk->bp - walk->sp < CALLERS_BYTES)
-        return (struct cycle){read_word(walk, walk->bp + 8), 0};
-    return (struct cycle){walk->ip, walk->bp | !walk->bp};
-}
-
-// An overflow's stack is too deep to walk. So this finds a turn of the cycle near the stack's top, and goes outwards
-// from there: by frame pointers, or else by the size of a turn. A search alone could meet what earlier calls have left.
-static __always_inline bool leave_cycle(struct capture *capture, struct walk *walk)
-{
-#pragma nounroll
-    for (int i = 0; i < CYCLE_STEPS_PER_CALL; i++) {
-        u64 link[2], at = capture->cursor; // the caller's frame pointer, and the return address
-        if (at >= capture->stack_top || read_user(walk, link, sizeof(link), at))
-            return false;
-        if (link[1] == capture->cycle.return_address) {
-            if (capture->cycle.outer_bp && capture->outermost_turn)
-                capture->turn_bytes = at - capture->outermost_turn;
-            capture->outermost_turn = at;
-        } else if (capture->turn_bytes) {
-            return false;
-        }
-        if (capture->outermost_turn && !capture->cycle.outer_bp)
-            capture->cursor = link[0];
-        else
-            capture->cursor = at + (capture->turn_bytes ?: sizeof(link));
-        if (capture->cursor <= at)
-            return false;
-    }
-    return true;
-}
-
 static __always_inline void choose_start(struct capture *capture, struct walk *walk)
 {
     start_at_kernel_entry(walk);
     capture->event.first_sp = walk->sp;
-    capture->cursor = (capture->stack_top - CALLERS_BYTES) & ~15ULL;
+    begin_cycle_search(&capture->search, capture->stack_top);
     if (!capture->event.follows_overflow)
         capture->stage = STAGE_WALK;
 }
@@ -85,12 +48,14 @@ static __always_inline void resume_at_call(struct walk *walk, u64 return_address
     walk->place = AT_CALL;
 }
 
-static __always_inline void start_at_outermost_turn(struct capture *capture, struct walk *walk)
+// It starts one whole turn before the cycle's end, so that user space can tell the cycle's methods from their callers.
+static __always_inline void start_at_last_turn(struct capture *capture, struct walk *walk)
 {
-    u64 turn = capture->outermost_turn, bp = capture->cycle.outer_bp ?: reference_at(walk, turn, 0);
+    struct cycle_search *search = &capture->search;
+    u64 turn = search->previous_turn, bp = search->turn_bytes ? search->frameless.bp : reference_at(walk, turn, 0);
     capture->event.first_sp = turn + 16;
     capture->native_call = 0;
-    resume_at_call(walk, turn ? capture->cycle.return_address : 0, capture->event.first_sp, bp);
+    resume_at_call(walk, reference_at(walk, turn, 8), capture->event.first_sp, bp);
 }
 
 // How many frames were walked by rules, with the first that had none.
@@ -164,7 +129,7 @@ static __always_inline bool work_on_walk(struct capture *capture, struct walk *w
     u32 stage = capture->stage;
     if (stage == STAGE_FIND_THREAD)
         return find_thread(capture, walk);
-    return stage == STAGE_LEAVE_CYCLE ? leave_cycle(capture, walk) : walk_stack(capture, walk);
+    return stage == STAGE_LEAVE_CYCLE ? search_cycle(&capture->search, walk) : walk_stack(capture, walk);
 }
 
 static __always_inline bool work_on_copies(struct capture *capture, struct walk *walk)
@@ -185,5 +150,5 @@ static __always_inline void count_call(struct capture *capture, struct walk *wal
     if (ended == STAGE_FIND_THREAD)
         choose_start(capture, walk);
     else if (ended == STAGE_LEAVE_CYCLE)
-        start_at_outermost_turn(capture, walk);
+        start_at_last_turn(capture, walk);
 }

@@ -137,10 +137,15 @@ class Inquest:
         return _noting(replace(death, cause=Cause.ABORT), gap)
 
     def _overflowed(self, death: Death, fault: Capture, fatal: Capture) -> Death:
-        outer = self._reader.frames(fatal.stack) if fatal.event.follows_overflow else ()
+        addresses = fatal.stack.user if fatal.event.follows_overflow else ()
+        outer: Stack = ()
+        turn: Stack = ()
+        if addresses and addresses[0] in addresses[1:]:
+            outer = self._reader.frames(fatal.stack)
+            turn = self._reader.frames(fatal.stack._replace(user=addresses[: addresses.index(addresses[0], 1) + 1]))
         walked, used = (max(0, last - fault.event.first_sp) for last in (fault.event.last_sp, fatal.event.first_sp))
         depth = len(fault.stack.user) * used // walked if outer and walked else 0
-        frames, overflow = overflow_of(death.frames, outer, depth)
+        frames, overflow = overflow_of(death.frames, outer, turn, depth)
         death = replace(death, cause=Cause.STACK_OVERFLOW, frames=frames, overflow=overflow)
         return (
             _noting(death, "Who entered the cycle is not known.") if overflow.cycle and not overflow.callers else death

@@ -9,10 +9,11 @@ from dotnet_bpf.endings.results import Overflow
 from dotnet_bpf.model import TRUNCATED_FRAME, Stack
 
 
-def overflow_of(inner: Stack, outer: Stack, depth: int) -> tuple[Stack, Overflow]:
+def overflow_of(inner: Stack, outer: Stack, outer_turn: Stack, depth: int) -> tuple[Stack, Overflow]:
     """The stack with only one turn of its cycle, and the overflow.
 
     `inner` is the walk from the fault, and `outer` the one from near the cycle's start, which may be empty.
+    `outer_turn` is the cycle as it is there, where other tiers of its code may show other methods.
     """
     names = [frame.name for frame in inner if frame != TRUNCATED_FRAME]
     members = {name for name, times in Counter(names[len(names) // 4 :]).items() if times > 1}
@@ -21,6 +22,7 @@ def overflow_of(inner: Stack, outer: Stack, depth: int) -> tuple[Stack, Overflow
     lead = next(index for index, name in enumerate(names) if name in members)
     turns = inner[lead + 1 : len(names)]  # the first may have been stopped in its prolog, and so has another line
     cycle = _one_turn(turns)
+    members.update(frame.name for frame in outer_turn)
     callers = tuple(dropwhile(lambda frame: frame.name in members, outer))
     if callers == (TRUNCATED_FRAME,):
         callers = ()
