@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, NamedTuple
 
+from dotnet_bpf.arch import machine
 from dotnet_bpf.model import Diagnostic
 from dotnet_bpf.pacing import Pace
-from dotnet_bpf.process.threads import Stop, asleep_since, blocked_at
-from dotnet_bpf.run.session import TraceSession
-from dotnet_bpf.run.thread_dump import read_threads
+from dotnet_bpf.process.threads import Stop, asleep_since, blocked_at, system_call, thread_name
+from dotnet_bpf.run.thread_dump import ReadStacks, read_threads
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import having
 from dotnet_bpf.targets.target import Target
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 
 
 _SEARCHES = 3  # that are kept
+_TRIES = 2  # to catch a route's requests, in one report. One that blocks or computes has no pending call
 _SEARCH_SHARE, _FREE_SEARCH_SECONDS = 0.002, 0.5  # of our time, beyond so many seconds in all
+_RUNTIMES_OWN = r"\.NET (?!TP Worker|Long Runn)"
+_THRIFTY_SEARCHES = 0.001, 0.25
 _MAX_BYTES_AT_THE_START = 2 << 30
 
 
@@ -35,19 +39,25 @@ class _Sleep(NamedTuple):
 class ThreadWatch:
     """Its methods run on the report's thread."""
 
-    def __init__(self, session: TraceSession, target: Target, seconds: float) -> None:
-        """`seconds` are those of a report."""
+    def __init__(self, target: Target, stacks: ReadStacks, seconds: float, *, is_thrifty: bool) -> None:
+        """`seconds` are those of a report. If it is thrifty, not even a suspicion gets a search that is not due."""
+        self._is_thrifty = is_thrifty
         self.searches: deque[Counter[PendingCall]] = deque(maxlen=_SEARCHES)
         self.lasting: deque[set[PendingCall]] = deque(maxlen=_SEARCHES - 1)  # from each search to the next
+        self._caught: Counter[PendingCall] = Counter()  # by searches that were made while a request lingered
         self.search_warnings: list[Diagnostic] = []
-        self._session = session
+        self._earlier: Counter[PendingCall] = Counter()
+        self._tries: Counter[str] = Counter()  # of those searches, by route
+        self._catches = Pace(0, _SEARCH_SHARE, _FREE_SEARCH_SECONDS)
+        self._stacks = stacks
         self._target = target
         self._clr = having(target.clr, Feature.LOCKS)
         self._calls: PendingCalls | None = None
-        self._pace = Pace(0.4 * seconds, _SEARCH_SHARE, _FREE_SEARCH_SECONDS)
+        self._pace = Pace(0.4 * seconds, *(_THRIFTY_SEARCHES if is_thrifty else (_SEARCH_SHARE, _FREE_SEARCH_SECONDS)))
         self._dump: ThreadDump | None = None
         self._at_dump: dict[int, _Sleep] = {}
         self._dump_time = 0.0
+        self._is_small = True  # its memory can be searched with no other evidence
         self._last, self._last_time = self._sleeps(), time.monotonic()
 
     @property
@@ -55,11 +65,12 @@ class ThreadWatch:
         return self._clr is not None and self._pace.is_due
 
     def begin(self, anonymous_bytes: int) -> None:
-        if anonymous_bytes <= _MAX_BYTES_AT_THE_START:
-            self.search()
-        else:
+        self._is_small = anonymous_bytes <= _MAX_BYTES_AT_THE_START
+        if not self._is_small:
             self._pace = Pace(math.inf)
             self._pace.run(lambda: None)
+        elif not self._is_thrifty:
+            self.search()
 
     def search_again(self) -> None:
         self.search()
@@ -78,6 +89,37 @@ class ThreadWatch:
             self.lasting.append(self._calls.lasting)
         return found
 
+    def wants_to_catch(self, routes: Set[str]) -> bool:
+        """Whether no search has met these requests, which are running now. A slow route may be mostly idle."""
+        untried = {route for route in routes if self._tries[route] < _TRIES}
+        if not (untried and self._clr and self._catches.is_due and self._is_small):
+            return False
+        return bool(
+            untried.difference(call.route for search in (self._caught, *list(self.searches)[-1:]) for call in search)
+        )
+
+    def catch(self, routes: Set[str]) -> None:
+        from dotnet_bpf.threads.awaits import PendingCalls
+
+        assert self._clr
+        self._tries.update(routes)
+        with self._catches.working():
+            found, warnings = PendingCalls(self._target, self._clr).find()
+        if not warnings:
+            self._caught = self._caught | Counter(
+                {call: count for call, count in found.items() if call.route in routes}
+            )
+
+    def take_caught(self) -> Counter[PendingCall]:
+        """They are kept for one more report, in which such a request may end."""
+        caught, self._earlier, self._caught, self._tries = self.caught, self._caught, Counter(), Counter()
+        return caught
+
+    @property
+    def caught(self) -> Counter[PendingCall]:
+        routes = {call.route for call in self._caught}
+        return self._caught + Counter({call: n for call, n in self._earlier.items() if call.route not in routes})
+
     def take(self, *, is_suspicious: bool) -> ThreadDump:
         """Raises Error."""
         now, sleeps = time.monotonic(), self._sleeps()
@@ -87,8 +129,10 @@ class ThreadWatch:
             aged = (it._replace(seconds=it.seconds and it.seconds + now - self._dump_time) for it in known.values())
             dump = self._dump._replace(threads=list(aged))
         else:
-            dump = read_threads(self._session, self._target, with_awaits=False)
-            dump = self._dump = dump._replace(awaits=self.search())
+            dump = read_threads(self._target, self._stacks, with_awaits=False)
+            is_due = self.is_search_due or (not self._is_thrifty and (is_suspicious or not self._dump))
+            awaits = self.search() if is_due else Counter()
+            dump = self._dump = dump._replace(awaits=awaits)
             self._at_dump, self._dump_time = sleeps, now
         at_least = (
             it._replace(seconds=max(it.seconds or 0, watched)) if it.tid in slept else it for it in dump.threads
@@ -97,6 +141,13 @@ class ThreadWatch:
             threads=list(at_least),
             awaits=self.searches[-1] if dump is not self._dump and self.searches else dump.awaits,
         )
+
+    def is_blocked_in_io(self) -> bool:
+        """Whether a thread that may be the application's is, other than on its standard input. It needs no stacks."""
+        pid = self._target.pid
+        calls = ((tid, system_call(pid, tid)) for tid in self._target.process.threads())
+        blocked = (tid for tid, call in calls if call and call[0] in machine.BLOCKING_CALLS and call[1])
+        return any(not re.match(_RUNTIMES_OWN, thread_name(pid, tid)) for tid in blocked)
 
     def _unchanged(self, dump: ThreadDump, sleeps: Mapping[int, _Sleep]) -> dict[int, ThreadState]:
         """The threads that have not run since the dump, and those that are idle in the same place."""
