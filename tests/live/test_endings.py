@@ -163,7 +163,8 @@ def test_a_fault_in_a_library_that_has_no_unwind_table_has_its_managed_callers(v
 
 
 def oom_kill(watching, version):
-    with MemoryCgroup() as cgroup, dying(version, prefix=cgroup.prefix) as program:
+    alone = {"DOTNET_gcConcurrent": "0", "DOTNET_TieredCompilation": "0"}  # or their threads may meet the limit
+    with MemoryCgroup() as cgroup, dying(version, prefix=cgroup.prefix, **alone) as program:
         cgroup.leave(60)  # after the start, or else the GC would keep to a limit of its own
         death, _ = end(watching, program, "fill")
     assert told(death) == ("oom-kill", 137, "Dying::Fill", None)
