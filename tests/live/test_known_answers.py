@@ -216,6 +216,8 @@ def test_calls_without_root():
                 list(map(worker.ask, orders))
         server.shutdown()
     calls = tool.result.reports[0]["calls"]
+    if arm64.IS_HERE:  # arming may take longer than the client keeps an idle connection
+        calls = [each for each in calls if each["text"] != "[connect]"]
     assert {(it["text"], it["method"], it["count"], it["failed"]) for it in calls} == {
         (f"GET {url}/item/{{id}}", "Calling.Http::One", 7, 0),
         (f"GET {url}/failing/{{id}}", "Calling.Http::Failing", 1, 1),
