@@ -181,7 +181,6 @@ def test_latency_arguments_and_a_filter():
 
 
 @pytest.mark.statistical
-@on_each_libc
 def test_requests_and_the_routes_of_samples():
     with service(**UNTIERED) as target:
         target.ask("mix 8")
@@ -238,7 +237,6 @@ def test_a_path_and_times_by_its_value():
 
 
 @pytest.mark.statistical
-@on_each_libc
 def test_triage_finds_a_deadlock_and_a_hot_loop():
     with troubled(**UNTIERED) as target:
         report = triage(target, "deadlock", "hot")

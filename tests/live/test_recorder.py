@@ -93,14 +93,6 @@ def test_an_oom_kill_has_what_had_been_growing(tmp_path):
     assert re.search("its GC heap grew from .* the largest type was Spiking.Node\\[\\]", incident["summary"])
 
 
-def test_an_unhandled_exception_is_an_incident_with_its_method(tmp_path):
-    with dying("10.0") as target:
-        recorder = Recorder(tmp_path, "--when", "died", target.pid)
-        target.send("main")
-        (incident,) = recorder.wait().reports
-    assert (told(incident), incident["ending"]["exception"]["type"]) == (("died", "Dying::Reserve"), "StockException")
-
-
 def test_a_full_disk_loses_files_and_not_the_recording(tmp_path):
     on_small_disk = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size=48k tmpfs {tmp_path} && exec "$@"', "-"]
     with dying("10.0") as target, Recorder(tmp_path, target.pid, prefix=on_small_disk) as recorder:

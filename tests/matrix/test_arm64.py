@@ -25,7 +25,6 @@ ANSWERS = [KNOWN, "-k", "not overlayfs and not first_run and not musl"] + [
         "test_mapgen.py::test_the_merged_map_has_every_method_of_the_rundown[10.0]",
         "test_memory.py::test_the_parts_add_up_and_agree_with_the_gc_and_with_malloc[10.0-workstation]",
         "test_place_probe.py::test_place_record_and_remove[10.0]",
-        "test_recorder.py::test_an_unhandled_exception_is_an_incident_with_its_method",
         "test_recording.py::test_named_after_the_exit_it_equals_the_live_profile[10.0]",
     )
 ]
