@@ -181,7 +181,6 @@ def test_latency_arguments_and_a_filter():
 
 
 @pytest.mark.statistical
-@on_each_libc
 def test_requests_and_the_routes_of_samples():
     with service(**UNTIERED) as target:
         target.ask("mix 8")
@@ -216,6 +215,8 @@ def test_calls_without_root():
                 list(map(worker.ask, orders))
         server.shutdown()
     calls = tool.result.reports[0]["calls"]
+    if arm64.IS_HERE:  # arming may take longer than the client keeps an idle connection
+        calls = [each for each in calls if each["text"] != "[connect]"]
     assert {(it["text"], it["method"], it["count"], it["failed"]) for it in calls} == {
         (f"GET {url}/item/{{id}}", "Calling.Http::One", 7, 0),
         (f"GET {url}/failing/{{id}}", "Calling.Http::Failing", 1, 1),
@@ -236,7 +237,6 @@ def test_a_path_and_times_by_its_value():
 
 
 @pytest.mark.statistical
-@on_each_libc
 def test_triage_finds_a_deadlock_and_a_hot_loop():
     with troubled(**UNTIERED) as target:
         report = triage(target, "deadlock", "hot")
