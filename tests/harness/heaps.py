@@ -1,9 +1,31 @@
-"""Heap snapshots built from a description, for tests and benchmarks."""
+"""Graphs and heap snapshots built from a description, for tests and benchmarks."""
 
 import numpy as np
 
 from dotnet_bpf.heap.graph import Graph
 from dotnet_bpf.heap.snapshot import FIELD, FieldNames, Fields, Origin, Snapshot
+
+
+def random_edges(rng):
+    """A graph in which node 0 reaches everything: shallow or deep, sparse or dense, with some wide nodes."""
+    size, reach = rng.randint(2, 60), rng.choice([1, 2, 5, 100])
+    edges = [[] for _ in range(size)]
+    for node in range(1, size):
+        edges[rng.randint(max(0, node - reach), node - 1)].append(node)
+    if rng.random() < 0.3:  # links back to the parents
+        for parent, child in [(parent, child) for parent in range(1, size) for child in edges[parent]]:
+            edges[child].append(parent)
+    for _ in range(rng.choice([0, 3, size // 2, size, 3 * size])):
+        edges[rng.randrange(size)].append(rng.randrange(1, size))
+    edges[rng.randrange(size)] += [rng.randrange(1, size) for _ in range(rng.choice([0, 0, 16, 17, 40]))]
+    for targets in edges:
+        rng.shuffle(targets)
+    return edges
+
+
+def graph_of(edges):
+    """`edges` holds each node's targets."""
+    return Graph.from_degrees(np.array([len(row) for row in edges]), np.array([t for row in edges for t in row], int))
 
 
 def snapshot_of(objects, roots):

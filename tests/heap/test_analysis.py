@@ -1,30 +1,15 @@
 import random
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from dotnet_bpf.heap import dominators, paths
 from dotnet_bpf.heap.analysis import Analysis
 from dotnet_bpf.heap.difference import changes
 from dotnet_bpf.heap.dominators import dominator_tree
-from dotnet_bpf.heap.graph import Graph
 from dotnet_bpf.heap.rows import Holder
-from harness.heaps import snapshot_of
-
-
-def random_edges(rng):
-    """A graph in which node 0 reaches everything: shallow or deep, sparse or dense, with some wide nodes."""
-    size, reach = rng.randint(2, 60), rng.choice([1, 2, 5, 100])
-    edges = [[] for _ in range(size)]
-    for node in range(1, size):
-        edges[rng.randint(max(0, node - reach), node - 1)].append(node)
-    for _ in range(rng.choice([0, 3, size // 2, size, 3 * size])):
-        edges[rng.randrange(size)].append(rng.randrange(1, size))
-    edges[rng.randrange(size)] += [rng.randrange(1, size) for _ in range(rng.choice([0, 0, 16, 17, 40]))]
-    for targets in edges:
-        rng.shuffle(targets)
-    return edges
+from dotnet_bpf.heap.searches import breadth_first, depth_first
+from harness.heaps import graph_of, random_edges, snapshot_of
 
 
 def freed_with(edges, removed):
@@ -46,8 +31,8 @@ def test_dominators_match_their_definition(monkeypatch, blocks):
     monkeypatch.setattr(dominators, "BLOCKS", blocks)
     for seed in range(blocks * 120, (blocks + 1) * 120):
         edges = random_edges(random.Random(seed))
-        graph = Graph.from_degrees(np.array([len(row) for row in edges]), np.array([t for row in edges for t in row]))
-        nodes, parents = dominator_tree(graph)
+        graph = graph_of(edges)
+        nodes, parents = dominator_tree(graph, (depth_first if seed % 3 == 0 else breadth_first)(graph))
         below = {node: {node} for node in range(len(edges))}
         for place in range(len(edges) - 1, 0, -1):
             below[nodes[parents[place]]] |= below[nodes[place]]

@@ -33,7 +33,7 @@ ISOLATED = ["unshare", "--mount", "sh", "-c", HIDE_CHECKOUT, str(dotnet.ROOT)]
 
 
 def call(*command, **options):
-    environment = {**os.environ, "PIP_COMPILE": "0", "MAKEFLAGS": ""}  # to compile numpy and scipy takes long
+    environment = {**os.environ, "PIP_COMPILE": "0", "MAKEFLAGS": ""}  # to compile numpy takes long
     return subprocess.run(command, check=True, env=environment, stdout=subprocess.PIPE, text=True, **options).stdout
 
 

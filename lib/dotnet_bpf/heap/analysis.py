@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from dotnet_bpf.heap.dominators import dominator_tree
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, breadth_first, paired, positions, subtree_ends
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, paired, positions
 from dotnet_bpf.heap.paths import TypePaths
 from dotnet_bpf.heap.rows import Holder, TypeRow
+from dotnet_bpf.heap.searches import breadth_first
 from dotnet_bpf.heap.snapshot import FIELD, Fields, Snapshot
+from dotnet_bpf.heap.trees import in_preorder
 
 NO_ROOT = "[no root]"  # the runtime keeps some objects, such as string literals, without reporting a root
 SEVERAL_ROOTS = "[several roots]"
@@ -75,7 +77,7 @@ class Analysis:
 
     @cached_property
     def _dominators(self) -> Tree:
-        return dominator_tree(self._graph(self._roots))
+        return dominator_tree(self._graph(self._roots), self._shortest)
 
     @cached_property
     def _shortest_paths(self) -> tuple[TypePaths, Integers, Integers]:
@@ -121,10 +123,9 @@ class Analysis:
 
     def _retained(self) -> list[int]:
         """By type, the subtrees of those of its objects that lie in the subtree of no other."""
-        tree = self._dominators
-        ends = subtree_ends(tree)
+        nodes, ends = in_preorder(self._dominators)
         # Sorted by type and then position, an object is outermost if it starts after all earlier ones have ended.
-        keys = paired(self._types[tree.nodes], np.arange(len(ends), dtype=INDEX))
+        keys = paired(self._types[nodes], np.arange(len(ends), dtype=INDEX))
         keys.sort()
         places = keys.astype(INDEX)
         reached = keys + (ends[places] - places)
@@ -135,7 +136,7 @@ class Analysis:
         places, types = places[outermost], keys.astype(INDEX)[outermost]
         del keys
         before = np.zeros(len(ends) + 1, np.int64)
-        np.cumsum(self._sizes_in(tree), out=before[2:])
+        np.cumsum(self._sizes_of(nodes), out=before[2:])
         totals: list[int] = _sums(types, before[ends[places]] - before[places], len(self._names)).tolist()
         return totals
 
@@ -153,11 +154,11 @@ class Analysis:
         paths = TypePaths(self._names, steps, np.concatenate([np.zeros(1 + len(names), INDEX), parents]), fields)
         of_object = paths.of_node[1 + len(names) :]
         counts = np.bincount(of_object, minlength=len(paths))
-        return paths, counts, _sums(of_object, self._sizes_in(tree), len(paths))
+        return paths, counts, _sums(of_object, self._sizes_of(tree.nodes), len(paths))
 
-    def _sizes_in(self, tree: Tree) -> Integers:
-        """The sizes of the tree's objects, which follow node 0."""
-        return self.snapshot.sizes[tree.nodes[1:] - 1]
+    def _sizes_of(self, nodes: Integers) -> Integers:
+        """The sizes of a tree's objects, which follow node 0."""
+        return self.snapshot.sizes[nodes[1:] - 1]
 
     def _root_labels(self) -> Integers:
         """By object, the name to show above it if nothing else leads to it, counted from the first root's name."""

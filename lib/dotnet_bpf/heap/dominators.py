@@ -1,39 +1,33 @@
 """The dominator tree, after Lengauer and Tarjan: a node dominates another if every path to that passes through it.
 
-Nodes are numbered in depth-first preorder throughout. Only short edges that lead back to a lower number need a loop in
-Python; the rest is done on whole arrays.
+It runs on the graph's core, whose nodes are numbered in depth-first preorder throughout. Only that search, and short
+edges that lead back to a lower number, need a loop in Python; the rest is done on whole arrays.
 """
 
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dotnet_bpf.heap.graph import (
-    INDEX,
-    Graph,
-    Integers,
-    Tree,
-    depth_first,
-    depths,
-    follow,
-    in_preorder,
-    last_at_or_before,
-    paired,
-    positions,
-    subtree_ends,
-)
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Tree, follow, last_at_or_before, paired, positions
+from dotnet_bpf.heap.reduction import core_of
+from dotnet_bpf.heap.searches import depth_first
+from dotnet_bpf.heap.trees import depths, subtree_sums
 
 BLOCKS = 32
 
 
-def dominator_tree(graph: Graph) -> Tree:
-    """The tree in preorder. Every node must be reachable from node 0."""
-    spanning = depth_first(graph)
-    semi = _semidominators(graph, spanning)
+def dominator_tree(graph: Graph, spanning: Tree) -> Tree:
+    """`spanning` is any tree of the graph's edges that holds every node. The result keeps its order."""
+    graph, places = core_of(graph, spanning)
+    searched = depth_first(graph)
+    semi = _semidominators(graph, searched)
     del graph
-    tree = Tree(spanning.nodes, _immediate_dominators(spanning, semi))
-    del spanning, semi
-    return in_preorder(tree)
+    places = places[searched.nodes]
+    dominators = places[_immediate_dominators(searched, semi)]
+    parents = spanning.parents.copy()
+    parents[places] = dominators
+    return Tree(spanning.nodes, parents)
 
 
 def _semidominators(graph: Graph, spanning: Tree) -> Integers:
@@ -123,13 +117,13 @@ class _Forest:
 
 def _immediate_dominators(spanning: Tree, semi: Integers) -> Integers:
     """A node's is its semidominator, unless a node between the two has a lower one: then it is that node's."""
-    joins = np.flatnonzero((semi != spanning.parents) & (semi > 0)).astype(INDEX)
+    joins = np.flatnonzero((semi != spanning.parents) & _is_bypassed(semi)[semi]).astype(INDEX)
     if not len(joins):
         return semi
     # Only the nodes that have a join below them matter, and in most heaps those are few.
-    following = np.repeat(np.append(joins, INDEX(len(semi))), np.diff(joins, prepend=-1, append=len(semi) - 1))
-    kept = np.flatnonzero(following < subtree_ends(spanning)).astype(INDEX)
-    del following
+    is_join = np.zeros(len(semi), np.int8)
+    is_join[joins] = 1
+    kept = np.flatnonzero(subtree_sums(spanning, is_join)).astype(INDEX)
     number = positions(kept, len(semi))
     kept_joins, kept_semi = number[joins], number[semi[kept]]
     lowest = _path_minima(Tree(kept, number[spanning.parents[kept]]), kept_semi, kept_joins)
@@ -138,6 +132,12 @@ def _immediate_dominators(spanning: Tree, semi: Integers) -> Integers:
     same_as[kept_joins[bypassed]] = lowest[bypassed].astype(INDEX)
     semi[kept] = semi[kept[follow(same_as)]]
     return semi
+
+
+def _is_bypassed(semi: Integers) -> NDArray[np.bool_]:
+    """For each node, whether a later one has an earlier one as its semidominator."""
+    lowest_after = np.minimum.accumulate(semi[:0:-1])[::-1]
+    return np.append(lowest_after < np.arange(len(lowest_after), dtype=INDEX), False)
 
 
 def _path_minima(tree: Tree, semi: Integers, nodes: Integers) -> Integers:

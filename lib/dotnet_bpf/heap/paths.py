@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from array import array
 from typing import NamedTuple
 
 import numpy as np
@@ -95,9 +95,14 @@ class TypePaths:
         return np.array([self._next.get(key) or self._step(*divmod(key, width)) for key in keys.tolist()])[places]
 
     def _assign_in_turn(self, of_node: Integers, start: int, steps: Integers, parents: Integers) -> None:
-        known, keys, paths = self._next.get, self._keys, of_node.data
-        for node, name, parent in zip(itertools.count(start), steps.tolist(), parents.tolist()):
-            paths[node] = known(keys[paths[parent]] + name) or self._step(paths[parent], name)
+        # A list is quicker than an array. It starts with the paths of the parents that come before these nodes.
+        is_earlier = parents < start
+        known, keys, paths = self._next.get, self._keys, of_node[parents[is_earlier]].tolist()
+        earlier = len(paths)
+        places = np.where(is_earlier, np.cumsum(is_earlier) - 1, parents + (earlier - start))
+        for name, place in zip(steps.tolist(), places.tolist(), strict=True):
+            paths.append(known(keys[paths[place]] + name) or self._step(paths[place], name))
+        of_node[start : start + len(steps)] = np.frombuffer(array("I", paths), np.intc)[earlier:]
 
     def _step(self, path: int, step: int) -> int:
         field, name = divmod(step, len(self._names))

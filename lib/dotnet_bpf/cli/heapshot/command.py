@@ -23,7 +23,6 @@ from dotnet_bpf.cli.console import say, warn
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.process.limits.own_memory import (
     give_large_blocks_back,
-    has_room_for,
     require_room_beside,
     volunteer_for_oom_kill,
     within_own_limits,
@@ -49,7 +48,7 @@ _EXAMPLES = """\
 """
 _USAGE = "%(prog)s [options] PID\n       %(prog)s [options] CORE|FILE\n       %(prog)s [options] --diff BEFORE AFTER"
 _MAX_BUFFER_MB = 1 << 20
-_START_MB, _CENSUS_MB = 96, 48  # what loading numpy and scipy takes, and a census, with room to spare
+_START_MB = 48  # what numpy and a census take, with room to spare
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -118,19 +117,17 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _open_output(options: argparse.Namespace) -> HeapOutput:
-    """It brings numpy and scipy, which --help and a refusal can do without."""
+    """It brings numpy, which --help and a refusal can do without."""
     from dotnet_bpf.cli.heapshot.output import HeapOutput
 
     return HeapOutput(options, Style(top=options.top, width=console.terminal_width()))
 
 
 def _report_files(options: argparse.Namespace, path: str | None) -> None:
-    from dotnet_bpf.heap.graph import load_scipy
     from dotnet_bpf.heap.sources import read_snapshot
 
     volunteer_for_oom_kill([os.getpid()])  # under memory.oom.group, all that run beside us would die too
     output = _open_output(options)
-    load_scipy()  # it would fail badly under the limit
     with within_own_limits():
         if path is None:
             output.write_difference(*(read_snapshot(each, symbol_dirs=options.symbol_dir) for each in options.diff))
@@ -142,7 +139,8 @@ def _report_process(options: argparse.Namespace) -> None:
     from dotnet_bpf.process.death import DeathWatch
 
     with attach_to(options.target or options.pid or "") as process:
-        _require_room(process, options, _CENSUS_MB)
+        if not options.force:
+            require_room_beside(process, _START_MB, ", or give --force, at the risk that the process is killed")
         from dotnet_bpf.heap.inspection import inspect_process
 
         output, death = _open_output(options), DeathWatch(process)
@@ -159,19 +157,11 @@ def _report_process(options: argparse.Namespace) -> None:
             raise Error(f"{died[0].text}. The snapshot was complete by then.")
 
 
-def _require_room(process: Process, options: argparse.Namespace, needed_mb: int) -> None:
-    if not options.force:
-        require_room_beside(process, needed_mb, ", or give --force, at the risk that the process is killed")
-
-
 def _report_memory(inspected: Inspected, clr: ClrRuntime, output: HeapOutput, *, force: bool) -> None:
-    from dotnet_bpf.heap.graph import SCIPY_BYTES, load_scipy
     from dotnet_bpf.heap.sources import read_from_memory
 
-    if force or has_room_for(SCIPY_BYTES):
-        load_scipy()
-        with contextlib.suppress(MemoryError), contextlib.nullcontext() if force else within_own_limits():
-            return output.write(read_from_memory(inspected))
+    with contextlib.suppress(MemoryError), contextlib.nullcontext() if force else within_own_limits():
+        return output.write(read_from_memory(inspected))
     from dotnet_bpf.heap.resident.accounts import take_accounts
 
     with within_own_limits():
@@ -190,11 +180,8 @@ def _names_file(text: str) -> bool:
 
 
 def _report_paused(process: Process, options: argparse.Namespace, output: HeapOutput) -> None:
-    from dotnet_bpf.heap.graph import load_scipy
     from dotnet_bpf.heap.sources import take_snapshot
 
-    _require_room(process, options, _START_MB - _CENSUS_MB)
-    load_scipy()
     snapshot, pause_ns, second_pause_ns = take_snapshot(process, say, options.buffer, options.force)
     again = f", and for at most {second_pause_ns / 1e6:,.0f} ms more, since runtimes before .NET 10 collect twice"
     say(f"The process was paused for {pause_ns / 1e6:,.1f} ms{again if second_pause_ns else ''}.")

@@ -19,7 +19,7 @@ from dotnet_bpf.heap.capture.coreclr.load_contexts import (
     static_arrays,
     unloading_contexts,
 )
-from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Words, positions, reachable, with_edges
+from dotnet_bpf.heap.graph import INDEX, Graph, Integers, Words, positions, with_edges
 from dotnet_bpf.heap.memory.method_tables import FREE
 from dotnet_bpf.heap.memory.object_graph import ObjectGraph
 from dotnet_bpf.heap.memory.reader import HeapReader
@@ -27,6 +27,7 @@ from dotnet_bpf.heap.memory.references import ReferenceFinder
 from dotnet_bpf.heap.memory.roots import Handles, RootReader
 from dotnet_bpf.heap.memory.walk import address_like
 from dotnet_bpf.heap.rows import TypeCount
+from dotnet_bpf.heap.searches import reachable
 from dotnet_bpf.heap.snapshot import (
     KEEPS_ASSEMBLY,
     KEEPS_CONTEXT,
@@ -81,14 +82,14 @@ class _Marking:
         for rounds_left in reversed(range(_ROUNDS)):
             self._missed_roots = np.empty(0, np.uint64)
             self._roots, self._implicit = self._exact_roots()
-            self._is_live = self._reach()
+            self._is_live = self._reach(np.zeros(len(graph.degrees), bool))
             sources = np.searchsorted(np.cumsum(graph.degrees), graph.dangling_edges, "right")
             self._dangling = int(np.count_nonzero(self._is_live[sources])) + len(self._missed_roots)
             if not (rounds_left and self._dangling and graph.add_missing(self._is_live[sources], self._missed_roots)):
                 break
         if len(on_stacks := self._only_on_stacks()):
             self._roots.append((STALE_STACK, on_stacks))
-            self._is_live = self._reach()
+            self._is_live = self._reach(self._is_live)
 
     def snapshot(self, origin: Origin, finder: ReferenceFinder | None) -> Snapshot:
         graph, tables, is_live = self._graph, self._reader.tables, self._is_live
@@ -200,7 +201,7 @@ class _Marking:
         found = np.unique(np.concatenate([exact[exact >= 0], inside[(inside >= 0) & (graph.degrees[inside] == 0)]]))
         return np.compress(~self._is_live[found], found)
 
-    def _reach(self) -> NDArray[np.bool_]:
+    def _reach(self, known: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """In the graph that is searched, node 0 leads to the roots, and so takes the dangling references too."""
         graph, roots = self._graph, np.concatenate([objects for _, objects in self._roots])
         whole = Graph.from_degrees(
@@ -209,7 +210,7 @@ class _Marking:
         whole.targets[:] += 1
         for sources, targets, _ in self._implicit:
             whole = with_edges(whole, sources + 1, targets + 1)[0]
-        return reachable(whole)[1:]
+        return reachable(whole, np.insert(known, 0, False))[1:]
 
     def _assemblies(self, types: Sequence[int], names: Sequence[str]) -> Iterator[tuple[str, str]]:
         module_at = functools.cache(self._reader.clr.loader.module)

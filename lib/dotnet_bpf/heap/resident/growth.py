@@ -14,7 +14,6 @@ import numpy as np
 
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.heap.analysis import Analysis
-from dotnet_bpf.heap.graph import SCIPY_BYTES, load_scipy
 from dotnet_bpf.heap.memory.live_objects import read_live_objects
 from dotnet_bpf.heap.memory.reader import HeapReader
 from dotnet_bpf.heap.resident.accounts import by_name, take_accounts
@@ -46,8 +45,7 @@ def look(image: Inspectable, clr: ClrRuntime | None, *, most_objects: float = ma
     reason = f"{objects:,} objects are too many to search"
     with contextlib.suppress(MemoryError):
         try:
-            if objects <= most_objects and has_room_for(SCIPY_BYTES + objects * _BYTES_FOR_EACH_OBJECT):
-                load_scipy()  # which would else put a second between the first and the last of the reading
+            if objects <= most_objects and has_room_for(objects * _BYTES_FOR_EACH_OBJECT):
                 accounts = accounts._replace(live_time=time.monotonic())
                 snapshot = read_live_objects(reader, Origin(), with_names=is_last)
                 accounts.diagnostics.extend(snapshot.diagnostics)
