@@ -13,7 +13,7 @@ def random_edges(rng):
     for node in range(1, size):
         edges[rng.randint(max(0, node - reach), node - 1)].append(node)
     if rng.random() < 0.3:  # links back to the parents
-        for parent, child in [(parent, child) for parent in range(1, size) for child in edges[parent]]:
+        for parent, child in [(node, target) for node in range(1, size) for target in edges[node]]:
             edges[child].append(parent)
     for _ in range(rng.choice([0, 3, size // 2, size, 3 * size])):
         edges[rng.randrange(size)].append(rng.randrange(1, size))

@@ -14,7 +14,7 @@ from dotnet_bpf.heap.trees import subtree_sums
 
 
 def core_of(graph: Graph, spanning: Tree) -> tuple[Graph, Integers]:
-    """The core, in which each node has the dominators that it has in the graph, and its nodes' positions in the tree."""
+    """The core, whose nodes keep the dominators that they have in the graph, and their positions in the tree."""
     sources, targets = _cross_edges(graph, spanning)
     if not len(targets):
         return Graph(np.zeros(2, INDEX), targets), np.zeros(1, INDEX)
