@@ -1,0 +1,73 @@
+"""Our commands beside Microsoft's tools for the same job, on a small service and on RavenDB, both idle after some load."""
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from _load import cpu_seconds
+from _peers import microsoft_tool, whole_cost
+
+from harness.programs import installed
+from harness.ravendb import RavenDB
+from harness.spiking import spiking
+
+ROUNDS, SECONDS = 3, 5
+MOST_IN_TARGET, MOST_OWN = 0.25, 1
+COLUMNS = "CPU in the target", "the tool's CPU", "until the answer"
+API = "import sys, dotnet_bpf; print(len(dotnet_bpf.open_process(sys.argv[1]).profile(float(sys.argv[2])).stacks))"
+
+
+def jobs(pid, file):
+    """Ours and theirs. A trace is no answer until it has been read, which this leaves out in their favour."""
+    timed = "collect", "-p", pid, "--duration", f"0:0:0:{SECONDS}", "-o", file
+    return {
+        "triage; counters": ([installed("dotnet-triage"), pid, SECONDS], microsoft_tool("counters", *timed)),
+        "profile; trace": ([installed("dotnet-profile"), pid, SECONDS], microsoft_tool("trace", *timed)),
+        "the API; trace": ([sys.executable, "-c", API, pid, SECONDS], microsoft_tool("trace", *timed)),
+        "threads; stack": ([installed("dotnet-threads"), pid], microsoft_tool("stack", "report", "-p", pid)),
+        "heapshot; gcdump": ([installed("dotnet-heapshot"), pid], microsoft_tool("gcdump", "report", "-p", pid)),
+    }
+
+
+@contextlib.contextmanager
+def small_service(_folder):
+    with spiking("10.0", "order 3000") as target:
+        yield target
+
+
+@contextlib.contextmanager
+def ravendb(folder):
+    with RavenDB(folder) as target:
+        target.load(5).wait()
+        yield target
+
+
+def cost(start, job, side):
+    """Each run has a new process, since a first session costs it the most."""
+    with tempfile.TemporaryDirectory() as folder, start(Path(folder)) as target:
+        time.sleep(3)
+        before = cpu_seconds(target.pid)
+        whole = whole_cost(jobs(target.pid, Path(folder, "output"))[job][side])
+        return cpu_seconds(target.pid) - before, whole.cpu, whole.seconds
+
+
+def compare(start):
+    print(f"{start.__name__:<18}" + "".join(f"{name:>26}" for name in COLUMNS))
+    is_met = True
+    for job in jobs(0, ""):
+        rounds = [[cost(start, job, side) for side in (0, 1)] for _ in range(ROUNDS)]
+        ours, theirs = (list(map(statistics.median, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
+        cells = [f"{a:.2f} s; {b:.2f} s ({a / b:.2f}x)" for a, b in zip(ours, theirs, strict=True)]
+        print(f"{job:<18}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
+        is_met &= all(
+            a <= most * b for a, b, most in zip(ours, theirs, (MOST_IN_TARGET, MOST_OWN, MOST_OWN), strict=True)
+        )
+    return is_met
+
+
+if __name__ == "__main__":
+    results = [compare(start) for start in [globals()[name] for name in sys.argv[1:]] or [small_service, ravendb]]
+    sys.exit(not all(results))
