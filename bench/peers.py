@@ -1,4 +1,4 @@
-"""Our commands beside Microsoft's tools for the same job, on a small service and on RavenDB, both idle after some load."""
+"""Our commands beside Microsoft's for the same job, on a small service and on RavenDB, idle after some load."""
 
 import contextlib
 import statistics

@@ -43,7 +43,7 @@ def service(containers):
     ]
     mounts = {"/mnt": dll.parent, "/srv": root, "/usr/local/lib": "/usr/lib/x86_64-linux-gnu"}
     variables.append("LD_LIBRARY_PATH=/usr/local/lib")
-    with Target(containers.command(words, user=1654, mounts=mounts, variables=variables, memory=1 << 30)) as target:
+    with Target(containers.command(words, user=1654, mounts=mounts, variables=variables, memory=200 << 20)) as target:
         target.ask("light")
         yield target, containers.pid_of_last()
 
@@ -89,7 +89,7 @@ def test_each_command_with_the_privileges_of_the_manifests(place, containers, tm
         (triage,) = run(*inside("dotnet-triage", "--json", pid, 3)).reports
         assert (told(triage["findings"][0]), triage["metrics"]["memory_limit_bytes"]) == (
             ("deadlock", "Spiking.Orders::Ship"),
-            1 << 30,
+            200 << 20,
         )
         assert triage["metrics"]["server_errors_per_second"] == 0 and triage["warnings"] == []
 
