@@ -24,13 +24,15 @@ _SHARED_SIZES = range(1 << 16, 1 << 22)
 _ROOT_BYTES = 1024
 _EXTRA_DATA = 0x40
 
+_LARGE_ROWS = 1 << 11  # with fewer, no index into a table is wide
 Row = tuple[int, ...]
+_CodedColumns = tuple[tuple[int, Coded], ...]
 
 
 class TableLayout(NamedTuple):
     offset: int
     row: struct.Struct
-    coded: tuple[tuple[int, Coded], ...]
+    coded: _CodedColumns
 
 
 class Metadata:
@@ -121,25 +123,39 @@ class Metadata:
         return data
 
     def _lay_out(self, offset: int) -> dict[Table, TableLayout]:
+        large = frozenset((table, count.bit_length()) for table, count in self._counts.items() if count >= _LARGE_ROWS)
         layouts = {}
-        for table, columns in COLUMNS.items():
-            if self.count(table):
-                row = struct.Struct("<" + "".join(map(self._format, columns)))
-                coded = tuple((at, column) for at, column in enumerate(columns) if isinstance(column, Coded))
+        for table, row, coded in _row_formats(self._flags, large):
+            if count := self._counts.get(table):
                 layouts[table] = TableLayout(offset, row, coded)
-                offset += row.size * self.count(table)
+                offset += row.size * count
         return layouts
 
-    def _format(self, column: Column) -> str:
+
+@lru_cache(maxsize=64)
+def _row_formats(flags: int, large: frozenset[tuple[int, int]]) -> list[tuple[Table, struct.Struct, _CodedColumns]]:
+    """`large` has the bits that each large table's count takes. Most assemblies have none, and share their formats."""
+    bits = dict(large)
+
+    def code(column: Column) -> str:
         if isinstance(column, str):
             return column
         if isinstance(column, Heap):
-            wide = bool(self._flags & column.value)
+            wide = bool(flags & column.value)
         elif isinstance(column, Coded):
-            wide = max(map(self.count, column.tables)) >= 1 << (16 - column.bits)
+            wide = any(bits.get(table, 0) > 16 - column.bits for table in column.tables)
         else:
-            wide = self.count(column) > 0xFFFF
+            wide = bits.get(column, 0) > 16
         return "I" if wide else "H"
+
+    return [
+        (
+            table,
+            struct.Struct("<" + "".join(map(code, columns))),
+            tuple((at, column) for at, column in enumerate(columns) if isinstance(column, Coded)),
+        )
+        for table, columns in COLUMNS.items()
+    ]
 
 
 def _shared(data: bytes) -> bytes:

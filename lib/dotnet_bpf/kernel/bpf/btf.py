@@ -6,9 +6,9 @@ import functools
 import json
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dotnet_bpf import cache
 from dotnet_bpf.errors import Error
@@ -34,22 +34,24 @@ class KernelMember(NamedTuple):
 
 @functools.cache
 def kernel_function_id(name: str) -> int:
-    if found := Btf(_kernel_btf()).find(_FUNCTION, name):
-        return found
+    if found := _searched(["function", name], lambda btf: btf.find(_FUNCTION, name)):
+        return int(found)
     raise Error(f"the kernel's BTF does not describe {name}.")
 
 
 def kernel_members(*names: str) -> dict[str, KernelMember]:
-    """Those that the kernel has, of members such as `task_struct.tgid`. The search is slow, so its result is cached."""
-    data = _kernel_btf()
-    key = json.dumps([os.uname().release, os.uname().version, len(data), names])
-    stored = cache.cached("kernel-members-1", key, lambda: json.dumps(Btf(data).members(names)).encode())
-    return {name: KernelMember(*fields) for name, fields in json.loads(stored).items()}
+    """Those that the kernel has, of members such as `task_struct.tgid`."""
+    found = _searched(["members", *names], lambda btf: btf.members(names))
+    return {name: KernelMember(*fields) for name, fields in found.items()}
 
 
-def _kernel_btf() -> bytes:
+def _searched(question: list[str], search: Callable[[Btf], object]) -> Any:
+    """A search takes a tenth of a second, so its result is cached for this build of the kernel."""
     try:
-        return KERNEL_BTF.read_bytes()
+        key = json.dumps(
+            [os.uname().release, os.uname().version, os.uname().machine, KERNEL_BTF.stat().st_size, question]
+        )
+        return json.loads(cache.cached("btf-1", key, lambda: json.dumps(search(Btf(KERNEL_BTF.read_bytes()))).encode()))
     except OSError as error:
         raise Error(f"the kernel's BTF cannot be read ({error.strerror}). It needs CONFIG_DEBUG_INFO_BTF.") from None
 
