@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import threading
 import time
@@ -109,6 +110,7 @@ class RecordingRun(Source[None]):
         self._turns: deque[_Recorded] = deque()  # of the idle ones, for the slower work
         self._rounds, self._forgetting = Pace(_ROUND_SECONDS, 1), Pace(_FORGET_SECONDS)
         self._idle_pulses, self._idle_work = Pace(0, _IDLE_PULSE_SHARE, 0.01), Pace(0, _IDLE_SHARE, 0.02)
+        self._collections, self._has_garbage = Pace(1, 0.002, 1), False
         self._changes = -1
 
     def take_diagnostics(self) -> list[Diagnostic]:
@@ -205,6 +207,10 @@ class RecordingRun(Source[None]):
                 self._turns.rotate()
                 with self._idle_work.working():
                     self._tend(self._turns[0], is_last=False)
+        self._has_garbage |= bool(ended)
+        if self._has_garbage and not ended and self._collections.is_due:
+            self._has_garbage = False
+            self._collections.run(gc.collect)  # a target's symbols are full of cycles, and we allocate too little else
         self.on_round([it.buffer for it in self._recorded.values() if it.watch])
         for each in self._worth_saving() if wants_saving else ():
             self._on_moment(Moment(each.buffer, each.buffer.span(now_ns), Requested()))

@@ -89,7 +89,7 @@ class Watch:
         self._waits = LongWaits(target, walker, buffer.sleeps.append)
         self._detector = SpikeDetector(settings.slower_than_ns, self._look_at_locks)
         self._pulse_pace, self._request_looks = (
-            Pace(0.05, 0.004, 0.05),
+            Pace(0.05, 0.005, 0.2),
             Pace(0.15, 0.005 if settings.slower_than_ns else 0.001, 0.05),
         )
         self._usual_looks = Pace(0.9, 0.001, 0.05)
@@ -121,7 +121,7 @@ class Watch:
 
     def pulse(self) -> None:
         assert self._pulses
-        if not self._pulse_pace.is_due:
+        if not (self._pulse_pace.is_due or (self._detector.is_stalled and self._lock_looks.is_due)):
             return
         with self._pulse_pace.working():
             pulse = self._pulses.read()
