@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import math
 import os
@@ -34,6 +36,7 @@ _Value = TypeVar("_Value")
 PID_HELP = "a process id, the name of a process or of its entry assembly, or NAMESPACE/POD[/CONTAINER]"
 _MAX_STACK_STORAGE_SIZE = 1 << 24
 _MAX_MILLISECONDS = 10**9
+_ALLOCATIONS_A_COLLECTION = 30_000
 _STDERR = _USAGE_ERROR = 2
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -273,6 +276,9 @@ def run_command(
     With `intermixed`, options may stand between the positional arguments.
     If it `takes_process`, it lists them when it is given no argument at all.
     """
+    # Python's collector would spend a tenth of a brief command on its imports, and again at its exit.
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    atexit.register(gc.freeze)
     _fill_closed_streams()
     if sys.stdout is None:
         say(f"{parser.prog}: standard output is closed. If you do not want it, send it to /dev/null.")
