@@ -68,7 +68,7 @@ def paired(high: Integers, low: Integers) -> Integers:
 
 
 def distinct(values: Integers) -> Integers:
-    """Like np.unique, whose hash table is many times slower."""
+    """The values in order, each once."""
     ordered = np.sort(values)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 

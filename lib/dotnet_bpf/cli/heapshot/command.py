@@ -23,6 +23,7 @@ from dotnet_bpf.cli.console import say, warn
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.process.limits.own_memory import (
     give_large_blocks_back,
+    has_room_for,
     require_room_beside,
     volunteer_for_oom_kill,
     within_own_limits,
@@ -49,6 +50,7 @@ _EXAMPLES = """\
 _USAGE = "%(prog)s [options] PID\n       %(prog)s [options] CORE|FILE\n       %(prog)s [options] --diff BEFORE AFTER"
 _MAX_BUFFER_MB = 1 << 20
 _START_MB = 48  # what numpy and a census take, with room to spare
+_DISASSEMBLER_BYTES = 8 << 20  # it is loaded on first need, which would fail badly at the limit
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -160,8 +162,9 @@ def _report_process(options: argparse.Namespace) -> None:
 def _report_memory(inspected: Inspected, clr: ClrRuntime, output: HeapOutput, *, force: bool) -> None:
     from dotnet_bpf.heap.sources import read_from_memory
 
-    with contextlib.suppress(MemoryError), contextlib.nullcontext() if force else within_own_limits():
-        return output.write(read_from_memory(inspected))
+    if force or has_room_for(_DISASSEMBLER_BYTES):
+        with contextlib.suppress(MemoryError), contextlib.nullcontext() if force else within_own_limits():
+            return output.write(read_from_memory(inspected))
     from dotnet_bpf.heap.resident.accounts import take_accounts
 
     with within_own_limits():
