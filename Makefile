@@ -33,7 +33,8 @@ soak: test-setup ## run the long tests (needs root)
 	@$(WITH_HARNESS) scripts/install_deps.py bicep fsautocomplete
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
 
-matrix: test-setup ## check known answers with each kernel and each bcc (needs root)
+matrix: test-setup ## check known answers with each kernel, each bcc and arm64 (needs root)
+	@scripts/install-packages matrix
 	@$(WITH_HARNESS) scripts/install_deps.py --matrix
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup -rP --verbose tests/matrix
 

@@ -129,7 +129,7 @@ def main(names):
     steps |= dict.fromkeys(RAVENDB, ensure_ravendb)
     steps["musl"] = partial(ensure_root, other_runtimes.unpack_musl, "trixie")
     steps["arm64"] = partial(ensure_root, other_runtimes.unpack_arm64, "bookworm")
-    usual = [*steps, *(f"linux-{version}" for version in (*TESTED_IN_CI, arm64.TESTED_IN_CI))]
+    usual = [*steps, *(f"linux-{version}" for version in TESTED_IN_CI)]
     steps |= {f"linux-{key}": partial(ensure_debian, debian.unpack_kernel, suite) for key, suite in KERNELS.items()}
     steps |= {f"debian-{suite}": partial(ensure_debian, debian.unpack_userland, suite) for suite in USERLANDS}
     for key, (suite, flavour) in arm64.KERNELS.items():

@@ -17,7 +17,6 @@ RUNTIME = ROOT / "dotnet"
 PYTHON_VERSION = "3.11"  # that of the root
 # For each, the release of Debian and the flavour.
 KERNELS = {"6.1-arm64": ("bookworm", "arm64"), "6.12-arm64-16k": ("trixie", "arm64-16k")}
-TESTED_IN_CI = "6.1-arm64"
 SIGNED_LIBC = dotnet.DEPS / "arm64-libc"  # Debian 13's, which signs its return addresses
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "--timeout=900", "--rootdir", dotnet.ROOT]
 

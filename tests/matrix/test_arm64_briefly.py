@@ -1,4 +1,4 @@
-"""A profile and a probe on arm64, under emulation. tests/matrix has the known answers of every command."""
+"""A profile and a probe on arm64, under emulation. It takes a minute or two, and test_arm64.py an hour."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def test_a_profile_and_a_probe_from_a_wheel(tmp_path):
     python = arm64.install(dotnet.build_wheel(tmp_path))
     arm64.compile_programs([Variant("sample"), Variant("probe"), Variant("endings")])
     arm64.dotnet_command(dotnet.compile_csharp("Probed.cs"))
-    *output, content = json.loads(arm64.run_in_guest(arm64.TESTED_IN_CI, [python, "-c", IN_GUEST], timeout=500))
+    *output, content = json.loads(arm64.run_in_guest("6.1-arm64", [python, "-c", IN_GUEST], timeout=500))
     profile, report = Result([], 0, *output), Report(content)
 
     looping = {stack: weight for stack, weight in profile.folded.items() if stack[-1] == "Demo.Probed::Looping"}
