@@ -6,6 +6,8 @@ compare times only with the target's own clock.
 
 import contextlib
 import http.server
+import math
+import mmap
 import re
 import subprocess
 import threading
@@ -70,7 +72,7 @@ def cpu_time():
 @answer_for("page-faults")
 def page_faults():
     result, _ = profile("Busy.cs", "-e page-faults -c 1", ["fault 1009"], before=["fault 1"])
-    assert result.weight("Demo.Busy::Touch") == 1009
+    assert result.weight("Demo.Busy::Touch") == math.ceil(1009 * 4096 / mmap.PAGESIZE)
 
 
 @answer_for("context-switches")
