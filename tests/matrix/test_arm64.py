@@ -20,7 +20,6 @@ ANSWERS = [KNOWN, "-k", "not overlayfs and not first_run and not musl"] + [
         "probe/test_structs.py::test_every_kind_of_value_as_an_argument_a_field_and_a_result[10.0]",
         "test_awkward_stacks.py::test_a_frameless_method_that_faults_is_under_its_caller[10.0]",
         "test_awkward_stacks.py::test_generated_frames_are_those_of_the_runtimes_own_trace[10.0]",
-        "test_endings.py::test_each_ending_has_its_cause_and_its_method[10.0]",
         "test_heapshot.py::test_from_memory_statics_have_their_class_and_a_stack_is_marked",
         "test_mapgen.py::test_the_merged_map_has_every_method_of_the_rundown[10.0]",
         "test_memory.py::test_the_parts_add_up_and_agree_with_the_gc_and_with_malloc[10.0-workstation]",
@@ -28,12 +27,13 @@ ANSWERS = [KNOWN, "-k", "not overlayfs and not first_run and not musl"] + [
         "test_recording.py::test_named_after_the_exit_it_equals_the_live_profile[10.0]",
     )
 ]
+DEATHS = "tests/live/test_endings.py::test_each_ending_has_its_cause_and_its_method[10.0]"
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
     """Builds the targets and compiles the programs outside the guests, where that is quick."""
-    subprocess.run([sys.executable, *arm64.PYTEST, *ANSWERS], capture_output=True)
+    subprocess.run([sys.executable, *arm64.PYTEST, *ANSWERS, DEATHS], capture_output=True)
     arm64.compile_programs(all_variants())
     return arm64.install(dotnet.build_wheel(tmp_path_factory.mktemp("wheel")))
 
@@ -51,3 +51,8 @@ def test_the_bcc_of_arm64_compiles_the_atomic_exchanges(python):
     """Of all events, this one leans on them most."""
     cold = ["XDG_CACHE_HOME=/run", python, *arm64.PYTEST, f"{KNOWN}::test_event[glibc-offcpu]"]
     assert "1 passed" in arm64.run_in_guest("6.12-arm64-16k", cold, 1800)
+
+
+def test_each_death_has_its_cause(python):
+    """On Linux 6.1, who called for an exit is not known."""
+    assert "1 passed" in arm64.run_in_guest("6.12-arm64-16k", [python, *arm64.PYTEST, DEATHS], 1800)

@@ -11,6 +11,7 @@ from itertools import dropwhile, takewhile
 from typing import Protocol
 
 from dotnet_bpf.abi.endings import LastEventKind, Sender
+from dotnet_bpf.arch import machine
 from dotnet_bpf.endings.cycles import overflow_of
 from dotnet_bpf.endings.evidence import Capture, Evidence
 from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, OomKill, SentSignal, ThrownException
@@ -188,11 +189,12 @@ def _sent(number: int, sender: Sender, end_ns: int) -> SentSignal:
 
 
 def _from_handled_fault(capture: Capture) -> RawStack | None:
-    """The stack at the thread's last fault, if it is still in the handler. A walk notes that place one byte on."""
+    """The stack at the thread's last fault, if it is still in the handler."""
     addresses, ip = capture.stack.user, capture.event.handled_ip
-    if ip + 1 not in addresses:
-        return None
-    return capture.stack._replace(user=(ip, *addresses[addresses.index(ip + 1) + 1 :]))
+    for place in (ip + offset for offset in machine.FAULT_OFFSETS):
+        if place in addresses:
+            return capture.stack._replace(user=(ip, *addresses[addresses.index(place) + 1 :]))
+    return None
 
 
 def _from_managed_code(frames: Stack) -> Stack:

@@ -12,6 +12,7 @@ BREAKPOINT_LENGTH = 4  # what the kernel demands of an execute breakpoint
 # The kernel single-steps past a breakpoint. A signal that comes first undoes the step, and some kernels forget it.
 STEPS_PAST_BREAKPOINTS = True
 HAS_FIXED_TASK_STATE = False  # its offset depends on the kernel's configuration
+FAULT_OFFSETS = (1, 0)  # CoreCLR makes up a record whose return address is the instruction that faulted
 FENCE = bytes.fromhex("5f2403d5 bf3b03d5 c0035fd6")  # bti c; dmb ish; ret
 
 ARGUMENT_REGISTERS = 8

@@ -11,6 +11,7 @@ DEBUG_REGISTERS = range(4, 5)  # how many a CPU may have
 BREAKPOINT_LENGTH = 8  # what the kernel demands of an execute breakpoint
 STEPS_PAST_BREAKPOINTS = False
 HAS_FIXED_TASK_STATE = True  # its offset in a task_struct
+FAULT_OFFSETS = (1,)  # a walk notes an instruction that faulted one byte on
 FENCE = b""  # the code of a memory barrier. This CPU keeps reads in order by itself
 
 ARGUMENT_REGISTERS = 6
