@@ -1,4 +1,4 @@
-"""A profile and a probe on arm64, under emulation. It takes a minute or two, and test_arm64.py an hour."""
+"""A profile and a probe on arm64, under emulation. tests/matrix has the known answers of every command."""
 
 import json
 import re
