@@ -27,11 +27,12 @@ demo: venv ## profile and probe a sample service (needs root)
 	@$(WITH_HARNESS) demo/run.py
 
 test: test-setup ## run the tests (the live ones need root)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -raR $(TESTS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -raR -m 'not thorough' $(TESTS)
 
 soak: test-setup ## run the long tests (needs root)
 	@$(WITH_HARNESS) scripts/install_deps.py bicep fsautocomplete
 	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -rP tests/soak
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -raR -m thorough tests/live
 
 dist: $(VENV)/dev.stamp ## build a wheel, and a tarball with its own Python, in dist/
 	@scripts/install-packages dist

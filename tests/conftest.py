@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,16 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
+    cases = Counter()
     for item in items:
         if item.get_closest_marker("statistical"):
             item.add_marker(pytest.mark.flaky(reruns=2))
+        if item.get_closest_marker("checkered"):
+            number = cases[item.function] = cases[item.function] + 1
+            if number % 4 in (1, 0):  # so that each value of the parameter that changes fastest has its turn
+                item.add_marker(pytest.mark.thorough)
 
 
 def pytest_runtest_setup(item):

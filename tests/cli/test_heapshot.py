@@ -72,7 +72,8 @@ def test_failures_have_one_message(capsys, arguments, message):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["", "after -p 1", "after --force", "after --shot 1", "--diff before after -o x.heap", "after -o -"]
+    "arguments",
+    ["--json", "after -p 1", "after --force", "after --shot 1", "--diff before after -o x.heap", "after -o -"],
 )
 def test_options_that_do_not_go_together(arguments):
     with pytest.raises(SystemExit, match="2"):

@@ -54,6 +54,7 @@ def install(wheel):
 
 def run_in_guest(kernel, command, timeout, *, signed=False):
     """With `signed`, the CPU has pointer authentication and libc uses it."""
+    _CACHE.mkdir(parents=True, exist_ok=True)
     cpu = "max,pauth-impdef=on,sve=off,sme=off" if signed else "neoverse-n1"
     machine = guest.Machine(f"qemu-system-aarch64 -M virt -cpu {cpu} -smp 2", "console=ttyAMA0", ROOT)
     variables = {"PATH": "/usr/bin:/usr/sbin", "XDG_CACHE_HOME": _CACHE, "PYTHONPATH": dotnet.ROOT / "tests"}

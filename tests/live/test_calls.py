@@ -173,6 +173,7 @@ def test_no_secret_is_in_any_output(service):
 
 
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_the_throttle_chooses_whole_requests(service):
     report, records = traced(service, ["/sql/pg/loop/100"] * 300, "--max-rate", 4000, clients=2)
     loop = calls_of(report, "/sql/pg/loop/{n}")["select ? as item"]
@@ -235,6 +236,7 @@ INCIDENTS = {
 @pytest.mark.parametrize("name", INCIDENTS)
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_triage_names_the_cause_first(servers, name, version):
     before, path, kind, method, said = INCIDENTS[name]
     names = {"db": "pg", "http": "h2"} if version == "10.0" else {"db": "my", "http": "tls"}

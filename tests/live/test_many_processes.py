@@ -33,6 +33,7 @@ def total_in(result, frame):
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_thirty_brief_jobs_give_the_samples_of_one_long_one(version):
     options = {"options": ["-F", 499], "version": version}
     brief, long = (profile_jobs(count, "Busy.cs", f"burn {3000 // count}", **options) for count in (30, 1))
@@ -57,6 +58,7 @@ def test_a_child_that_starts_while_the_kernels_ring_is_full_is_found_and_the_los
     assert "processes started too fast to be followed" in result.stderr
 
 
+@pytest.mark.thorough
 @in_own_pid_namespace
 def test_thirty_idle_processes_are_reported_each_second_and_a_job_between_is_seen():
     with idle_processes(30) as (stopped, *_):
@@ -70,6 +72,7 @@ def test_thirty_idle_processes_are_reported_each_second_and_a_job_between_is_see
     assert 40 <= total_in(tool.result, BURN) <= 60, tool.result.stdout
 
 
+@pytest.mark.thorough
 @in_own_pid_namespace
 def test_the_files_of_ended_processes_are_let_go_without_a_report():
     with Tool("dotnet-profile", "--all", "-F", 499) as tool:
@@ -81,6 +84,7 @@ def test_the_files_of_ended_processes_are_let_go_without_a_report():
     assert len({stack[0] for stack in tool.result.folded if BURN in stack}) == 20, tool.result.stderr
 
 
+@pytest.mark.thorough
 @in_own_pid_namespace
 def test_more_containers_than_there_are_namespace_slots_may_come_and_go():
     job = dotnet.dotnet_command(dotnet.compile_csharp("Busy.cs"), "10.0", "burn 300")

@@ -43,6 +43,7 @@ def address_of(path, name):
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_the_merged_map_has_every_method_of_the_rundown(version, tmp_path):
     with start_target("Busy.cs", version) as target:
         target.ask("unicode 1")
@@ -88,6 +89,7 @@ def test_a_renamed_method_is_profiled_and_probed_under_its_new_name(tmp_path):
 
 
 @pytest.mark.parametrize("write_xor_execute", ["0", "1"])
+@pytest.mark.checkered
 def test_what_perf_and_bcc_make_of_the_merged_map(write_xor_execute, tmp_path):
     with start_target("Precompiled.cs", "8.0", DOTNET_EnableWriteXorExecute=write_xor_execute, **STEADY) as target:
         target.ask("spin 1")

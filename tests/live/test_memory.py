@@ -66,6 +66,7 @@ def test_a_leak_of_assemblies_is_told_from_other_native_memory():
 
 
 @pytest.mark.parametrize(("seed", "setup"), list(enumerate(SOME_SETUPS)))
+@pytest.mark.checkered
 def test_a_generated_heap_is_as_the_runtime_lists_it(seed, setup, tmp_path):
     assert_same_as_the_runtimes_own_snapshot(generated_heap(seed, tmp_path), *setup)
 

@@ -92,6 +92,7 @@ def test_a_profile_refuses_to_share_a_tight_limit_and_works_from_outside():
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_no_event_session_is_opened_in_a_process_that_has_no_room_for_one(version):
     with MemoryCgroup() as cgroup, troubled(version, cgroup.prefix, DOTNET_TieredCompilation="0") as target:
         target.ask("hoard")

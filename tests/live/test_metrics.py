@@ -64,6 +64,7 @@ def test_the_figures_of_two_services_are_their_own():
 
 
 @pytest.mark.statistical
+@pytest.mark.thorough
 def test_calls_and_pools(tmp_path):
     with (
         databases.postgresql() as database,

@@ -23,6 +23,7 @@ NO_TIERS = {"DOTNET_TieredCompilation": "0"}
 
 @pytest.mark.statistical
 @pytest.mark.parametrize("version", ["6.0", "8.0"])  # the rundown of these is the dearest
+@pytest.mark.checkered
 def test_no_command_stalls_the_jit_of_a_large_process(version):
     with start_target("Crowded.cs", version, 0, 40_000) as target:
         target.ask("worst")
@@ -67,6 +68,7 @@ def test_a_plain_profile_and_a_probe_never_connect_to_the_diagnostics_socket(ver
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_a_stuck_lock_of_the_event_sources_is_seen_before_it_can_wedge_the_diagnostics_server(version):
     with pitfalls(version) as target, Process(target.pid) as process:
         target.ask("deadlock")

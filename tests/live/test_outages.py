@@ -77,6 +77,7 @@ def test_an_idle_service_is_asked_nothing_and_its_quota_never_stops_it(version, 
 
 @pytest.mark.statistical
 @pytest.mark.parametrize("way", ["a small quota", "diagnostics off"])
+@pytest.mark.checkered
 def test_failures_are_found_without_a_session(way):
     with CpuCgroup() as cgroup:
         variables = {"DOTNET_EnableDiagnostics": str(int(way == "a small quota")), "DOTNET_TieredCompilation": "0"}

@@ -30,6 +30,7 @@ def share(result, of, matching):
     return sum(weight for line, weight in chosen if re.search(matching, line)) / sum(weight for _, weight in chosen)
 
 
+@pytest.mark.checkered
 def test_frameless_methods_keep_their_callers(result):
     assert share(result, ";Leaf;", ";Frameless;Middle;Leaf;") == 1
 

@@ -175,7 +175,7 @@ def test_an_older_runtime_has_stacks_and_is_told_what_it_lacks():
 
 
 def test_errors_name_the_cause():
-    assert "give one PID" in run("dotnet-threads", status=2).stderr
+    assert "give one PID" in run("dotnet-threads", "--json", status=2).stderr
     assert "not a .NET process" in run("dotnet-threads", os.getpid(), status=1).stderr
 
 

@@ -45,6 +45,7 @@ def test_two_incidents_are_both_found_and_a_flood_becomes_a_count():
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_a_busy_services_requests_are_sampled_with_those_that_outlast_a_sample(version):
     with troubled(version) as target:
         report = triage(target, "busy", "crowd", seconds=4)
@@ -55,6 +56,7 @@ def test_a_busy_services_requests_are_sampled_with_those_that_outlast_a_sample(v
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 @pytest.mark.parametrize("orders", [["busy"], ["listen", "busy"]], ids=["alone", "beside a monitor"])
+@pytest.mark.checkered
 def test_a_duty_cycle_gives_the_rate_of_requests(version, orders):
     with troubled(version, DOTNET_TieredCompilation="0") as target:
         for order in orders:

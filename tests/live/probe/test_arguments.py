@@ -101,6 +101,7 @@ def test_what_cannot_be_read_is_refused_by_name(warm, arguments, message):
 
 
 @pytest.mark.parametrize("build", ["-o+", "-o-"])
+@pytest.mark.checkered
 def test_an_async_method_counts_calls_and_not_resumptions(build):
     command = dotnet.dotnet_command(dotnet.compile_csharp("Probed.cs", build))
     shown = [word for name in ("shelf", "sku", "id", "colour", "item", "count") for word in ("--arg", name)]
@@ -119,6 +120,7 @@ def test_an_async_method_counts_calls_and_not_resumptions(build):
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_a_web_service_at_tier_1(version):
     def is_at_tier_1():
         service.ask("500")

@@ -18,6 +18,7 @@ def target(request):
 
 
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_forty_methods_are_multiplexed_and_are_marked(target):
     report = probe(target, "Forty::M*", "Forty::Rare", "Directory::Exists", orders=["evenly 5000"])
     forty = report.methods[:40]

@@ -35,6 +35,7 @@ def test_a_runtime_that_does_not_tell_its_layouts_is_refused():
 @pytest.mark.parametrize(
     ("version", "count"), [("6.0", 68), ("8.0", 68), ("10.0", 68), ("7.0", 8), ("9.0", 8), ("3.1", 16), ("mono", 16)]
 )
+@pytest.mark.checkered
 def test_generated_signatures_are_read_rightly_or_refused(tmp_path, version, count):
     signatures.check(tmp_path, version, count=count)
 

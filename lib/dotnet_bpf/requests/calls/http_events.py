@@ -63,10 +63,18 @@ class HttpEvents:
                 self._unread_stops.append((stop.start_ns, failed))
         elif started := self._match(stop):
             self._remove(started)
+            if started.subject != stop.subject or not stop.subject:
+                self._postpone_unread_stop(started.start_ns, stop.start_ns)
             if not started.url:
                 started.shape = stop.shape._replace(method=started.shape.method)
                 started.until_headers = stop.until_headers
             started.end(stop.start_ns, failed=failed)
+
+    def _postpone_unread_stop(self, after_ns: int, until_ns: int) -> None:
+        """The call that was just ended may have been that stop's. Then the one that is left began later than it."""
+        if self._unread_stops and self._unread_stops[-1][0] > after_ns:
+            at = next(at for at, (stop_ns, _) in enumerate(self._unread_stops) if stop_ns > after_ns)
+            self._unread_stops.append((until_ns, self._unread_stops.pop(at)[1]))
 
     def _match(self, later: Call, *, is_sent: bool = False) -> Call | None:
         if later.url:
