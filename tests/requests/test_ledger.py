@@ -104,6 +104,14 @@ def test_events_pair_within_their_request_and_a_call_on_its_own_socket_counts_on
     ]
 
 
+def test_no_call_is_left_running_when_a_stop_with_no_url_was_that_of_its_like():
+    traced, start, stop = Traced(), RecordKind.HTTP_START, RecordKind.HTTP_STOP
+    for kind, time_ns, url in (start, 110, "GET"), (stop, 120, ""), (start, 130, ""), (stop, 140, "GET"):
+        traced.events.add(CallRecord(kind, status=200), call_of(time_ns, url, "http", REQUEST))
+    traced.end_request(200)
+    assert [(it.calls, it.running) for it in traced.report().values()] == [(1, 0), (1, 0)]
+
+
 def test_shapes_are_bounded():
     traced = Traced()
     for number in range(MAX_SHAPES + 50):

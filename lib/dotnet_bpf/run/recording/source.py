@@ -36,7 +36,7 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 
 _NAMES = SymbolOptions(lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False)
 _STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE_MS, by_route=True, is_thrifty=True)
-_FREQUENCIES = ((4, 31), (16, 17))  # for so many CPUs at most. Each new stack costs us CPU time
+_FREQUENCIES = ((4, 19), (16, 11))  # for so many CPUs at most. Each new stack costs us CPU time
 _LOWEST_FREQUENCY = 7
 _ROUND_SECONDS, _FORGET_SECONDS = 0.95, 30
 _MOST_SERVICES, _MOST_MEASURED = 16, 64  # whose requests are followed

@@ -76,7 +76,7 @@ class Watch:
         effort = Effort(
             REVIEW_SECONDS,
             look_seconds=0.9,
-            look_share=0.002,
+            look_share=0.003 if settings.is_measuring else 0.0012,
             most_objects=400_000,
             memory_share=0.002,
             sampling=sampling,

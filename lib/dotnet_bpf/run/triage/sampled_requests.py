@@ -17,7 +17,7 @@ from dotnet_bpf.run.throttle import Clock
 from dotnet_bpf.targets.target import Target
 
 # New code is armed as it is compiled, so a poll only checks up on that.
-_POLL_SECONDS, _FREE_POLL_SECONDS = 0.25, 0.1
+_POLL_SECONDS, _FREE_POLL_SECONDS = 0.25, 0.03
 _CALLS_A_REQUEST = 8  # that cost as much as timing it does, with its session
 _FREE_READING_SECONDS = 0.1
 

@@ -23,6 +23,7 @@ from dotnet_bpf.symbols.managed.assemblies import Assemblies
 
 _HEAP_LIST_NS = 2 * 10**9  # how long a list of the heaps is trusted
 _BRIEF_NS = 10**9
+_MAX_LASTING = 1 << 16
 _RECHECK_NS = 10**8  # how long an address is trusted to keep its owner
 _REGION_SHIFT = 16
 _MAX_REGIONS = _MAX_STUBS = 1 << 20
@@ -58,6 +59,8 @@ class MemorySymbols:
         self._space = assemblies.space if assemblies else None
         self._checked: set[int] = set()
         self._checked_ns = 0
+        self._lasting: set[int] = set()  # the addresses that need no look while the mappings stay
+        self._space_changes = -1
 
     def has_code(self) -> bool:
         return bool(self._list_heaps())
@@ -110,9 +113,12 @@ class MemorySymbols:
         now = time.monotonic_ns()
         if now - self._checked_ns > _RECHECK_NS:
             self._checked, self._checked_ns = set(), now
-        unchecked = set(addresses) - self._checked
+        if self._space and (self._space.changes != self._space_changes or len(self._lasting) > _MAX_LASTING):
+            self._lasting, self._space_changes = set(), self._space.changes
+        unchecked = set(addresses) - self._lasting - self._checked
         self._checked |= unchecked
         fresh = {it for it in unchecked if not (self._is_in_library(it) or self._is_settled(it))}
+        self._lasting |= unchecked - fresh if self._space else set()
         regions = {address >> _REGION_SHIFT for address in fresh}
         if regions - self._regions or (fresh and now - self._listed_ns > _HEAP_LIST_NS):
             self._regions = regions | self._regions if len(self._regions) < _MAX_REGIONS else regions
