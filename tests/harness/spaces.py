@@ -28,6 +28,10 @@ class FileSpace:
         self._rows.append(Mapping(start, end, permissions, offset, 0, 0, path))
         return base
 
+    @property
+    def changes(self):
+        return len(self._rows)
+
     def mappings(self):
         return self._rows
 

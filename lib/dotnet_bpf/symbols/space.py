@@ -25,6 +25,8 @@ MAX_UNMAPPED_FILES = 256  # that are kept open, for the stacks that have yet to 
 class AddressSpace(Protocol):
     """The mappings of one process, live or recorded, and the files behind them."""
 
+    changes: int  # it rises whenever the code's mappings may have changed
+
     def mappings(self) -> Sequence[Mapping]:
         """Sorted by address, with no overlap."""
 
@@ -54,7 +56,7 @@ class LiveSpace:
         self._changing = threading.Lock()
         self._borrowing, self._borrowers = threading.Condition(), 0
         self._closed = False
-        self.changes = 0  # it rises whenever the code's mappings may have changed
+        self.changes = 0
         self.refresh()
 
     def mappings(self) -> Sequence[Mapping]:

@@ -22,6 +22,8 @@ from dotnet_bpf.symbols.offline.offsets import file_offsets
 class RecordedSpace:
     """The address space of a recording. It opens a binary on first need, and only if it is the recorded one."""
 
+    changes = 0
+
     def __init__(self, regions: Sequence[Region], binaries: Binaries) -> None:
         """The regions are sorted, with no overlap."""
         self.diagnostics = Diagnostics()
