@@ -141,6 +141,10 @@ namespace Demo
                     break;
                 case "crowd": Park(number, _ => "crowd", (_, meet) => Hold(meet)); break;
                 case "awaits": Jobs.Kept.Add(Jobs.BatchAsync(number + 3, 3)); Jobs.Forget(); break;
+                case "pile":
+                    Jobs.Kept.Add(Jobs.BatchAsync(number, number));
+                    Thread.Sleep(number / 500); // until each has passed its yield
+                    break;
                 case "collect": GC.Collect(2, GCCollectionMode.Forced, true, true); break;
                 case "heap": // in megabytes
                     for (int i = 0; i < number; i++)

@@ -25,7 +25,7 @@ class TaskScan:
         self._process = process
         self._flags_at = flags_at
 
-    def candidates(self) -> Iterator[int]:
+    def candidates(self) -> Iterator[NDArray[np.int64]]:
         """Addresses whose bytes look like such a task's. Most that are no task, or are old copies, are among them."""
         buffer, inset = np.empty(_CHUNK_BYTES // 8, np.uint64), self._flags_at % 8
         mask, pending = (np.uint64(bits << 8 * inset) for bits in (PENDING_MASK, PENDING))
@@ -35,8 +35,8 @@ class TaskScan:
                     size = self._process.memory.read_into(address, buffer.data.cast("B")[: end - address])
                     words = buffer[: size // 8]
                     words &= mask
-                    for index in np.flatnonzero(words == pending).tolist():
-                        yield address + 8 * index + inset - self._flags_at
+                    if len(found := np.flatnonzero(words == pending)):
+                        yield address + 8 * found + inset - self._flags_at
 
     def _resident(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
         for start in range(mapping.start, mapping.end, _PAGES_AT_ONCE * mmap.PAGESIZE):

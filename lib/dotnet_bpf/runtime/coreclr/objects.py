@@ -39,14 +39,17 @@ class ClrHeap:
             known = self._types[method_table] = ClrType(self.memory, self.layout, self.names, method_table, self.type)
         return known
 
+    def type_in_header(self, first_word: int) -> ClrType:
+        return self.type(first_word & self._type_bits)
+
     def object(self, address: int) -> ClrObject:
         """An address that holds no object gives one whose type has no name."""
-        return ClrObject(self, address, self.type(address and self.memory.word(address) & self._type_bits))
+        return ClrObject(self, address, self.type_in_header(address and self.memory.word(address)))
 
     def objects(self, addresses: Sequence[int]) -> list[ClrObject]:
         """`object` for many at once."""
         pairs = zip(addresses, self.memory.pointers(addresses), strict=True)
-        return [ClrObject(self, address, self.type(word & self._type_bits)) for address, word in pairs]
+        return [ClrObject(self, address, self.type_in_header(word)) for address, word in pairs]
 
     def fields(self, holders: Sequence[ClrObject], name: str) -> list[ClrObject]:
         """`ClrObject.field` for many at once. One that has no such field gives a null."""
@@ -78,10 +81,8 @@ class ClrObject(NamedTuple):
 
     def number(self, name: str) -> int:
         """An integer field, of any width."""
-        offset, element, _ = self.type.field(name)
-        if element not in _CODES:
-            raise FormatError(f"the field {name} is no integer")
-        return self.heap.memory.array(self.address + offset, 1, _CODES[Element(element)])[0]
+        offset, code = integer_field(self.type, name)
+        return self.heap.memory.array(self.address + offset, 1, code)[0]
 
     def unboxed(self) -> ClrObject:
         """The struct in a box. Any other object stays as it is."""
@@ -123,6 +124,14 @@ class ClrObject(NamedTuple):
         if length > MAX_ELEMENTS:
             raise FormatError("an array is too long")
         return self.address + shape.elements.offset, length
+
+
+def integer_field(owner: ClrType, name: str) -> tuple[int, str]:
+    """Its offset, and its type as `struct` has it. Raises FormatError."""
+    offset, element, _ = owner.field(name)
+    if element not in _CODES:
+        raise FormatError(f"the field {name} is no integer")
+    return offset, _CODES[Element(element)]
 
 
 def decode_string(start: bytes, length: int) -> str:
