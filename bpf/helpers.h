@@ -3,6 +3,9 @@
 // The size of a map that user space sets when it creates the map.
 #define SIZED_AT_LOAD 1
 
+// Calls a routine until it gives false.
+#define REPEAT(most, call) _Pragma("nounroll") for (int pass = 0; pass < (most) && (call); pass++)
+
 // bcc looks the first three up in kallsyms, which only root can, and otherwise puts an obsolete helper in their place.
 static long (*read_user_memory)(void *into, u64 size, const void *from) = (void *)112;
 static long (*read_kernel_memory)(void *into, u32 size, const void *from) = (void *)113;

@@ -20,8 +20,8 @@ struct fault {
     struct frameless_cycle cycle;
 };
 
-BPF_PROG_ARRAY(steps, 2);
-BPF_PROG_ARRAY(fentry_steps, 2);
+BPF_PROG_ARRAY(steps, 1);
+BPF_PROG_ARRAY(fentry_steps, 1);
 BPF_RINGBUF_OUTPUT(last_events, SIZED_AT_LOAD);
 BPF_TABLE("lru_hash", u64, struct fault, last_faults, 256); // by thread
 
@@ -69,6 +69,7 @@ static __always_inline void capture_event(void *ctx, struct last_event *event, s
         return;
     }
     walk->seeks_async_frame = false;
+    walk->max_depth = MAX_LAST_FRAMES;
     capture->event = *event;
     capture->search.frameless = cycle;
     capture->piece.time_ns = event->time_ns;
@@ -85,7 +86,7 @@ static __always_inline void capture_event(void *ctx, struct last_event *event, s
     finish_capture(capture, walk);
 }
 
-static __always_inline int continue_capture(void *ctx, bool is_copying)
+int take_capture(struct bpf_raw_tracepoint_args *ctx)
 {
     struct walk *walk = current_walk();
     if (!walk)
@@ -93,21 +94,9 @@ static __always_inline int continue_capture(void *ctx, bool is_copying)
     struct capture *capture = current_capture();
     if (!capture)
         return 0;
-    count_call(capture, walk, is_copying ? work_on_copies(capture, walk) : work_on_walk(capture, walk));
-    if (capture->stage != STAGE_DONE)
-        steps.call(ctx, capture->stage >= STAGE_PLAN_COPIES);
+    REPEAT(MAX_CALLS_IN_CAPTURE, call_work_on_stage(walk->slot));
     finish_capture(capture, walk);
     return 0;
-}
-
-int walk_more(struct bpf_raw_tracepoint_args *ctx)
-{
-    return continue_capture(ctx, false);
-}
-
-int copy_more(struct bpf_raw_tracepoint_args *ctx)
-{
-    return continue_capture(ctx, true);
 }
 
 // signal_generate runs in the sender. Its arguments are the signal, its info, the receiver, a flag, and the result.

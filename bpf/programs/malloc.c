@@ -171,8 +171,7 @@ int walk_allocation(struct pt_regs *ctx)
     struct walk *walk = current_walk();
     if (!walk)
         return 0;
-    if (continue_walk(walk))
-        steps.call(ctx, 0);
+    walk_stack(walk);
     finish_allocation(walk);
     return 0;
 }

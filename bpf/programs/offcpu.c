@@ -69,8 +69,9 @@ int walk_wait(struct bpf_raw_tracepoint_args *ctx)
     struct walk *walk = current_walk();
     if (!walk)
         return 0;
-    if (continue_walk(walk) && !lacks_page(walk))
-        wait_steps.call(ctx, 0);
+    unwind_stack(walk);
+    if (!lacks_page(walk))
+        follow_continuations(walk);
     if (is_of_copy(walk))
         finish_sleeper(walk);
     else

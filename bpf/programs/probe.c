@@ -19,11 +19,11 @@ BPF_PROG_ARRAY(breakpoint_steps, 1);
 BPF_PROG_ARRAY(uprobe_exits, 1);
 BPF_PROG_ARRAY(breakpoint_exits, 1);
 
-// What an entry carries past the walk.
+// What an entry carries past the walk, in its notes.
 struct call {
     u64 sp;
-    u32 method, body, weight, started;
-    bool pending, has_other_role;
+    u32 method, body, weight, started, roles;
+    bool pending;
 };
 
 static __always_inline void count_hits(u32 which, u64 number)
@@ -95,11 +95,23 @@ static __always_inline void begin_call(struct pt_regs *regs, u64 thread, struct 
     running.return_address = return_address_in(regs);
     running.result_buffer = RESULT_BUFFER_IN(regs);
     start_timing(&key, &running);
+    if (!(call->roles & ROLE_EXIT))
+        return;
+    // The method is empty, so it has no result that a filter could ask about.
+    if (!call->pending) {
+        end_call(&key, &running, bpf_ktime_get_ns() - running.start_ns ?: 1);
+        return;
+    }
+    add_to_counter(call->body, COUNTER_UNDECIDED, 0, call->weight, 0);
+    forget_call(&key);
 }
 
-// True if the entry is also an exit, as in an empty method, or the start of an async method's run.
-static __always_inline bool finish_call(struct walk *walk, struct pt_regs *regs)
+static __always_inline int finish_call(struct pt_regs *regs)
 {
+    struct walk *walk = current_walk();
+    if (!walk)
+        return 0;
+    walk_stack(walk);
     struct call call = *(struct call *)walk->notes;
     u64 thread = walk->thread;
     u32 frames = walk->stack.user_depth;
@@ -107,7 +119,7 @@ static __always_inline bool finish_call(struct walk *walk, struct pt_regs *regs)
     u32 extra = extra_hits(call.started, frames);
     if (extra)
         count_hits(HITS_ALL, extra);
-    return WITH_LATENCY && call.has_other_role;
+    return 0;
 }
 
 static __always_inline bool hands_over(void)
@@ -148,7 +160,8 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
         return NULL;
     }
     call.pending = decision == ASK_AT_EXIT;
-    call.has_other_role = site->roles & (ROLE_EXIT | ROLE_RUN_START);
+    call.roles = site->roles;
+    *is_exit = WITH_LATENCY && site->roles & ROLE_RUN_START;
     if (hands_over()) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
@@ -158,27 +171,34 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
     return walk;
 }
 
-static __always_inline int take_any_exit(struct pt_regs *regs)
+// True if it was the start of an async method's first run, whose walk is yet to come.
+static __always_inline bool take_any_exit(struct pt_regs *regs)
 {
     u64 address = IP(regs);
     struct site_value *site = sites.lookup(&address);
-    if (!WITH_LATENCY || !site)
-        return 0;
+    if (!WITH_LATENCY)
+        return false;
+    if (!site)
+        return current_walk();
     if (site->roles & (ROLE_EXIT | ROLE_RETURN_SITE))
         take_exit(regs, site, traced_thread());
     else
         take_task_hit(regs, site, traced_thread());
-    return 0;
+    return current_walk();
 }
 
 int exit_from_uprobe(struct pt_regs *ctx)
 {
-    return take_any_exit(ctx);
+    if (take_any_exit(ctx))
+        uprobe_steps.call(ctx, 0);
+    return 0;
 }
 
 int exit_from_breakpoint(struct bpf_perf_event_data *ctx)
 {
-    return take_any_exit(&ctx->regs);
+    if (take_any_exit(&ctx->regs))
+        breakpoint_steps.call(ctx, 0);
+    return 0;
 }
 
 int on_uprobe(struct pt_regs *ctx)
@@ -196,14 +216,7 @@ int on_uprobe(struct pt_regs *ctx)
 
 int walk_from_uprobe(struct pt_regs *ctx)
 {
-    struct walk *walk = current_walk();
-    if (!walk)
-        return 0;
-    if (continue_walk(walk))
-        uprobe_steps.call(ctx, 0);
-    if (finish_call(walk, ctx))
-        uprobe_exits.call(ctx, 0);
-    return 0;
+    return finish_call(ctx);
 }
 
 int on_breakpoint(struct bpf_perf_event_data *ctx)
@@ -225,12 +238,5 @@ int on_breakpoint(struct bpf_perf_event_data *ctx)
 
 int walk_from_breakpoint(struct bpf_perf_event_data *ctx)
 {
-    struct walk *walk = current_walk();
-    if (!walk)
-        return 0;
-    if (continue_walk(walk))
-        breakpoint_steps.call(ctx, 0);
-    if (finish_call(walk, &ctx->regs))
-        breakpoint_exits.call(ctx, 0);
-    return 0;
+    return finish_call(&ctx->regs);
 }

@@ -1,14 +1,14 @@
 // Counts and times Kestrel's requests, and reports the calls that a process makes to others.
 //
-// A tail call must stay within one type of program. So on_send, walk_on and describe use nothing of their context but its
+// A tail call must stay within one type of program. So on_send and follow_call use nothing of their context but its
 // address, and are loaded once for each type of hook that needs them, each time with `steps` of their own.
 #include "programs/requests/search.h"
 #include "programs/requests/ended.h"
 #include "programs/requests/events.h"
 
-BPF_PROG_ARRAY(steps, 2);
-BPF_PROG_ARRAY(fentry_steps, 2);
-BPF_PROG_ARRAY(event_steps, 2);
+BPF_PROG_ARRAY(steps, 1);
+BPF_PROG_ARRAY(fentry_steps, 1);
+BPF_PROG_ARRAY(event_steps, 1);
 BPF_PROG_ARRAY(request_step, 1);
 
 // probe.c hands it each call of HostingEventSource::RequestStop, or else the next function does.
@@ -40,7 +40,7 @@ int on_client_event(struct pt_regs *ctx)
 {
     u64 thread = served_thread();
     if (thread && take_client_event(ctx, thread))
-        event_steps.call(ctx, STEP_UNWIND);
+        event_steps.call(ctx, 0);
     return 0;
 }
 
@@ -54,7 +54,7 @@ int on_send(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 thread = served_thread();
     if (thread && take_send(thread, socket_in(ctx)))
-        steps.call(ctx, STEP_UNWIND);
+        steps.call(ctx, 0);
     return 0;
 }
 
@@ -67,28 +67,16 @@ int on_receive(struct bpf_raw_tracepoint_args *ctx)
 int on_new_state(struct bpf_raw_tracepoint_args *ctx)
 {
     if (take_new_state(socket_in(ctx), ctx->args[2]))
-        steps.call(ctx, STEP_UNWIND);
+        steps.call(ctx, 0);
     return 0;
 }
 
-int walk_on(struct bpf_raw_tracepoint_args *ctx)
+int follow_call(struct bpf_raw_tracepoint_args *ctx)
 {
     struct walk *walk = current_walk();
     if (!walk)
         return 0;
-    // The last tail call is kept for the record.
-    if (continue_call(walk) && ++walk->call.steps < MAX_WALK_STEPS)
-        steps.call(ctx, STEP_UNWIND);
-    steps.call(ctx, STEP_DESCRIBE);
-    walk->owner = 0;
-    return 0;
-}
-
-int describe(struct bpf_raw_tracepoint_args *ctx)
-{
-    struct walk *walk = current_walk();
-    if (!walk)
-        return 0;
+    walk_call(walk);
     bool is_http = describe_call(walk);
     u64 socket = walk->call.record.socket;
     walk->owner = 0;

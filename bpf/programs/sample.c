@@ -41,8 +41,7 @@ int walk_sample(struct bpf_perf_event_data *ctx)
     struct walk *walk = current_walk();
     if (!walk)
         return 0;
-    if (continue_walk(walk))
-        steps.call(ctx, 0);
+    walk_stack(walk);
     u64 thread = walk->thread, started_ns = walk->stack.time_ns;
     count_stack(thread, finish_walk(walk), 0, 1);
     note_if_slow(started_ns, ctx->sample_period);

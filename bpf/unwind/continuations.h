@@ -7,7 +7,6 @@
 #include "unwind/targets.h"
 
 #define MAX_HOPS (2 * MAX_AWAITERS) // tasks and delegates lie between some boxes
-#define HOPS_PER_CALL 10
 #define FRAME_RECORD_BYTES 16       // the caller's frame pointer and the return address
 #define MAX_BOX_HEADER_WORDS 40     // before its state machine, a box has the method's result
 #define STACK_REACH 65536           // a machine in its first run is in the frame of its caller
@@ -197,27 +196,30 @@ static __always_inline bool read_route(struct walk *walk, struct async_layout *l
     return true;
 }
 
-// Does one phase, or a part of it.
-static __always_inline void follow_continuations(struct walk *walk)
+// Takes one hop, or does another phase. True if more is left.
+int follow_continuation(struct routine *ctx)
 {
+    struct walk *walk = walk_in_slot((u64)ctx);
+    if (!walk)
+        return false;
     u32 pid = walk->stack.pid, phase = walk->phase;
     struct async_layout *layout = async_layouts.lookup(&pid);
-    walk->phase = PHASE_DONE;
     if (!layout)
-        return;
-    if (phase == PHASE_READ_ROUTE) {
-        if (!read_route(walk, layout) && walk->object) // a type of another assembly has the same row
-            walk->phase = PHASE_FOLLOW_CHAIN;
-    } else if (phase == PHASE_FIND_BOX) {
+        return false;
+    walk->phase = PHASE_FOLLOW_CHAIN;
+    if (phase == PHASE_READ_ROUTE)
+        return !read_route(walk, layout) && walk->object; // a type of another assembly has the same row
+    if (phase == PHASE_FIND_BOX)
         find_box(walk, layout);
-        walk->phase = PHASE_FOLLOW_CHAIN;
-    } else {
+    else if (!follow_link(walk, layout))
         walk->phase = PHASE_READ_ROUTE;
-#pragma nounroll
-        for (int i = 0; i < HOPS_PER_CALL; i++) {
-            if (!follow_link(walk, layout))
-                return;
-        }
-        walk->phase = PHASE_FOLLOW_CHAIN;
-    }
+    return true;
+}
+
+// After the unwinding.
+static __always_inline void follow_continuations(struct walk *walk)
+{
+    walk->phase = walk->phase_after_unwinding;
+    if (walk->phase != PHASE_DONE)
+        REPEAT(MAX_HOPS + MAX_AWAITERS, call_follow_continuation(walk->slot));
 }

@@ -1,4 +1,5 @@
-// The stack walker that every program shares. A walk is too long for one program, so it takes two:
+// The stack walker that every program shares. Not every kernel lets a function have both routines and tail calls, and
+// several hooks may share one walker. So a walk takes two functions:
 //
 //     BPF_PROG_ARRAY(steps, 1);            // Program.link_tail_call("steps", "walk_on") fills it
 //
@@ -9,8 +10,7 @@
 //     }
 //     int walk_on(ctx) {
 //         struct walk *walk = current_walk();
-//         if (continue_walk(walk))
-//             steps.call(ctx, 0);
+//         walk_stack(walk);
 //         u64 stack = finish_walk(walk);
 //     }
 //
@@ -20,14 +20,9 @@
 #include "arch/step.h"
 #include "unwind/continuations.h"
 
-// A uprobe's program can be preempted or interrupted, so several walks may be under way on one CPU.
-#define WALKS_PER_CPU 4
 #define STACKS_PER_WAKEUP 64
+#define MAX_STEPS_OF_WALK (MAX_USER_FRAMES + 60) // a replaced tier 0 version takes a step, and is no frame
 
-struct walk_bytes {
-    char bytes[sizeof(struct walk)]; // bcc is slow to compile a map of large structures
-};
-BPF_PERCPU_ARRAY(walks, struct walk_bytes, WALKS_PER_CPU);
 BPF_HASH(known_stacks, u64, u8, SIZED_AT_LOAD);
 BPF_RINGBUF_OUTPUT(new_stacks, SIZED_AT_LOAD);
 
@@ -36,10 +31,10 @@ static __always_inline struct walk *walk_owned_by(u64 owner)
     struct walk *found = NULL;
     // The last match: when one thread interrupts its own walk, the later slot has the inner one.
     for (u32 i = 0; i < WALKS_PER_CPU; i++) {
-        u32 index = i;
-        struct walk *walk = (struct walk *)walks.lookup(&index);
+        struct walk *walk = walk_in_slot(i);
         if (!walk || walk->owner != owner)
             continue;
+        walk->slot = i;
         // Joined into one condition, these tests compile to an OR with a pointer, which the verifier refuses.
         if (!owner)
             return walk;
@@ -62,6 +57,7 @@ static __always_inline struct walk *begin_walk(u64 thread)
     *(volatile u64 *)&walk->owner = bpf_get_current_pid_tgid();
     walk->thread = thread;
     walk->ip = 0;
+    walk->max_depth = MAX_USER_FRAMES;
     struct run_settings settings = get_run_settings();
     walk->seeks_async_frame = settings.by_route | settings.async_stacks;
     walk->phase = PHASE_UNWIND;
@@ -124,7 +120,7 @@ static __always_inline bool add_user_frame(struct walk *walk)
 {
     u64 depth = walk->stack.user_depth, index = walk->stack.kernel_depth + depth;
     asm volatile("" : "+r"(index)); // keeps the compiler from hiding the bound from the verifier
-    if (depth >= MAX_USER_FRAMES || index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+    if (depth >= walk->max_depth || index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
         return false;
     // User space takes every frame but the first for a return address, and looks one byte back.
     u64 frame = walk->ip + (depth && walk->place == AT_ANY);
@@ -134,39 +130,48 @@ static __always_inline bool add_user_frame(struct walk *walk)
     return true;
 }
 
-// Walks some frames. True if more are left.
-static __always_inline bool unwind_frames(struct walk *walk)
+// True if more frames are left.
+int unwind_frame(struct routine *ctx)
 {
-    if (!walk->ip) {
-        walk->stack.ending = ENDING_BROKEN;
+    struct walk *walk = walk_in_slot((u64)ctx);
+    if (!walk)
         return false;
-    }
-#pragma nounroll
-    for (int i = 0; i < FRAMES_PER_CALL; i++) {
-        u64 ip = walk->ip, bp = walk->bp;
-        if (walk->place != AT_REPLACED && !add_user_frame(walk))
-            return false;
-        if (!step_to_caller(walk))
-            return false;
-#ifdef FOLLOWS_CALLS
-        if (!goes_on_after_frame(walk, ip, bp))
-            return false;
-#else
-        if (walk->seeks_async_frame)
-            note_if_async_frame(walk, async_frame_at(walk, ip), bp);
+    u64 ip = walk->ip, bp = walk->bp;
+    if (walk->place != AT_REPLACED && !add_user_frame(walk))
+        return false;
+    if (!step_to_caller(walk))
+        return false;
+#ifdef WALKS_COPIES
+    if (lacks_page(walk))
+        return false;
 #endif
-    }
+#ifdef FOLLOWS_CALLS
+    return goes_on_after_frame(walk, ip, bp);
+#else
+    if (walk->seeks_async_frame)
+        note_if_async_frame(walk, async_frame_at(walk, ip), bp);
     return true;
+#endif
 }
 
-// True if more is left to do. Each phase gets a call of its own, so that the verifier's work for them only adds up.
-static __always_inline bool continue_walk(struct walk *walk)
+int unwind_frames(struct routine *ctx)
 {
-    if (walk->phase != PHASE_UNWIND)
-        follow_continuations(walk);
-    else if (!unwind_frames(walk))
-        walk->phase = walk->phase_after_unwinding;
-    return walk->phase != PHASE_DONE;
+    REPEAT(MAX_STEPS_OF_WALK, call_unwind_frame((u64)ctx));
+    return 0;
+}
+
+static __always_inline void unwind_stack(struct walk *walk)
+{
+    if (walk->ip)
+        call_unwind_frames(walk->slot);
+    else
+        walk->stack.ending = ENDING_BROKEN;
+}
+
+static __always_inline void walk_stack(struct walk *walk)
+{
+    unwind_stack(walk);
+    follow_continuations(walk);
 }
 
 static __always_inline u64 announce_stack(struct walk *walk)

@@ -4,8 +4,8 @@
 #include "arch/cpu.h"
 #include "helpers.h"
 
-// The kernel allows 33 tail calls, and verifies each frame of one call separately.
-#define FRAMES_PER_CALL 20
+// A uprobe's program can be preempted or interrupted, so several walks may be under way on one CPU.
+#define WALKS_PER_CPU 4
 #define MAX_FRAMES (MAX_KERNEL_FRAMES + MAX_USER_FRAMES + MAX_AWAITERS)
 
 // How the frame at `ip` was reached.
@@ -25,7 +25,8 @@
 struct walk {
     u64 owner;    // the thread that uses this slot, or 0
     u64 thread;   // as traced_thread() gives it
-    u64 notes[4]; // whatever the program wants to carry past the tail calls
+    u64 notes[4]; // whatever the program wants to carry past the tail call
+    u32 slot, max_depth;
     u64 ip, sp, bp;
     u64 link;                     // where the CPU has such a register, as are the next two
     volatile u32 knows_sp, rule;
@@ -45,6 +46,18 @@ struct walk {
     struct stack_header stack;
     u64 frames[MAX_FRAMES]; // they go to user space in one piece with `stack`
 };
+
+struct walk_bytes {
+    char bytes[sizeof(struct walk)]; // bcc is slow to compile a map of large structures
+};
+BPF_PERCPU_ARRAY(walks, struct walk_bytes, WALKS_PER_CPU);
+
+// A routine can be given no pointer, so it gets a walk's slot. kernel/bpf/routines.py tells what a routine is.
+static __always_inline struct walk *walk_in_slot(u64 slot)
+{
+    u32 index = slot;
+    return (struct walk *)walks.lookup(&index);
+}
 
 static __always_inline u64 mix(u64 hash, u64 value)
 {

@@ -16,7 +16,7 @@ from dotnet_bpf.kernel.bpf.bcc_loader import load_bcc
 from dotnet_bpf.kernel.bpf.program import Program
 from dotnet_bpf.kernel.bpf.sources import all_variants
 
-BUDGET = 300_000  # instructions for one function. The kernel's limit is a million.
+BUDGET = 200_000  # instructions for one function. The kernel's limit is a million.
 
 
 def verified_instructions(program, function):

@@ -7,7 +7,7 @@
 #define MAX_CODE_ADDRESSES 256
 #define VISITED_SLOTS 2048
 
-// The stages, in their order. Each gets one tail call or more.
+// The stages, in their order. Each gets one call of a routine, or more.
 #define STAGE_FIND_THREAD 0
 #define STAGE_LEAVE_CYCLE 1
 #define STAGE_WALK 2
@@ -29,7 +29,7 @@ struct capture {
     struct runtime runtime;
     struct cycle_search search;
     volatile u64 cursor, stack_top, native_call;
-    volatile u32 stage, calls_in_stage, has_frames_left, own_tid, is_fatal_error, pending_count, code_count;
+    volatile u32 stage, calls_in_stage, own_tid, is_fatal_error, pending_count, code_count;
     struct pending pending[MAX_PENDING];
     u64 code_addresses[MAX_CODE_ADDRESSES];
     u32 visited[VISITED_SLOTS];

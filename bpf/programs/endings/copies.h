@@ -2,8 +2,7 @@
 // The memory is gone a millisecond later. endings/copy_plan.py makes the rules, so no offset is known here.
 #include "programs/endings/capture.h"
 
-#define RULES_PER_CALL 128
-#define BODIES_PER_CALL 24
+#define RULES_PER_CALL 5
 #define LOWEST_POINTER 0x10000
 #define POINTER_BITS 56
 
@@ -121,17 +120,15 @@ static __always_inline bool apply_rules(struct capture *capture, struct walk *wa
 // Turns addresses in JIT code into the starts of their bodies, so that the leaf's ends up on top. True if more are left.
 static __always_inline bool find_bodies(struct capture *capture, struct walk *walk)
 {
-#pragma nounroll
-    for (int i = 0; i < BODIES_PER_CALL && capture->code_count; i++) {
-        u64 *address = &capture->code_addresses[(capture->code_count - 1) & (MAX_CODE_ADDRESSES - 1)];
-        struct region_value *region = find_region(walk, *address);
-        capture->cursor = region ? jit_method_start(walk, region->base, region->nibble_map, *address) : 0;
-        if (region && !capture->cursor) { // a long body, whose start is further back than one search goes
-            *address -= MAX_NIBBLE_WORDS << 8;
-            continue;
-        }
-        push(capture, capture->cursor, FIRST_JIT_BODY);
-        capture->code_count--;
+    if (!capture->code_count)
+        return false;
+    u64 *address = &capture->code_addresses[(capture->code_count - 1) & (MAX_CODE_ADDRESSES - 1)];
+    struct region_value *region = find_region(walk, *address);
+    capture->cursor = region ? jit_method_start(walk, region->base, region->nibble_map, *address) : 0;
+    if (region && !capture->cursor) { // a long body, whose start is further back than one search goes
+        *address -= MAX_NIBBLE_WORDS << 8;
+        return true;
     }
-    return capture->code_count;
+    push(capture, capture->cursor, FIRST_JIT_BODY);
+    return --capture->code_count;
 }

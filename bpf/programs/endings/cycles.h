@@ -2,7 +2,7 @@
 // near the stack's top, and goes outwards from there. The code there may be of an older tier than that at the fault.
 #include "unwind/stacks.h"
 
-#define CYCLE_STEPS_PER_CALL 448
+#define CYCLE_STEPS_PER_CALL 18
 #define CALLERS_BYTES (64 << 10) // the callers of a cycle are taken to need less of the stack
 #define LARGEST_FRAME_BYTES (16 << 10)
 // What earlier calls have left may look like a frame, but such a chain soon breaks or joins the true one.

@@ -1,10 +1,10 @@
 // The stages of a capture. None of them waits: all together take a fraction of a millisecond.
 #include "programs/endings/copies.h"
 
-#define THREADS_PER_CALL 256
+#define THREADS_PER_CALL 10
 #define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
-// The kernel allows 33 calls in all, and each stage leaves some for those after it.
-#define MAX_CALLS_IN_STAGE (MAX_LAST_FRAMES / FRAMES_PER_CALL)
+#define MAX_CALLS_IN_STAGE 256 // but the last takes all that are left
+#define MAX_CALLS_IN_CAPTURE 1280
 
 static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
 {
@@ -82,23 +82,17 @@ static __always_inline void skip_to_native_call(struct capture *capture, struct 
         return;
     start_at(walk, ip, sp, bp, 0, AT_CALL);
     walk->stack.ending = ENDING_TRUNCATED;
-    capture->has_frames_left = capture->event.skips_frames = true;
+    capture->event.skips_frames = true;
     walk->stack.user_depth = sure_depth(walk);
+    unwind_stack(walk);
 }
 
-static __always_inline bool may_skip_to_native_call(struct capture *capture, struct walk *walk)
+static __always_inline bool walk_last_stack(struct capture *capture, struct walk *walk)
 {
-    return capture->native_call && (walk->stack.wanted || walk->stack.ending == ENDING_BROKEN);
-}
-
-// It does one thing in a call, so that the verifier's work for the two only adds up.
-static __always_inline bool walk_stack(struct capture *capture, struct walk *walk)
-{
-    if (may_skip_to_native_call(capture, walk))
+    unwind_stack(walk);
+    if (capture->native_call && (walk->stack.wanted || walk->stack.ending == ENDING_BROKEN))
         skip_to_native_call(capture, walk);
-    else
-        capture->has_frames_left = unwind_frames(walk);
-    return capture->has_frames_left || may_skip_to_native_call(capture, walk);
+    return false;
 }
 
 static __always_inline bool plan_copies(struct capture *capture, struct walk *walk)
@@ -115,18 +109,15 @@ static __always_inline bool plan_copies(struct capture *capture, struct walk *wa
     return false;
 }
 
-// The stages are shared out to two programs, since one would be too much for the verifier.
-static __always_inline bool work_on_walk(struct capture *capture, struct walk *walk)
+static __always_inline bool work_a_little(struct capture *capture, struct walk *walk)
 {
     u32 stage = capture->stage;
     if (stage == STAGE_FIND_THREAD)
         return find_thread(capture, walk);
-    return stage == STAGE_LEAVE_CYCLE ? search_cycle(&capture->search, walk) : walk_stack(capture, walk);
-}
-
-static __always_inline bool work_on_copies(struct capture *capture, struct walk *walk)
-{
-    u32 stage = capture->stage;
+    if (stage == STAGE_LEAVE_CYCLE)
+        return search_cycle(&capture->search, walk);
+    if (stage == STAGE_WALK)
+        return walk_last_stack(capture, walk);
     if (stage == STAGE_PLAN_COPIES)
         return plan_copies(capture, walk);
     return stage == STAGE_FIND_BODIES ? find_bodies(capture, walk) : apply_rules(capture, walk);
@@ -143,4 +134,17 @@ static __always_inline void count_call(struct capture *capture, struct walk *wal
         choose_start(capture, walk);
     else if (ended == STAGE_LEAVE_CYCLE)
         start_at_last_turn(capture, walk);
+}
+
+// True if more is left.
+int work_on_stage(struct routine *ctx)
+{
+    struct walk *walk = walk_in_slot((u64)ctx);
+    if (!walk)
+        return false;
+    struct capture *capture = current_capture();
+    if (!capture)
+        return false;
+    count_call(capture, walk, work_a_little(capture, walk));
+    return capture->stage != STAGE_DONE;
 }

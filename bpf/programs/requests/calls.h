@@ -2,9 +2,6 @@
 #include "programs/requests/machines.h"
 
 #define FRAMES_TO_WAIT 40
-#define MAX_WALK_STEPS 30
-#define STEP_UNWIND 0
-#define STEP_DESCRIBE 1
 
 // NULL if there is no room.
 static __always_inline struct walk *begin_call(u64 thread, u32 kind)
@@ -20,20 +17,19 @@ static __always_inline struct walk *begin_call(u64 thread, u32 kind)
     walk->call.record.thread = thread;
     walk->call.record.time_ns = walk->stack.time_ns;
     walk->call.frames_past_box = settings->slower_than_ns ? FRAMES_TO_WAIT : 0;
-    walk->call.last_task = walk->machine = walk->call.steps = 0;
+    walk->call.last_task = walk->machine = 0;
     return walk;
 }
 
-// True if more is left to do.
-static __always_inline bool continue_call(struct walk *walk)
+static __always_inline void walk_call(struct walk *walk)
 {
-    bool was_unwinding = walk->phase == PHASE_UNWIND, goes_on = continue_walk(walk);
-    if (was_unwinding && !walk->seeks_async_frame) { // the frames past the box are no part of the stack
+    unwind_stack(walk);
+    if (!walk->seeks_async_frame) { // the frames past the box are no part of the stack
         walk->stack.user_depth = walk->stack.awaited_depth;
         walk->stack.id = walk->call.id_at_box;
         walk->stack.ending = ENDING_COMPLETE;
     }
-    return goes_on;
+    follow_continuations(walk);
 }
 
 static __always_inline void send_with_text(struct walk *walk, u64 text, u32 length)

@@ -17,39 +17,52 @@ struct request_record {
 
 BPF_HASH(request_sums, struct request_key, struct request_sum, MAX_REQUEST_BUCKETS);
 
-// One of the words up to the walk's stack pointer is the machine. If a stale one passes too, neither is taken.
-static __always_inline u64 search_for_machine(struct walk *walk, struct request_layout *layout, u64 bottom)
+// Looks at the word at the cursor. True if the search goes on. If a stale word passes too, neither is taken.
+int try_word(struct routine *ctx)
 {
-    walk->object = 0;
-#pragma nounroll
-    for (int i = 0; i < MAX_WORDS_SEARCHED; i++) {
-        if (bottom + 8 * i >= *(volatile u64 *)&walk->sp)
-            return walk->object;
-        u64 word = read_word(walk, bottom + 8 * i);
-        if (!(word >> 32) || word == walk->object || read_u32(walk, word + layout->state_at) != STATE_RUNNING)
-            continue;
-        if (type_of(walk, read_word(walk, word + layout->context_at)) != layout->context_type)
-            continue;
-        if (walk->object)
-            return 0;
-        walk->object = word;
+    struct walk *walk = walk_in_slot((u64)ctx);
+    if (!walk)
+        return false;
+    struct request_layout *layout = get_layout();
+    if (!layout)
+        return false;
+    if (walk->call.cursor >= walk->sp) {
+        walk->machine = walk->object;
+        return false;
     }
+    u64 word = read_word(walk, walk->call.cursor);
+    walk->call.cursor += 8;
+    if (!(word >> 32) || word == walk->object || read_u32(walk, word + layout->state_at) != STATE_RUNNING)
+        return true;
+    if (type_of(walk, read_word(walk, word + layout->context_at)) != layout->context_type)
+        return true;
+    if (walk->object)
+        return false;
+    walk->object = word;
+    return true;
+}
+
+// Sets walk->machine, if just one of the words from the cursor up to the walk's stack pointer can be it.
+int search_for_machine(struct routine *ctx)
+{
+    REPEAT(MAX_WORDS_SEARCHED, call_try_word((u64)ctx));
     return 0;
 }
 
-// 0 unless one of the callers is known to be Kestrel's loop.
-static __always_inline u64 walk_to_machine(struct walk *walk, struct request_settings *settings)
+// Sets walk->machine, if this frame is known to be Kestrel's loop. True if the walk goes on.
+int step_to_kestrel(struct routine *ctx)
 {
-#pragma nounroll
-    for (int i = 0; i < MAX_FRAMES_TO_KESTREL && i < *(volatile u32 *)&settings->frames_to_kestrel; i++) {
-        u64 ip = walk->ip;
-        if (!add_user_frame(walk) || !step_to_caller(walk))
-            return 0;
-        struct async_frame *frame = async_frame_at(walk, ip);
-        if (frame && frame->role == FRAME_KESTREL)
-            return read_word(walk, walk->sp - frame->this_below_cfa);
-    }
-    return 0;
+    struct walk *walk = walk_in_slot((u64)ctx);
+    if (!walk)
+        return false;
+    u64 ip = walk->ip;
+    if (!add_user_frame(walk) || !step_to_caller(walk))
+        return false;
+    struct async_frame *frame = async_frame_at(walk, ip);
+    if (!frame || frame->role != FRAME_KESTREL)
+        return true;
+    walk->machine = read_word(walk, walk->sp - frame->this_below_cfa);
+    return false;
 }
 
 // An error page clears the endpoint, or routes the request again. The first one is then among the request's items.
@@ -131,10 +144,13 @@ static __always_inline bool take_request(struct walk *walk, u64 weight)
     struct request_settings *settings = get_settings();
     if (!routing || !layout || !settings || !layout->started_at)
         return false;
-    u64 bottom = walk->sp;
-    if (!(walk->machine = walk_to_machine(walk, settings))) {
+    walk->call.cursor = walk->sp;
+    walk->machine = walk->object = 0;
+    walk->max_depth = settings->frames_to_kestrel;
+    REPEAT(MAX_FRAMES_TO_KESTREL, call_step_to_kestrel(walk->slot));
+    if (!walk->machine) {
         announce_stack(walk); // the JIT has made a new version of the loop, which user space learns of from this stack
-        walk->machine = search_for_machine(walk, layout, bottom);
+        call_search_for_machine(walk->slot);
     }
     u64 connection = connection_in(walk, routing, walk->machine);
     if (!connection)

@@ -15,24 +15,34 @@
 
 BPF_ARRAY(field_paths, struct field_path, PATH_OF_RECIPES + MAX_RECIPES * PART_COUNT);
 
-// The address of a path's last field, or 0.
-static __always_inline u64 field_at(struct walk *walk, u64 object, u32 id)
+// Moves the cursor from an object to a path's last field. Its argument has the path's id above the slot.
+int follow_fields(struct routine *ctx)
 {
+    struct walk *walk = walk_in_slot((u8)(u64)ctx);
+    u32 id = (u32)(u64)ctx >> 8;
     struct field_path *path = field_paths.lookup(&id);
+    if (!walk)
+        return false;
     if (!path || !path->length)
-        return 0;
-    walk->call.cursor = object;
+        return false;
 #pragma nounroll
     for (u32 i = 0; i < MAX_PATH_STEPS; i++) {
         u64 owner = path->steps[i].owner;
         if (!walk->call.cursor || (owner && !is_instance(walk, walk->call.cursor, owner)))
-            return 0;
+            return false;
         walk->call.cursor += path->steps[i].offset;
         if (i + 1 >= *(volatile u64 *)&path->length)
             break;
         walk->call.cursor = read_word(walk, walk->call.cursor);
     }
-    return walk->call.cursor;
+    return true;
+}
+
+// The address of a path's last field, or 0.
+static __always_inline u64 field_at(struct walk *walk, u64 object, u32 id)
+{
+    walk->call.cursor = object;
+    return call_follow_fields(id << 8 | walk->slot) ? walk->call.cursor : 0;
 }
 
 static __always_inline u64 word_of(struct walk *walk, u64 object, u32 id)

@@ -9,7 +9,6 @@ struct call_search {
     u64 id_at_box;
     volatile u64 cursor;
     u32 frames_past_box; // how many more are searched for a wait
-    u32 steps;           // the tail calls so far
     struct call_record record;
     u64 text[MAX_TEXT_LENGTH / 4];
 };

@@ -31,7 +31,7 @@ _TRACEPOINTS = {
     "mark_victim": "on_oom_kill",
     "sched_process_exit": "on_thread_exit",
 }
-_STEPS = "walk_more", "copy_more"
+_WALKER = "take_capture"
 _EXIT_FUNCTION = "do_group_exit"
 _RSS_COUNTS = 4
 _MEMBERS = {
@@ -59,7 +59,7 @@ class EndingsProgram:
         offsets = _kernel_offsets()
         sizes = {"last_events": Size(_EVENT_RING_BYTES), "pieces": Size(_PIECE_RING_BYTES)}
         program = self._program = unwinder.load(Variant.of("endings"), sizes)
-        program.link_tail_calls("steps", map(program.function, _STEPS))
+        program.link_tail_call("steps", _WALKER)
         self._events, self._pieces = program.ring("last_events"), program.ring("pieces")
         self._runtimes = program.map("runtimes", U32, abi.RUNTIME)
         self._first_rules: dict[Layout, int] = {}
@@ -78,11 +78,9 @@ class EndingsProgram:
     def attach_to_exit_calls(self) -> None:
         """For an older kernel. That loads the walker again, and needs ftrace."""
         try:
-            *steps, first = (
-                self._program.function_as(name, ProgramType.TRACING, {"steps": "fentry_steps"}, _EXIT_FUNCTION)
-                for name in (*_STEPS, "on_group_exit")
-            )
-            self._program.link_tail_calls("fentry_steps", steps)
+            self._program.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _EXIT_FUNCTION)
+            maps = {"steps": "fentry_steps"}
+            first = self._program.function_as("on_group_exit", ProgramType.TRACING, maps, _EXIT_FUNCTION)
             self._links.append(link_fentry(first))
             self.sees_exit_calls = True
         except (Error, OSError) as error:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from dotnet_bpf import cache
 from dotnet_bpf.errors import Error
+from dotnet_bpf.kernel.bpf import routines
 from dotnet_bpf.kernel.bpf.bcc_loader import OLDEST_BCC, bcc_identity, load_bcc
 from dotnet_bpf.kernel.bpf.loops import close_loops_with_jumps
 from dotnet_bpf.kernel.bpf.maps import MapSpec
@@ -28,7 +29,7 @@ from dotnet_bpf.progress import waiting_for
 
 LOAD_64_BITS, FROM_MAP = 0x18, 1
 
-_FORMAT = "program-3"  # change it whenever this file or loops.py makes something else of the same sources
+_FORMAT = "program-4"  # change it whenever this file, loops.py or routines.py makes something else of the same sources
 _GZIP = 16 + zlib.MAX_WBITS
 _IMMEDIATE_AT = 4
 # We load no debug information, and bcc runs LLVM's optimizer after clang has. Without both, a third of the time goes.
@@ -120,7 +121,12 @@ def _compile(variant: Variant, text: str) -> Compiled:
         by_descriptor = {descriptor: name for name, descriptor, _ in maps}
         contexts = dict(_ENTRY_POINT.findall(text))
         names = [lib.bpf_function_name(module, index).decode() for index in range(lib.bpf_num_functions(module))]
-        functions = {name: _function(lib, module, name, _TYPES[contexts[name]], by_descriptor) for name in names}
+        codes, numbered = {name: _code(lib, module, name) for name in names}, routines.numbered(text)
+        functions = {
+            name: _function(routines.link(code, lambda it: codes[numbered[it]]), _TYPES[contexts[name]], by_descriptor)
+            for name, code in codes.items()
+            if name not in numbered.values()
+        }
         return Compiled({name: spec for name, _, spec in maps}, functions)
     finally:
         lib.bpf_module_destroy(module)
@@ -135,10 +141,13 @@ def _maps(lib: Any, module: ctypes.c_void_p) -> Iterator[tuple[str, int, MapSpec
         yield name.decode(), lib.bpf_table_fd(module, name), spec
 
 
-def _function(lib: Any, module: ctypes.c_void_p, name: str, kind: ProgramType, maps: Mapping[int, str]) -> Function:
+def _code(lib: Any, module: ctypes.c_void_p, name: str) -> bytes:
     symbol = name.encode()
     code = ctypes.string_at(lib.bpf_function_start(module, symbol), lib.bpf_function_size(module, symbol))
-    code = close_loops_with_jumps(code)
+    return close_loops_with_jumps(code)
+
+
+def _function(code: bytes, kind: ProgramType, maps: Mapping[int, str]) -> Function:
     uses = [
         (index * INSTRUCTION.size + _IMMEDIATE_AT, maps[immediate])
         for index, (operation, registers, _, immediate) in enumerate(INSTRUCTION.iter_unpack(code))

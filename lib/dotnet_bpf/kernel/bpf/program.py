@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from dotnet_bpf.abi.layout import U32, RecordLayout
 from dotnet_bpf.errors import Error
-from dotnet_bpf.kernel.bpf import features
+from dotnet_bpf.kernel.bpf import features, routines
 from dotnet_bpf.kernel.bpf.btf import kernel_function_id
 from dotnet_bpf.kernel.bpf.compiler import compile_program
 from dotnet_bpf.kernel.bpf.links import link_raw_tracepoint
@@ -123,10 +123,9 @@ class Program(MapSet):
         """Makes `function` the one that this program array calls."""
         self.map(array, U32, U32)[0] = self.function(function)
 
-    def link_tail_calls(self, array: str, functions: Iterable[int]) -> None:
-        """Fills a program array with functions that are loaded."""
-        for index, function in enumerate(functions):
-            self.map(array, U32, U32)[index] = function
+    def link_tail_call_as(self, array: str, function: str, kind: ProgramType, fentry: str = "") -> None:
+        """The same for a caller of another type, for which the function is loaded again."""
+        self.map(array, U32, U32)[0] = self.function_as(function, kind, {}, fentry)
 
     def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
         """A descriptor; closing it detaches."""
@@ -145,13 +144,16 @@ def load_function(name: str, code: bytes, kind: ProgramType, origin: str, fentry
         attach_type, btf_id = AttachType.FENTRY, kernel_function_id(fentry)
     elif kind is ProgramType.TRACING:
         attach_type, btf_id = AttachType.ITERATOR, kernel_function_id(f"bpf_iter_{name.removeprefix(_ITERATOR_PREFIX)}")
-    with waiting_for(f"the kernel to verify {name}"):
+    with waiting_for(f"the kernel to verify {name}"), contextlib.ExitStack() as opened:
+        types, table = 0, routines.function_table(code)
+        if table:
+            opened.callback(os.close, types := routines.load_types(name))
         try:
-            return load_code(name, code, kind, attach_type, btf_id)
+            return load_code(name, code, kind, attach_type, btf_id, None, types, table)
         except OSError as error:
             log = buffer(_LOG_BYTES)
             with contextlib.suppress(OSError):
-                os.close(load_code(name, code, kind, attach_type, btf_id, log))
+                os.close(load_code(name, code, kind, attach_type, btf_id, log, types, table))
             lines = log.value.decode(errors="replace").splitlines()
             _log.info("the end of the verifier's log for %s:\n%s", name, "\n".join(lines[-_LOG_LINES:]))
             # A log that fills its buffer lacks its end on older kernels.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dotnet_bpf import cache
 from dotnet_bpf.arch import machine
+from dotnet_bpf.kernel.bpf import routines
 
 _INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 _SWITCH = re.compile(r"\bWITH_[A-Z_]+\b")
@@ -41,7 +42,7 @@ def joined_text(variants: Sequence[Variant]) -> str:
     source = source_text(*(f"programs/{variant.program}.c" for variant in variants), cpu=variants[0].cpu)
     known, chosen = _switches(source), {name for variant in variants for name in variant.switches}
     assert chosen <= set(known), f"there are only the switches {known}"
-    return "".join(f"#define {name} {name in chosen:d}\n" for name in known) + source
+    return "".join(f"#define {name} {name in chosen:d}\n" for name in known) + routines.declarations(source) + source
 
 
 def all_variants() -> Iterator[Variant]:

@@ -11,7 +11,8 @@ from dotnet_bpf.process.system_calls import system_call
 
 INSTRUCTION = struct.Struct("<BBhi")  # the operation, two registers, an offset and an immediate
 
-_LOAD_ATTRIBUTES = struct.Struct("<IIQQIIQ8x16s4xI36xI")
+_LOAD_ATTRIBUTES = struct.Struct("<IIQQIIQ8x16s4xIIIQI16xI")
+_FUNCTION_ROW_BYTES = 8
 
 Buffer = ctypes.Array[ctypes.c_char]
 
@@ -24,6 +25,7 @@ class Command(IntEnum):
     PROG_LOAD = 5
     PROG_TEST_RUN = 10
     RAW_TRACEPOINT_OPEN = 17
+    BTF_LOAD = 18
     MAP_LOOKUP_BATCH = 24
     MAP_DELETE_BATCH = 27
     LINK_CREATE = 28
@@ -57,12 +59,16 @@ def load_code(
     attach_type: AttachType = AttachType.DEFAULT,
     attach_btf_id: int = 0,
     log: Buffer | None = None,
+    types: int = 0,
+    function_table: bytes = b"",
 ) -> int:
-    """A descriptor of the verified function. Raises OSError."""
+    """A descriptor of the verified function. routines.py gives the last two. Raises OSError."""
     instructions, licence = buffer(code), buffer(b"GPL\0")  # the helpers that read memory demand it
     program = kind, len(code) // INSTRUCTION.size, ctypes.addressof(instructions), ctypes.addressof(licence)
     logging = (0, 0, 0) if log is None else (1, len(log), ctypes.addressof(log))
-    attributes = _LOAD_ATTRIBUTES.pack(*program, *logging, object_name(name), attach_type, attach_btf_id)
+    table = buffer(function_table)
+    functions = types, _FUNCTION_ROW_BYTES, ctypes.addressof(table), len(table) // _FUNCTION_ROW_BYTES
+    attributes = _LOAD_ATTRIBUTES.pack(*program, *logging, object_name(name), attach_type, *functions, attach_btf_id)
     while True:
         try:
             return bpf(Command.PROG_LOAD, attributes)

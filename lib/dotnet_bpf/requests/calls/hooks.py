@@ -22,7 +22,8 @@ from dotnet_bpf.runtime.eventpipe.session import NO_EVENT, Provider, Session
 from dotnet_bpf.runtime.libraries.drivers import sql_client
 from dotnet_bpf.runtime.libraries.drivers.http_client import HTTP, HttpEvent
 
-_STEPS = ("walk_on", "describe")
+_WALKER = "follow_call"
+_SEND_FUNCTION = "tcp_sendmsg"
 _UNUSED_KEYWORD = 1 << 30  # no keyword at all would mean every one
 _FIRST_WITH_EVENT_FILTER = 10
 
@@ -73,7 +74,7 @@ class CallHooks:
     def attach(self) -> None:
         """Raises Error."""
         loaded, process = self._program.loaded, self._program.target.process
-        loaded.link_tail_calls("steps", [loaded.function(name) for name in _STEPS])
+        loaded.link_tail_call("steps", _WALKER)
         self._links.append(loaded.attach_raw_tracepoint("inet_sock_set_state", "on_new_state"))
         own, ports = set(process.descriptors().values()), loaded.map("listening_ports", U32, U32)
         for port, inode in listeners(process.pid):
@@ -121,15 +122,12 @@ class CallHooks:
         loaded = self._program.loaded
         with contextlib.suppress(Error):
             return loaded.attach_raw_tracepoint("tcp_sendmsg_locked", "on_send")
-        *steps, first = (
-            loaded.function_as(name, ProgramType.TRACING, {"steps": "fentry_steps"}, "tcp_sendmsg")
-            for name in (*_STEPS, "on_send")
-        )
-        loaded.link_tail_calls("fentry_steps", steps)
+        loaded.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _SEND_FUNCTION)
+        first = loaded.function_as("on_send", ProgramType.TRACING, {"steps": "fentry_steps"}, _SEND_FUNCTION)
         try:
             return link_fentry(first)
         except OSError as error:
-            raise Error(f"cannot attach to the kernel's tcp_sendmsg: {error.strerror}.") from None
+            raise Error(f"cannot attach to the kernel's {_SEND_FUNCTION}: {error.strerror}.") from None
 
     def _begin(self, extra: Extra) -> None:
         target, loaded = self._program.target, self._program.loaded
@@ -140,8 +138,7 @@ class CallHooks:
                 self._program.switch(RequestSwitch.TLS, 1)
                 return
             if not self._events:
-                steps = [loaded.function_as(name, ProgramType.KPROBE, {"steps": "event_steps"}) for name in _STEPS]
-                loaded.link_tail_calls("event_steps", steps)
+                loaded.link_tail_call_as("event_steps", _WALKER, ProgramType.KPROBE)
                 self._events = probe_of_events(target, loaded.function("on_client_event"))
             self._events.attach()
             provider = _PROVIDERS[extra]
