@@ -15,6 +15,7 @@ from harness.ravendb import RavenDB
 from harness.spiking import spiking
 
 ROUNDS, SECONDS = 3, 5
+SETTLING_SECONDS = 5  # a younger process may be a brief one, whose code we name as it appears
 MOST_IN_TARGET, MOST_OWN = 0.25, 1
 COLUMNS = "CPU in the target", "the tool's CPU", "until the answer"
 API = "import sys, dotnet_bpf; print(len(dotnet_bpf.open_process(sys.argv[1]).profile(float(sys.argv[2])).stacks))"
@@ -48,7 +49,7 @@ def ravendb(folder):
 def cost(start, job, side):
     """Each run has a new process, since a first session costs it the most."""
     with tempfile.TemporaryDirectory() as folder, start(Path(folder)) as target:
-        time.sleep(3)
+        time.sleep(SETTLING_SECONDS)
         before = cpu_seconds(target.pid)
         whole = whole_cost(jobs(target.pid, Path(folder, "output"))[job][side])
         return cpu_seconds(target.pid) - before, whole.cpu, whole.seconds

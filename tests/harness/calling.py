@@ -78,7 +78,8 @@ class Service(Target):
 
     def get_all(self, paths, clients=4):
         with ThreadPoolExecutor(clients) as pool:
-            assert set(pool.map(self.get, paths)) == {200}
+            failed = [pair for pair in zip(paths, pool.map(self.get, paths), strict=True) if pair[1] != 200]
+        assert not failed, failed
 
     def take_records(self):
         """Its own account of each call since the last time."""

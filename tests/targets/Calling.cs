@@ -196,8 +196,9 @@ class Sql(string server, string path, int n)
         await using var connection = await Open();
         using var command = Command(connection, "select 'secret-literal' as name /* secret-comment */, 4111111111111111 as card");
         await command.ExecuteScalarAsync();
-        Leaked.Add(await Open());
-        await Command(Leaked.First(), "select 'secret-held'").ExecuteScalarAsync();
+        var held = await Open();
+        Leaked.Add(held);
+        await Command(held, "select 'secret-held'").ExecuteScalarAsync();
     }
 }
 

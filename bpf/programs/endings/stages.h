@@ -4,7 +4,7 @@
 #define THREADS_PER_CALL 10
 #define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
 #define MAX_CALLS_IN_STAGE 256 // but the last takes all that are left
-#define MAX_CALLS_IN_CAPTURE 1280
+#define MAX_CALLS_IN_CAPTURE 1536
 
 static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
 {
@@ -95,18 +95,22 @@ static __always_inline bool walk_last_stack(struct capture *capture, struct walk
     return false;
 }
 
+// It takes one frame in each call.
 static __always_inline bool plan_copies(struct capture *capture, struct walk *walk)
 {
+    u64 index = capture->calls_in_stage;
     capture->event.last_sp = walk->sp;
     if (!capture->runtime.pid_namespace.inode) // user space has told of no runtime
         return false;
-    if (capture->is_fatal_error && !capture->event.follows_overflow)
+    if (!index && capture->is_fatal_error && !capture->event.follows_overflow)
         push(capture, capture->event.first_sp, FIRST_STACK);
-    push(capture, capture->event.exception, FIRST_EXCEPTION);
-#pragma nounroll
-    for (u32 i = 0; i < MAX_LAST_FRAMES && i < *(volatile u16 *)&walk->stack.user_depth; i++)
-        add_code_address(capture, walk, walk->frames[i] - (i > 0));
-    return false;
+    if (!index)
+        push(capture, capture->event.exception, FIRST_EXCEPTION);
+    asm volatile("" : "+r"(index));
+    if (index >= MAX_LAST_FRAMES || index >= walk->stack.user_depth)
+        return false;
+    add_code_address(capture, walk, walk->frames[index] - (index > 0));
+    return true;
 }
 
 static __always_inline bool work_a_little(struct capture *capture, struct walk *walk)

@@ -39,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     if (options.pid is None) == (options.process is None):
         raise UsageError("give one PID")
+    common.use_one_blas_thread()
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.report.threads import Detail, threads_json, threads_text
     from dotnet_bpf.run.thread_dump import dump_threads

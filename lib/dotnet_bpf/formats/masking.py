@@ -12,12 +12,11 @@ _NUMBER = r"(?<![\w$@:?]) (?: 0[xXbBoO]\w+ | (?:\d[\d_]*\.?[\d_]* | \.\d+) (?:[e
 _COMMENT = r"--[^\n]* | /\* (?: (?!/\*|\*/). )* (?: \*/ | .* )"
 _DOLLAR_QUOTED = r"(?<![\w$]) \$(?P<tag>[^\W\d]\w*|)\$ .*? (?: \$(?P=tag)\$ | \Z )"
 _VALUE = r"(?: -?\? | [$@:?]\w+ )"
-_VALUE_LIST = re.compile(rf"(?ix) (\b(?:IN|ARRAY)\ ?[(\[]) \ ?{_VALUE} (?: \ ?,\ ?{_VALUE} )* \ ?(?=[)\]]|\Z)")
-_MORE_ROWS = re.compile(r"(?ix) (\bVALUES\ ?\([^()]*\)) (?: \ ?,\ ?\([^()]*(?:\)|\Z) )+")
-_URL = re.compile(r"(?s)\s*(?P<scheme>[A-Za-z][\w+.-]*)://(?P<authority>[^/?#\\]*)(?P<path>[^?#]*)(?P<query>\?[^#]*)?")
-_WORDS = re.compile(
-    rf"[$._-]?(?:[A-Za-z]{{1,{_MAX_WORD}}}(?:[._-]+|\Z))*|[a-zA-Z]{{1,5}}\d|v\d\d?(?:\.\d\d?|[a-z]+\d?)?"
-)
+# These stay text, since most commands import them and use none.
+_VALUE_LIST = rf"(?ix) (\b(?:IN|ARRAY)\ ?[(\[]) \ ?{_VALUE} (?: \ ?,\ ?{_VALUE} )* \ ?(?=[)\]]|\Z)"
+_MORE_ROWS = r"(?ix) (\bVALUES\ ?\([^()]*\)) (?: \ ?,\ ?\([^()]*(?:\)|\Z) )+"
+_URL = r"(?s)\s*(?P<scheme>[A-Za-z][\w+.-]*)://(?P<authority>[^/?#\\]*)(?P<path>[^?#]*)(?P<query>\?[^#]*)?"
+_WORDS = rf"[$._-]?(?:[A-Za-z]{{1,{_MAX_WORD}}}(?:[._-]+|\Z))*|[a-zA-Z]{{1,5}}\d|v\d\d?(?:\.\d\d?|[a-z]+\d?)?"
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 
 
@@ -29,12 +28,12 @@ class SqlDialect:
         quoted = [r"(?:\b[EeNnXxBb])?" + _STRING.format(quote) for quote in strings]
         literals = "|".join([*quoted, *([_DOLLAR_QUOTED] if dollar_quotes else []), _NUMBER])
         comments = "|".join(filter(None, (_COMMENT, more_comments)))
-        self._token = re.compile(f"(?P<name>{names}) | (?P<comment>{comments}) | {literals}", re.VERBOSE | re.DOTALL)
+        self._token = f"(?xs) (?P<name>{names}) | (?P<comment>{comments}) | {literals}"
 
     def mask(self, statement: str) -> str:
         """Each literal becomes `?`, comments go, and a list of any length reads the same. It may have been cut."""
-        text = self._token.sub(lambda token: token["name"] or (" " if token["comment"] else "?"), statement)
-        return _MORE_ROWS.sub(r"\1, ...", _VALUE_LIST.sub(r"\1...", " ".join(text.split())))
+        text = re.sub(self._token, lambda token: token["name"] or (" " if token["comment"] else "?"), statement)
+        return re.sub(_MORE_ROWS, r"\1, ...", re.sub(_VALUE_LIST, r"\1...", " ".join(text.split())))
 
 
 POSTGRESQL = SqlDialect(names=r'"[^"]*"', dollar_quotes=True)
@@ -49,7 +48,7 @@ def mask_path(path: str) -> str:
 
 def mask_url(url: str, *, keep_values: bool = False) -> str:
     """It never has the credentials. It is empty if this is no absolute URL."""
-    parts = _URL.match(url)
+    parts = re.match(_URL, url)
     if not parts or not host_of(url):
         return ""
     origin = f"{parts['scheme']}://{parts['authority'].rpartition('@')[2]}".lower()
@@ -60,7 +59,7 @@ def mask_url(url: str, *, keep_values: bool = False) -> str:
 
 def host_of(url: str) -> str:
     """Such as `example.org:443`, or else empty."""
-    parts = _URL.match(url)
+    parts = re.match(_URL, url)
     host = parts and re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]+)(?::(\d{1,5}))?", parts["authority"].rpartition("@")[2])
     if not (parts and host):
         return ""
@@ -71,4 +70,4 @@ def host_of(url: str) -> str:
 def _is_words(segment: str) -> bool:
     """A random token changes its case far more often than a name does."""
     changes = len(re.findall("[a-z][A-Z]", segment))
-    return bool(_WORDS.fullmatch(segment)) and 5 * changes <= len(segment)
+    return bool(re.fullmatch(_WORDS, segment)) and 5 * changes <= len(segment)

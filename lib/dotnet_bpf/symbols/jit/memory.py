@@ -22,7 +22,7 @@ from dotnet_bpf.symbols.jit.index import CodeIndex
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
 
 _HEAP_LIST_NS = 2 * 10**9  # how long a list of the heaps is trusted
-_BRIEF_NS = 10**9
+_BRIEF_NS, _FILLING_NS = 10**9, 5 * 10**7
 _MAX_LASTING = 1 << 16
 _RECHECK_NS = 10**8  # how long an address is trusted to keep its owner
 _REGION_SHIFT = 16
@@ -54,6 +54,7 @@ class MemorySymbols:
         self._indexing = threading.Lock()
         self._listed_ns = 0
         self._born_ns: dict[CodeHeap, int] = {}  # when each was first listed; 0 if it was there at the start
+        self._growth: dict[CodeHeap, tuple[int, int, int]] = {}  # its used end, since when, and the last look
         self._regions: set[int] = set()  # where code ran before the heaps were last listed
         self._stubs: dict[int, Stub] = {}
         self._space = assemblies.space if assemblies else None
@@ -176,9 +177,17 @@ class MemorySymbols:
         """Names all code that has not been named yet."""
         now = time.monotonic_ns()
         for heap in self._list_heaps():
-            for start in self._heaps.starts(heap):
+            for start in self._heaps.starts(heap) if self._may_have_grown(heap, now) else ():
                 if not self.table.current(start) and (code := self._heaps.code_from(heap, start)):
                     self._name(code, now)
+
+    def _may_have_grown(self, heap: CodeHeap, now_ns: int) -> bool:
+        """The JIT takes a body's room a moment before it fills it in. Room that was freed is used again."""
+        end, (known_end, since_ns, looked_ns) = self._heaps.used_end(heap), self._growth.get(heap, (0, 0, 0))
+        if heap.is_collectible:
+            return True
+        self._growth[heap] = end, since_ns if end == known_end else now_ns, now_ns
+        return end != known_end or looked_ns - since_ns < _FILLING_NS
 
     def _is_in_library(self, address: int) -> bool:
         row = self._space.mapping_at(address) if self._space else None
