@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 from dotnet_bpf.cli import symbolize
 from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
 from dotnet_bpf.formats.elf.file import Elf
-from dotnet_bpf.symbols.native.kallsyms import KernelSymbols
+from dotnet_bpf.kernel.symbols import KernelSymbols
 from harness import dotnet, elves, traces
 
 EVENTS, FRAMES = 200_000, 40_000
@@ -56,7 +56,6 @@ def main():
         lambda: [parse_with_pyelftools(data) for data in files],
     )
     calls = [address for address, name in all_of_kallsyms() if name.startswith(("__x64_sys_", "schedule"))]
-    calls = list(filter(KernelSymbols().name, calls))
     compare(f"{len(calls)} kernel names", lambda: name_in_kernel(calls), "parsing all of kallsyms", all_of_kallsyms)
     with tempfile.TemporaryDirectory() as folder:
         program = traces.Run(Path(folder))

@@ -5,5 +5,5 @@ securityContext:
   capabilities:
     drop: [ALL]
     # Add SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu.
-    add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE, SYSLOG]
+    add: [BPF, PERFMON, SYS_PTRACE, DAC_OVERRIDE]
   appArmorProfile: {type: Unconfined}

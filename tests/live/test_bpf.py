@@ -1,9 +1,11 @@
 """The loader and the maps, against the real kernel."""
 
+import collections
 import contextlib
 import logging
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from dotnet_bpf.kernel.bpf.maps import MapError, MapFull, MapSpec, MapType
 from dotnet_bpf.kernel.bpf.program import MapSet, Program, load_function
 from dotnet_bpf.kernel.bpf.sources import Variant, source_folder
 from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, AttachType, ProgramType
+from dotnet_bpf.kernel.symbols import KernelSymbols
 
 
 @pytest.fixture
@@ -86,3 +89,14 @@ def test_a_changed_source_is_compiled_and_the_others_are_shipped(monkeypatch, tm
     with contextlib.closing(Program(Variant("hold"))) as program:
         assert program.function("added") > 0
     assert len(list(tmp_path.glob("dotnet-bpf/*/*"))) == 1
+
+
+def test_the_kernel_names_its_functions_as_kallsyms_does():
+    names = collections.defaultdict(set)
+    for address, kind, name, *module in map(str.split, Path("/proc/kallsyms").read_text().splitlines()):
+        if kind in "tTwW" and not module:
+            names[int(address, 16)].add(name)
+    calls = [address for address, found in names.items() if any("_sys_" in name for name in found)]
+    with contextlib.closing(KernelSymbols()) as symbols:
+        assert len(calls) > 300 and all(symbols.name(address + 1) in names[address] for address in calls)
+        assert symbols.name(0x1000) is None

@@ -25,7 +25,7 @@ from harness.programs import Target, Tool, as_nobody_with, run, start_target
 from harness.services import assert_as_the_service_counted, requests_of, service, share_with_route
 from harness.spiking import SPIKES, Recorder, spiking, told
 
-DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override", "syslog")
+DOCUMENTED_CAPABILITIES = ("bpf", "perfmon", "sys_ptrace", "dac_override")
 if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # as Debian's and Ubuntu's kernels have it
     DOCUMENTED_CAPABILITIES += ("sys_admin",)
 NEED_HARDWARE = {"cycles", "instructions", "cache-misses", "cache-references", "branches", "branch-misses"}

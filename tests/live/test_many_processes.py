@@ -80,7 +80,7 @@ def test_the_files_of_ended_processes_are_let_go_without_a_report():
         before = ours.num_fds()
         for _ in range(20):
             run_job("burn 200")
-        assert eventually(lambda: ours.num_fds() <= before + 2), ours.open_files()  # the relay's, and kallsyms
+        assert eventually(lambda: ours.num_fds() <= before + 4), ours.open_files()  # the relay's, and KernelSymbols'
     assert len({stack[0] for stack in tool.result.folded if BURN in stack}) == 20, tool.result.stderr
 
 

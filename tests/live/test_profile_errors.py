@@ -63,11 +63,9 @@ def test_the_one_capability_that_is_lacking_is_named(pid, lacking, event):
     assert re.findall(r"CAP_\w+", message) == [f"CAP_{lacking.upper()}"]
 
 
-def test_hidden_kernel_symbols_are_a_warning(pid):
+def test_kernel_frames_have_names_without_cap_syslog(pid):
     prefix = as_nobody_with("bpf", "perfmon", "sys_ptrace", "dac_override")
-    hidden = not int(subprocess.check_output([*prefix, "grep", "-m1", " T ", "/proc/kallsyms"]).split()[0], 16)
-    result = run("dotnet-profile", "-e", "offcpu", "-I", pid, 0.1, prefix=prefix)
-    assert ("kernel frames have no names. Allow CAP_SYSLOG" in result.stderr) == hidden
+    assert "futex_wait" in run("dotnet-profile", "-e", "offcpu", "-I", "-f", pid, 0.1, prefix=prefix).stdout
 
 
 def test_only_the_api_needs_bcc(pid, tmp_path):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from dotnet_bpf.kernel.symbols import KernelSymbols
 from dotnet_bpf.model import FrameKind, RawStack, Recording, Sample, Tier, Unit
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.report.trace.reader import read_trace
 from dotnet_bpf.symbols.managed.assemblies import Assemblies
-from dotnet_bpf.symbols.native.kallsyms import KernelSymbols
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.symbols.space import LiveSpace
 from dotnet_bpf.targets.target import Target

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Protocol
 
+from dotnet_bpf.kernel.symbols import KernelSymbols
 from dotnet_bpf.model import Recording, Sample, Unit
 from dotnet_bpf.model.sync import Sync
 from dotnet_bpf.model.throttling import Throttleable
-from dotnet_bpf.symbols.native.kallsyms import KernelSymbols
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
 from dotnet_bpf.unwind.unwinder import StackOptions, Unwinder

@@ -30,7 +30,6 @@ class WarningCode(Enum):
     MAP_IGNORED = "map-ignored"
     NO_JIT_SYMBOLS = "no-jit-symbols"
     SOME_JIT_SYMBOLS_MISSING = "some-jit-symbols-missing"
-    NO_KERNEL_SYMBOLS = "no-kernel-symbols"
     NO_LINES = "no-lines"
     MONO_SETUP = "mono-setup"
     AMBIGUOUS_FRAMES = "ambiguous-frames"

@@ -14,7 +14,6 @@ class Capability(IntEnum):
     DAC_OVERRIDE = 1
     SYS_PTRACE = 19
     SYS_ADMIN = 21
-    SYSLOG = 34
     PERFMON = 38
     BPF = 39
 

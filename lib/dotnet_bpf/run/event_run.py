@@ -12,7 +12,6 @@ from dotnet_bpf.collect.events import Event, RuntimeEvent
 from dotnet_bpf.collect.registry import create_collector
 from dotnet_bpf.model import Diagnostics, Ending, Labels, Profile, Recording, Sample
 from dotnet_bpf.run.throttle import Throttle
-from dotnet_bpf.symbols.native.kallsyms import why_hidden
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.symbols.profile_builder import ProfileBuilder
 from dotnet_bpf.targets.target import Target
@@ -48,7 +47,6 @@ class EventRun:
         self._options = options
         self._throttle = Throttle(*self.collector.throttled) if self.collector.throttled else None
         self._diagnostics = Diagnostics()
-        self._why_kernel_is_hidden = functools.cache(why_hidden)
         self._builder, self._recorder = self._new_sinks()
         self._standing: StandingWaits | None = None
         if event == RuntimeEvent("lock"):
@@ -94,8 +92,6 @@ class EventRun:
         samples = list(self._selected(self.collector.take_samples(flush), start_ns))
         stacks = [sample.stack for sample in samples]
         self._diagnostics.add(*full_storage_warnings(stacks, self._context.options.storage_size))
-        if any(stack.kernel for stack in stacks) and (hidden := self._why_kernel_is_hidden()):
-            self._diagnostics.add(hidden)
         self._builder.add(samples)
         if self._recorder:
             self._recorder.add(samples)

@@ -15,6 +15,7 @@ from dotnet_bpf.endings.watch import DeathTracer
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.perf_event import allow_many_descriptors
 from dotnet_bpf.kernel.process_events import ProcessEvents
+from dotnet_bpf.kernel.symbols import KernelSymbols
 from dotnet_bpf.model import Diagnostic, WarningCode
 from dotnet_bpf.pacing import Pace
 from dotnet_bpf.process.capabilities import require_tracing
@@ -22,7 +23,6 @@ from dotnet_bpf.process.limits.headroom import cgroup_limits
 from dotnet_bpf.process.limits.own_memory import MARGIN_BYTES, TRACING_MB, require_room_beside
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.run import loop
-from dotnet_bpf.symbols.native.kallsyms import KernelSymbols
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
@@ -40,7 +40,6 @@ class TraceSession:
         require_tracing()
         allow_many_descriptors()
         self.options = options
-        self.kernel_symbols = KernelSymbols()
         self.unwinder: Unwinder | None = None
         self.deaths: DeathTracer | None = None
         self.origin_ns = 0  # when the timeline begins
@@ -50,6 +49,7 @@ class TraceSession:
         self._beside: list[Process] = []  # those that share a memory limit with us
         self._memory_checks = Pace(_MEMORY_CHECK_SECONDS)
         with contextlib.ExitStack() as cleanup:
+            self.kernel_symbols = cleanup.enter_context(contextlib.closing(KernelSymbols()))
             # A program that we start may load and unload much within one tick of the run loop.
             events = cleanup.enter_context(contextlib.closing(ProcessEvents(urgent=follow is Follow.CHILDREN)))
             self.tracker = cleanup.enter_context(contextlib.closing(Tracker(events, names, follow)))

@@ -22,7 +22,6 @@ from dotnet_bpf.report.terminal.layout import table
 from dotnet_bpf.report.text import printable
 from dotnet_bpf.runtime.detect import Family
 from dotnet_bpf.runtime.mono.diagnosis import diagnose
-from dotnet_bpf.symbols.native.kallsyms import why_hidden
 from dotnet_bpf.symbols.options import SymbolOptions
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
@@ -81,7 +80,6 @@ def _all_checks(process: str | None, cleanup: contextlib.ExitStack) -> Iterator[
     yield _Check("probes on ReadyToRun code", checks.check_uprobes)
     yield _Check("probes on JIT code", partial(checks.check_debug_registers, os.getpid()))
     yield _Check("other users' processes", _other_users)
-    yield _Check("kernel symbols", _kernel_symbols)
     yield _Check("cache", _cache)
     yield _Check("bcc, for the API alone", lambda: f"version {load_bcc().__version__}")
     found: list[Target] = []
@@ -110,11 +108,6 @@ def _machine() -> str:
 def _other_users() -> None:
     if missing := lacking(TO_INSPECT_OTHERS):
         raise Error(f"they need root, or else {missing}.")
-
-
-def _kernel_symbols() -> None:
-    if hidden := why_hidden():
-        raise Error(hidden.text)
 
 
 def _cache() -> str:

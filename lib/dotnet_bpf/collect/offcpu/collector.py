@@ -161,7 +161,6 @@ class OffCpuCollector(Collector):
                     self._sleepers.walk_again(process, broken[process.pid])
 
     def _without_tracing(self, kernel: tuple[int, ...]) -> tuple[int, ...]:
-        # From the root, since symbolizing a BPF program would read all of kallsyms.
         for depth, address in reversed(list(enumerate(code_addresses(kernel)))):
             if self._kernel_symbols.name(address) in _SCHEDULER:
                 return kernel[depth + 1 :]

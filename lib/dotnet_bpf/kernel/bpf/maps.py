@@ -32,6 +32,7 @@ class MapType(IntEnum):
 
 class MapFlag(IntFlag):
     NO_PREALLOC = 1
+    READ_ONLY_IN_BPF = 1 << 7
     MMAPABLE = 1 << 10
 
 

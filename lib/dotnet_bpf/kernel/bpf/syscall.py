@@ -26,6 +26,7 @@ class Command(IntEnum):
     PROG_TEST_RUN = 10
     RAW_TRACEPOINT_OPEN = 17
     BTF_LOAD = 18
+    MAP_FREEZE = 22
     MAP_LOOKUP_BATCH = 24
     MAP_DELETE_BATCH = 27
     LINK_CREATE = 28
