@@ -18,6 +18,7 @@ SETTINGS = itertools.cycle(itertools.product("01", dotnet.CURRENT))
 
 
 @pytest.mark.statistical
+@pytest.mark.checkered
 @pytest.mark.parametrize(("name", "server_gc", "version"), [(name, *next(SETTINGS)) for name in OUTAGES])
 def test_an_outage_is_named_with_its_method_and_a_command_that_works(name, server_gc, version):
     with outage(name, version=version, DOTNET_gcServer=server_gc) as target:
@@ -54,6 +55,7 @@ def test_streams_and_a_cache_that_levels_off_are_healthy():
         assert triage(target, seconds=6)["findings"] == []
 
 
+@pytest.mark.statistical
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 def test_an_idle_service_is_asked_nothing_and_its_quota_never_stops_it(version, tmp_path_factory):
     folder = tmp_path_factory.mktemp("t")

@@ -50,7 +50,7 @@ namespace Demo
             while (count-- > 0)
             {
                 Emit(1);
-                RunLast();
+                for (var running = System.Diagnostics.Stopwatch.StartNew(); running.ElapsedMilliseconds < 25;) RunLast();
                 Free();
             }
         }
