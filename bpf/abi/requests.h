@@ -67,6 +67,7 @@ enum request_switch {
     SWITCH_WEIGHT, // of a request
     SWITCH_CALLS,
     SWITCH_TLS,
+    SWITCH_RESTING, // no request is timed, and no call begins
     SWITCH_COUNT,
 };
 

@@ -52,6 +52,11 @@ int on_tls_read(struct pt_regs *ctx)
 
 int on_send(struct bpf_raw_tracepoint_args *ctx)
 {
+    if (get_switch(SWITCH_RESTING)) {
+        u64 socket = socket_in(ctx);
+        if (!exchanges.lookup(&socket))
+            return 0;
+    }
     u64 thread = served_thread();
     if (thread && take_send(thread, socket_in(ctx)))
         steps.call(ctx, 0);

@@ -78,12 +78,22 @@ def holds_registers(tool):
     return events > 3 * os.cpu_count()
 
 
-def test_debug_registers_are_given_back_between_samples_and_taken_again():
+def hooks_receives(tool):
+    def description(path):
+        with contextlib.suppress(OSError):
+            return path.read_text()
+
+    descriptions = filter(None, map(description, Path(f"/proc/{tool.popen.pid}/fdinfo").iterdir()))
+    return any("tcp_rcv_space_adjust" in each for each in descriptions)
+
+
+def test_debug_registers_and_socket_hooks_are_given_back_between_samples_and_taken_again():
     with troubled(DOTNET_TieredCompilation="0", DOTNET_ReadyToRun="0") as target:
         target.ask("busy")
         with Tool("dotnet-triage", "--json", target.pid, 600) as tool:
-            assert eventually(lambda: not holds_registers(tool))
-            assert eventually(lambda: holds_registers(tool))
+            for holds in holds_registers, hooks_receives:
+                assert eventually(lambda: not holds(tool))  # noqa: B023
+                assert eventually(lambda: holds(tool))  # noqa: B023
     assert tool.result.reports[0]["metrics"]["requests_estimated"]
 
 

@@ -96,7 +96,8 @@ class RequestSwitch(IntEnum):
     WEIGHT = 0
     CALLS = 1
     TLS = 2
-    COUNT = 3
+    RESTING = 3
+    COUNT = 4
 
 
 class RequestCounter(IntEnum):

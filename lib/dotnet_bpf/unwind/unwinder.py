@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import threading
 import time
@@ -21,6 +22,7 @@ from dotnet_bpf.kernel.rcu import wait_for_running_programs
 from dotnet_bpf.model import Diagnostic, Diagnostics, Ending, RawStack, WarningCode
 from dotnet_bpf.model.defaults import DEFAULT_STORAGE_SIZE
 from dotnet_bpf.model.routes import NO_REQUEST
+from dotnet_bpf.pacing import Pace
 from dotnet_bpf.progress import waiting_for
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow, Tracker
@@ -32,6 +34,7 @@ from dotnet_bpf.unwind.tables import TableBuilder
 from dotnet_bpf.unwind.target_filter import TargetFilter, in_pid_namespace
 
 _LATE_NS = 50 * 10**6  # about as long as a runtime takes to reach Main
+_THRIFTY_STACK_READS = 0.0007, 0.05  # a share of our time, and the seconds that need no rest
 _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
 _RING_BYTES_A_STACK = 64  # the ring holds only the stacks of one tick
@@ -71,6 +74,8 @@ class Unwinder:
         self._regions: dict[Target, CodeRegions] = {}
         self._wanted: deque[tuple[Target, int]] = deque()
         self._seen_changes = -1
+        # A new stack costs several times more alone, with the CPU's caches cold, than in the batch of an epoch's end.
+        self._stack_reads = Pace(0, *_THRIFTY_STACK_READS) if options.is_thrifty else Pace(0, math.inf)
         with contextlib.ExitStack() as cleanup:
             rows = _ROWS_FOR_MANY if tracker.follow is Follow.ALL else _ROWS_FOR_ONE_PROCESS
             self._shared = cleanup.enter_context(contextlib.closing(MapSet(_shared_maps(options, rows))))
@@ -134,7 +139,7 @@ class Unwinder:
     def poll(self) -> None:
         self._tables.check()
         self.continuations.check()
-        self.stacks.catch_up()
+        self._stack_reads.run(self.stacks.catch_up)
         self._follow_targets()
 
     def advance_epoch(self, *, running: bool) -> None:

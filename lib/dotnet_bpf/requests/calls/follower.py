@@ -94,6 +94,12 @@ class CallFollower:
         self.windows.close()
         self._hooks.switch_off()
 
+    def rest(self) -> None:
+        self._hooks.rest(has_open_calls=any(not it.is_ignored for it in self.read_exchanges().values()))
+
+    def resume(self) -> None:
+        self._hooks.resume()
+
     @property
     def diagnostics(self) -> list[Diagnostic]:
         return [*self._hooks.diagnostics, *self._diagnostics]

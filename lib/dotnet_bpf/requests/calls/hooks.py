@@ -58,7 +58,7 @@ _WITHOUT = {
 
 
 class CallHooks:
-    """Any thread may call. The hooks on sockets stay from `attach` to `detach`, so that calls under way can end."""
+    """Any thread may call. The hooks on sockets stay while it is switched off, so that calls under way can end."""
 
     def __init__(self, program: RequestsProgram) -> None:
         self.diagnostics = Diagnostics()
@@ -66,6 +66,8 @@ class CallHooks:
         self._program = program
         self._lock = threading.Lock()
         self._links: list[int] = []
+        self._traffic_links: list[int] = []  # every send and receive on the machine pays for these
+        self._at_send_function: int | None = None
         self._is_on = False
         self._events: NativeProbe | None = None
         self._decryption: NativeProbe | None = None
@@ -80,8 +82,21 @@ class CallHooks:
         for port, inode in listeners(process.pid):
             if f"socket:[{inode}]" in own:
                 ports[port] = port
-        self._links.append(loaded.attach_raw_tracepoint("tcp_rcv_space_adjust", "on_receive"))
-        self._links.append(self._attach_to_sends())
+        self._attach_to_traffic()
+
+    def rest(self, *, has_open_calls: bool) -> None:
+        """For a long pause, in which no request is timed either. `resume` ends it."""
+        with self._lock:
+            self._program.switch(RequestSwitch.RESTING, 1)
+            while self._traffic_links and not has_open_calls:
+                os.close(self._traffic_links.pop())
+
+    def resume(self) -> None:
+        """Raises Error."""
+        with self._lock:
+            self._program.switch(RequestSwitch.RESTING, 0)
+            if self._links and not self._traffic_links:
+                self._attach_to_traffic()
 
     def want(self, extra: Extra) -> None:
         with self._lock:
@@ -114,18 +129,25 @@ class CallHooks:
     def detach(self) -> None:
         self.switch_off(wait=False)
         with self._lock:
-            while self._links:
-                os.close(self._links.pop())
+            for links in self._links, self._traffic_links:
+                while links:
+                    os.close(links.pop())
 
-    def _attach_to_sends(self) -> int:
+    def _attach_to_traffic(self) -> None:
+        self._traffic_links.append(self._program.loaded.attach_raw_tracepoint("tcp_rcv_space_adjust", "on_receive"))
+        self._traffic_links.append(self._link_sends())
+
+    def _link_sends(self) -> int:
         """The tracepoint is new in Linux 6.16."""
         loaded = self._program.loaded
-        with contextlib.suppress(Error):
-            return loaded.attach_raw_tracepoint("tcp_sendmsg_locked", "on_send")
-        loaded.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _SEND_FUNCTION)
-        first = loaded.function_as("on_send", ProgramType.TRACING, {"steps": "fentry_steps"}, _SEND_FUNCTION)
+        if self._at_send_function is None:
+            with contextlib.suppress(Error):
+                return loaded.attach_raw_tracepoint("tcp_sendmsg_locked", "on_send")
+            loaded.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _SEND_FUNCTION)
+            maps = {"steps": "fentry_steps"}
+            self._at_send_function = loaded.function_as("on_send", ProgramType.TRACING, maps, _SEND_FUNCTION)
         try:
-            return link_fentry(first)
+            return link_fentry(self._at_send_function)
         except OSError as error:
             raise Error(f"cannot attach to the kernel's {_SEND_FUNCTION}: {error.strerror}.") from None
 

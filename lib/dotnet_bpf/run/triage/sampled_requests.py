@@ -128,8 +128,12 @@ class SampledRequests:
     def rest(self) -> None:
         if self.service.incoming:
             self.service.incoming.rest()
+        if self.service.calls:
+            self.service.calls.rest()
 
     def resume(self) -> None:
+        if self.service.calls:
+            self.service.calls.resume()
         if self.service.incoming:
             self.service.incoming.resume()
 
