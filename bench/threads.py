@@ -12,7 +12,7 @@ from tabulate import tabulate
 from harness.programs import installed, start_target
 
 ROUNDS = 3
-SIZES = ((0, 0), (250, 256), (1000, 1024))  # threads, and the heap's megabytes
+SIZES = ((0, 0, 0), (0, 0, 10**6), (250, 256, 0), (1000, 1024, 0))  # threads, the heap's megabytes, pending calls
 LIMIT_SECONDS = 3
 
 
@@ -25,17 +25,19 @@ def cost(pid):
     return time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def measure(threads, megabytes):
+def measure(threads, megabytes, calls):
     with start_target("Hung.cs") as target:
-        for order in (f"heap {megabytes}", f"crowd {threads}", "cycle 2", "awaits 1000"):
+        for order in (f"heap {megabytes}", f"crowd {threads}", "cycle 2", "awaits 1000", f"pile {calls // 2}"):
             target.ask(order)
         cost(target.pid)  # fills the cache
         process = psutil.Process(target.pid)
         before = process.memory_info().rss
         medians = map(statistics.median, zip(*(cost(target.pid) for _ in range(ROUNDS)), strict=True))
-        return process.num_threads(), before >> 20, *medians, (process.memory_info().rss - before) >> 10
+        return process.num_threads(), calls, before >> 20, *medians, (process.memory_info().rss - before) >> 10
 
 
 rows = [measure(*size) for size in SIZES]
-print(tabulate(rows, ("THREADS", "TARGET MiB", "SECONDS", "CPU", "PEAK MiB", "TARGET GREW KiB"), floatfmt=".2f"))
-sys.exit(f"The largest took more than {LIMIT_SECONDS} s." if rows[-1][2] > LIMIT_SECONDS else 0)
+print(
+    tabulate(rows, ("THREADS", "CALLS", "TARGET MiB", "SECONDS", "CPU", "PEAK MiB", "TARGET GREW KiB"), floatfmt=".2f")
+)
+sys.exit(f"The largest took more than {LIMIT_SECONDS} s." if rows[-1][3] > LIMIT_SECONDS else 0)

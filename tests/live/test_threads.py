@@ -147,6 +147,13 @@ def test_a_search_that_a_gc_may_have_spoiled_is_repeated_and_then_marked(version
         ]
 
 
+def test_a_pile_of_calls_that_takes_many_batches_is_counted_exactly():
+    with start_target("Hung.cs") as target:
+        for order in ("pile 20000", "collect"):
+            target.ask(order)
+        assert Dump(target.pid).awaits[tuple(CHAIN)]["count"] == 20000
+
+
 def test_a_debug_build_that_is_stopped():
     with Target(dotnet.dotnet_command(dotnet.compile_csharp("Hung.cs", "-o-"))) as target:
         for order in ("awaits 10", "cycle 2", "collect"):

@@ -143,7 +143,7 @@ namespace Demo
                 case "awaits": Jobs.Kept.Add(Jobs.BatchAsync(number + 3, 3)); Jobs.Forget(); break;
                 case "pile":
                     Jobs.Kept.Add(Jobs.BatchAsync(number, number));
-                    Thread.Sleep(number / 500); // until each has passed its yield
+                    Thread.Sleep(200 + number / 500); // until each has passed its yield
                     break;
                 case "collect": GC.Collect(2, GCCollectionMode.Forced, true, true); break;
                 case "heap": // in megabytes

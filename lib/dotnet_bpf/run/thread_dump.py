@@ -34,7 +34,9 @@ _log = logging.getLogger(__name__)
 
 def dump_threads(process: Process, names: SymbolOptions, *, with_awaits: bool) -> ThreadDump:
     """It takes the process over. A hung runtime may not answer, so it is asked only if its memory cannot be read."""
-    names = names._replace(lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False)
+    names = names._replace(
+        lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False, after_exit=False
+    )
     with process, TraceSession(names, StackOptions(by_thread=True)) as session:
         return read_threads(session.attach(process), functools.partial(read_stacks, session), with_awaits=with_awaits)
 

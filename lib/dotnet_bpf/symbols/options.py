@@ -24,3 +24,4 @@ class SymbolOptions(NamedTuple):
     prefetch: bool = True  # whether a thread works out inlined frames before a report needs them
     downloads: Downloads | None = None  # if debug files may be fetched
     own_code: OwnPatterns = OwnPatterns()
+    after_exit: bool = True  # whether names are still wanted if the process ends, so some must be read ahead

@@ -22,7 +22,7 @@ from dotnet_bpf.runtime.libraries.fields import LibraryField, field_name
 from dotnet_bpf.runtime.libraries.kestrel import KESTREL_LOOP
 
 _MAX_HOPS = 16  # from a box to its awaiter's
-_BATCH = 16384  # boxes whose memory is held at once
+_BATCH = 2048  # boxes whose memory is held at once
 _DATA_WORDS = 16  # of an F# state machine's data, in which the builder comes after the result
 _COMPLETED = 0x1600000  # among a task's flags: it ran to its end, faulted or was cancelled
 _LINKS = {link.owner: link for link in (*tasks.LINKS, tasks.POOLED_LINK, tasks.SEVERAL_AWAITERS)}

@@ -137,7 +137,7 @@ class JitSources:
         if any("PerfMapEnabled" in name for name in self._process.environment()):  # the map may come after the socket
             self._poll(lambda: self._open_map(runtime) or self._has_started(runtime))
         self._open_map(runtime)
-        eager_until = time.monotonic() + (_EAGER_SECONDS if starting else 0)
+        eager_until = time.monotonic() + (_EAGER_SECONDS if starting and self._options.after_exit else 0)
         sessions = 0 if runtime.family is Family.CORECLR else _MAX_SESSIONS
         self._has_last_rundown = self._needs_last_rundown(runtime)
         for turn in itertools.count():
@@ -151,7 +151,7 @@ class JitSources:
                     hint = "Let it continue, with `kill -CONT`."
                     self.warn(WarningCode.NO_JIT_SYMBOLS, "JIT code has no names while the process is stopped", hint)
             self._sessions.start()
-            if self.memory and not turn:
+            if self.memory and not turn and self._options.after_exit:
                 self.memory.prepare_for_exit()
             self.ready.set()
             self._scan_memory(eager_until)
