@@ -65,7 +65,7 @@ def measure(command, env=None, *, wait_until_armed=says_sampling, workload=None,
         tool.terminate()
     messages = tool.stderr.read()
     _, status, usage = os.wait4(tool.pid, 0)
-    assert status == 0, messages
+    assert status == 0, (status, messages)
     usages = [usage]
     for helper in helpers:
         with contextlib.suppress(ChildProcessError):  # the tool waited for it, so it is counted already

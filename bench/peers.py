@@ -46,20 +46,26 @@ def ravendb(folder):
         yield target
 
 
-def cost(start, job, side):
+def cost(start, command_for):
     """Each run has a new process, since a first session costs it the most."""
     with tempfile.TemporaryDirectory() as folder, start(Path(folder)) as target:
         time.sleep(SETTLING_SECONDS)
         before = cpu_seconds(target.pid)
-        whole = whole_cost(jobs(target.pid, Path(folder, "output"))[job][side])
+        whole = whole_cost(command_for(target.pid, Path(folder, "output")))
         return cpu_seconds(target.pid) - before, whole.cpu, whole.seconds
+
+
+def added_cost(start, job, side, idle_cores):
+    in_target, own, seconds = cost(start, lambda pid, file: jobs(pid, file)[job][side])
+    return max(0, in_target - idle_cores * seconds), own, seconds
 
 
 def compare(start):
     print(f"{start.__name__:<18}" + "".join(f"{name:>26}" for name in COLUMNS))
     is_met = True
+    idle_cores = statistics.median(cost(start, lambda *_: ["sleep", SECONDS])[0] for _ in range(ROUNDS)) / SECONDS
     for job in jobs(0, ""):
-        rounds = [[cost(start, job, side) for side in (0, 1)] for _ in range(ROUNDS)]
+        rounds = [[added_cost(start, job, side, idle_cores) for side in (0, 1)] for _ in range(ROUNDS)]
         ours, theirs = (list(map(statistics.median, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
         cells = [f"{a:.2f} s; {b:.2f} s ({a / b:.2f}x)" for a, b in zip(ours, theirs, strict=True)]
         print(f"{job:<18}" + "".join(f"{cell:>26}" for cell in cells), flush=True)
