@@ -22,6 +22,7 @@ from dotnet_bpf.cli.console import say, start_logging
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model.defaults import DEFAULT_MAX_RATE, DEFAULT_STORAGE_SIZE
 from dotnet_bpf.model.own_code import OwnPatterns
+from dotnet_bpf.process.allocator import use_one_arena
 from dotnet_bpf.process.capabilities import NotPrivileged
 from dotnet_bpf.report.text import printable
 
@@ -279,6 +280,7 @@ def run_command(
     # Python's collector would spend a tenth of a brief command on its imports, and again at its exit.
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     atexit.register(gc.freeze)
+    use_one_arena()
     _fill_closed_streams()
     if sys.stdout is None:
         say(f"{parser.prog}: standard output is closed. If you do not want it, send it to /dev/null.")

@@ -99,6 +99,7 @@ class TableBuilder:
             while job := self._next_job():
                 key, build = job
                 self._finish(key, build())
+                del job, build  # or the wait for the next would keep all of its process's symbols
         finally:
             with self._changed:  # nobody must be left waiting
                 self._closing = True

@@ -21,8 +21,8 @@ from dotnet_bpf.cli.common import (
 )
 from dotnet_bpf.cli.console import say, warn
 from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.process.allocator import give_large_blocks_back
 from dotnet_bpf.process.limits.own_memory import (
-    give_large_blocks_back,
     has_room_for,
     require_room_beside,
     volunteer_for_oom_kill,

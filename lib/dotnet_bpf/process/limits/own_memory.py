@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import resource
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,6 @@ from dotnet_bpf.process.live import Process
 
 OUTSIDE_HINT = "Run this command outside its cgroup, such as on the host or with `kubectl debug node/NAME`"
 TRACING_MB = 160  # what a profile or a probe adds after its start, if it has to compile its BPF program
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -1, -3, 4 << 20
 MARGIN_BYTES = 16 << 20  # left to the others for their own growth
 
 
@@ -43,12 +41,6 @@ def has_room_for(size: int) -> bool:
     """Whether we can take so many bytes more, and leave the machine and our cgroups a margin."""
     available = read_numbers(Path("/proc/meminfo"))["MemAvailable"] << 10
     return size + MARGIN_BYTES <= min([available, *(it.size for it in cgroup_limits(os.getpid()) if it.total)])
-
-
-def give_large_blocks_back() -> None:
-    """Else glibc would keep freed arrays of up to 32 MiB, which adds a fifth to the peak of a heap's analysis."""
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 * _LARGE_BLOCK_BYTES)
 
 
 @contextlib.contextmanager
