@@ -110,7 +110,7 @@ class RecordingRun(Source[None]):
         self._turns: deque[_Recorded] = deque()  # of the idle ones, for the slower work
         self._rounds, self._forgetting = Pace(_ROUND_SECONDS, 1), Pace(_FORGET_SECONDS)
         self._idle_pulses, self._idle_work = Pace(0, _IDLE_PULSE_SHARE, 0.01), Pace(0, _IDLE_SHARE, 0.02)
-        self._collections, self._has_garbage = Pace(1, 0.002, 1), False
+        self._collections, self._has_garbage = Pace(1, 0.02, 1), False
         self._changes = -1
 
     def take_diagnostics(self) -> list[Diagnostic]:
