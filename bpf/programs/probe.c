@@ -16,8 +16,11 @@ BPF_PERCPU_ARRAY(last_hits, struct last_hit, 1);
 BPF_PROG_ARRAY(uprobe_steps, 1);
 BPF_PROG_ARRAY(breakpoint_steps, 1);
 // These lead to functions of their own, since an entry's variables fill most of a stack frame.
-BPF_PROG_ARRAY(uprobe_exits, 1);
-BPF_PROG_ARRAY(breakpoint_exits, 1);
+BPF_PROG_ARRAY(uprobe_exits, 2);
+BPF_PROG_ARRAY(breakpoint_exits, 2);
+
+// Which of those a hit goes to. One function for both would not fit a stack frame either.
+enum exit_kind { PLAIN_EXIT, TASK_SITE, NO_EXIT };
 
 // What an entry carries past the walk, in its notes.
 struct call {
@@ -129,7 +132,7 @@ static __always_inline bool hands_over(void)
 }
 
 // The walk to carry on, if this hit is a call that counts.
-static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit)
+static __always_inline struct walk *take_hit(struct pt_regs *regs, u32 *exit)
 {
     u32 first = 0;
     u64 thread = traced_thread(), address = IP(regs);
@@ -142,10 +145,13 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
     if (!call.weight)
         return NULL;
     if (!(site->roles & ROLE_ENTRY)) {
-        *is_exit = WITH_LATENCY;
+        if (WITH_LATENCY)
+            *exit = site->roles & (ROLE_EXIT | ROLE_RETURN_SITE) ? PLAIN_EXIT : TASK_SITE;
         return NULL;
     }
 
+    if (WITH_LATENCY && site->roles & ROLE_RUN_START)
+        *exit = TASK_SITE;
     struct frame_key key = {thread, call.sp, call.method};
     if (WITH_LATENCY)
         abandon_call(&key);
@@ -156,12 +162,10 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
     if (!walk || decision == DROP || decision == UNDECIDED) {
         if (walk)
             walk->owner = 0;
-        *is_exit = WITH_LATENCY && site->roles & ROLE_RUN_START;
         return NULL;
     }
     call.pending = decision == ASK_AT_EXIT;
     call.roles = site->roles;
-    *is_exit = WITH_LATENCY && site->roles & ROLE_RUN_START;
     if (hands_over()) {
         walk->owner = 0; // the next step is somebody else's function, which finishes no walk
         return walk;
@@ -171,42 +175,55 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, bool *is_exit
     return walk;
 }
 
-// True if it was the start of an async method's first run, whose walk is yet to come.
-static __always_inline bool take_any_exit(struct pt_regs *regs)
+static __always_inline int take_plain_exit(struct pt_regs *regs)
 {
     u64 address = IP(regs);
     struct site_value *site = sites.lookup(&address);
-    if (!WITH_LATENCY)
-        return false;
-    if (!site)
-        return current_walk();
-    if (site->roles & (ROLE_EXIT | ROLE_RETURN_SITE))
+    if (WITH_LATENCY && site)
         take_exit(regs, site, traced_thread());
-    else
+    return 0;
+}
+
+// True if it was the start of a first run, whose walk is yet to come.
+static __always_inline bool take_task_site(struct pt_regs *regs)
+{
+    u64 address = IP(regs);
+    struct site_value *site = sites.lookup(&address);
+    if (WITH_LATENCY && site)
         take_task_hit(regs, site, traced_thread());
     return current_walk();
 }
 
 int exit_from_uprobe(struct pt_regs *ctx)
 {
-    if (take_any_exit(ctx))
-        uprobe_steps.call(ctx, 0);
-    return 0;
+    return take_plain_exit(ctx);
 }
 
 int exit_from_breakpoint(struct bpf_perf_event_data *ctx)
 {
-    if (take_any_exit(&ctx->regs))
+    return take_plain_exit(&ctx->regs);
+}
+
+int task_from_uprobe(struct pt_regs *ctx)
+{
+    if (take_task_site(ctx))
+        uprobe_steps.call(ctx, 0);
+    return 0;
+}
+
+int task_from_breakpoint(struct bpf_perf_event_data *ctx)
+{
+    if (take_task_site(&ctx->regs))
         breakpoint_steps.call(ctx, 0);
     return 0;
 }
 
 int on_uprobe(struct pt_regs *ctx)
 {
-    bool is_exit = false;
-    struct walk *walk = take_hit(ctx, &is_exit);
-    if (is_exit)
-        uprobe_exits.call(ctx, 0);
+    u32 exit = NO_EXIT;
+    struct walk *walk = take_hit(ctx, &exit);
+    if (exit != NO_EXIT)
+        uprobe_exits.call(ctx, exit);
     if (walk) {
         uprobe_steps.call(ctx, 0);
         walk->owner = 0;
@@ -225,10 +242,10 @@ int on_breakpoint(struct bpf_perf_event_data *ctx)
     count_hits(HITS_WITH_COOKIE, attach_cookie(ctx) != 0);
     if (is_echo(ctx) || is_repeat(&ctx->regs))
         return 0;
-    bool is_exit = false;
-    struct walk *walk = take_hit(&ctx->regs, &is_exit);
-    if (is_exit)
-        breakpoint_exits.call(ctx, 0);
+    u32 exit = NO_EXIT;
+    struct walk *walk = take_hit(&ctx->regs, &exit);
+    if (exit != NO_EXIT)
+        breakpoint_exits.call(ctx, exit);
     if (walk) {
         breakpoint_steps.call(ctx, 0);
         walk->owner = 0;

@@ -119,9 +119,9 @@ class Program(MapSet):
         self._cleanup.callback(os.close, function)
         return function
 
-    def link_tail_call(self, array: str, function: str) -> None:
+    def link_tail_call(self, array: str, function: str, index: int = 0) -> None:
         """Makes `function` the one that this program array calls."""
-        self.map(array, U32, U32)[0] = self.function(function)
+        self.map(array, U32, U32)[index] = self.function(function)
 
     def link_tail_call_as(self, array: str, function: str, kind: ProgramType, fentry: str = "") -> None:
         """The same for a caller of another type, for which the function is loaded again."""

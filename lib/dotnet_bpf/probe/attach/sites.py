@@ -143,7 +143,8 @@ class Sites:
                 os.close(handler)
         else:
             self._program.link_tail_call(f"{trigger}_steps", f"walk_from_{trigger}")
-            self._program.link_tail_call(f"{trigger}_exits", f"exit_from_{trigger}")
+            for index, kind_of_exit in enumerate(("exit", "task")):
+                self._program.link_tail_call(f"{trigger}_exits", f"{kind_of_exit}_from_{trigger}", index)
         return self._program.function(f"on_{trigger}")
 
     def _attach_in_file(self, descriptor: int, bodies: list[TrackedBody]) -> bool:
