@@ -79,5 +79,6 @@ def unpack_prometheus(suite_name, folder, scratch):
 
 def unpack_userland(suite_name, folder, scratch):
     """A root with that release's bcc, Python and C library."""
-    Suite(suite_name, scratch).unpack(USERLAND.split(), folder, with_dependencies=True)
+    with_pivot_root = ["util-linux-extra"] if suite_name == "sid" else []
+    Suite(suite_name, scratch).unpack([*USERLAND.split(), *with_pivot_root], folder, with_dependencies=True)
     subprocess.run(["chroot", folder, "/sbin/ldconfig"], check=True)

@@ -75,6 +75,7 @@ def in_background(service, *paths):
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_each_call_has_its_text_its_line_and_its_request(servers, version):
     with Service(servers, version) as service:
         service.get_all(mix(1))
@@ -99,6 +100,7 @@ def test_no_call_is_under_a_wrong_request_in_a_debug_build_with_no_activities(se
 
 
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_a_loop_reads_as_its_calls_with_their_latency(service):
     routes = [*(f"/sql/{server}/loop/" for server in SQL_SERVERS), *(f"/http/{it}/loop/" for it in HTTP_SERVERS)]
     for _ in range(3):
@@ -184,6 +186,7 @@ def test_the_throttle_chooses_whole_requests(service):
 
 
 @pytest.mark.parametrize(("version", "server"), [("8.0", "pg"), ("10.0", "pg"), ("8.0", "my"), ("10.0", "my")])
+@pytest.mark.checkered
 def test_a_pool_tells_who_waits_what_runs_and_what_was_leaked(servers, version, server):
     with Service(servers | {"POOL": "3"}, version) as service, ThreadPoolExecutor() as clients:
         service.get_all([f"/sql/{server}/slow/50"] * 6, clients=6)

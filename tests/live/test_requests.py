@@ -23,6 +23,7 @@ def warm():
 
 @pytest.mark.parametrize("version", WITH_ASP_NET)
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_each_request_is_under_its_route_and_status_while_the_service_warms_up(version):
     with service(version) as target:
         for http in 1, 2:

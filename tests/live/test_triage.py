@@ -20,6 +20,7 @@ pytestmark = pytest.mark.statistical  # all of these rest on samples
 
 
 @pytest.mark.parametrize(("incident", "version"), list(zip(FINDINGS, itertools.cycle(dotnet.CURRENT))))
+@pytest.mark.checkered
 def test_an_incident_comes_first_with_its_method_and_a_command_that_works(incident, version):
     with troubled(version) as target:
         report = triage(target, "light", incident)

@@ -12,6 +12,7 @@ SEED, CASES = 1, 100
 
 @pytest.mark.parametrize("version", ["6.0", "8.0", "10.0"])
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_exact_counts_are_right_cold_and_warm(version):
     cases, dll = call_graphs.generate(SEED, CASES)
     with call_graphs.start(dll, version) as target:
@@ -21,6 +22,7 @@ def test_exact_counts_are_right_cold_and_warm(version):
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_a_profile_shows_no_chain_that_never_ran(version):
     _, dll = call_graphs.generate(SEED, CASES)
     with call_graphs.start(dll, version) as target:

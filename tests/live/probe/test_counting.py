@@ -43,6 +43,7 @@ def test_the_signals_of_collections_add_no_call():
     ],
 )
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_a_method_that_never_ran_is_followed_through_the_tiers(version, calls, methods):
     with probed(version) as target:
         report = probe(target, *methods, orders=[f"{calls} 2003 paced"])

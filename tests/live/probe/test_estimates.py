@@ -40,6 +40,7 @@ def test_multiplexed_methods_are_timed(target):
 
 @pytest.mark.parametrize("order", ["steady", "spurts"])
 @pytest.mark.statistical
+@pytest.mark.checkered
 def test_the_count_of_a_method_that_outruns_its_trap_is_a_lower_bound(target, order):
     with Tool(COMMAND, "--json", target.pid, "Rates::Step") as tool:
         made = int(target.ask(f"{order} 2000"))

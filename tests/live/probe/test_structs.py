@@ -41,5 +41,6 @@ def test_generated_signatures_are_read_rightly_or_refused(tmp_path, version, cou
 
 
 @pytest.mark.parametrize("version", dotnet.CURRENT)
+@pytest.mark.checkered
 def test_every_kind_of_value_as_an_argument_a_field_and_a_result(tmp_path, version):
     signatures.check(tmp_path, version, count=16, rich=True)
