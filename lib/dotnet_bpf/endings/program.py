@@ -17,7 +17,6 @@ from dotnet_bpf.kernel.bpf.btf import kernel_members
 from dotnet_bpf.kernel.bpf.links import link_fentry
 from dotnet_bpf.kernel.bpf.program import Size
 from dotnet_bpf.kernel.bpf.sources import Variant
-from dotnet_bpf.kernel.bpf.syscall import ProgramType
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.runtime.coreclr.layouts.structures import Layout
 from dotnet_bpf.unwind.target_filter import kernel_namespace, own_pid_namespace
@@ -78,10 +77,7 @@ class EndingsProgram:
     def attach_to_exit_calls(self) -> None:
         """For an older kernel. That loads the walker again, and needs ftrace."""
         try:
-            self._program.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _EXIT_FUNCTION)
-            maps = {"steps": "fentry_steps"}
-            first = self._program.function_as("on_group_exit", ProgramType.TRACING, maps, _EXIT_FUNCTION)
-            self._links.append(link_fentry(first))
+            self._links.append(link_fentry(self._program.fentry_function("on_group_exit", _WALKER, _EXIT_FUNCTION)))
             self.sees_exit_calls = True
         except (Error, OSError) as error:
             _log.info("the callers of an exit will not be known: %s", error)

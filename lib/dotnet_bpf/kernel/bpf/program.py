@@ -127,6 +127,11 @@ class Program(MapSet):
         """The same for a caller of another type, for which the function is loaded again."""
         self.map(array, U32, U32)[0] = self.function_as(function, kind, {}, fentry)
 
+    def fentry_function(self, name: str, walker: str, kernel_function: str) -> int:
+        """Loads a tracepoint's function again for fentry, with `fentry_steps` in place of `steps` for its walker."""
+        self.link_tail_call_as("fentry_steps", walker, ProgramType.TRACING, kernel_function)
+        return self.function_as(name, ProgramType.TRACING, {"steps": "fentry_steps"}, kernel_function)
+
     def attach_raw_tracepoint(self, tracepoint: str, function: str) -> int:
         """A descriptor; closing it detaches."""
         try:

@@ -143,9 +143,7 @@ class CallHooks:
         if self._at_send_function is None:
             with contextlib.suppress(Error):
                 return loaded.attach_raw_tracepoint("tcp_sendmsg_locked", "on_send")
-            loaded.link_tail_call_as("fentry_steps", _WALKER, ProgramType.TRACING, _SEND_FUNCTION)
-            maps = {"steps": "fentry_steps"}
-            self._at_send_function = loaded.function_as("on_send", ProgramType.TRACING, maps, _SEND_FUNCTION)
+            self._at_send_function = loaded.fentry_function("on_send", _WALKER, _SEND_FUNCTION)
         try:
             return link_fentry(self._at_send_function)
         except OSError as error:

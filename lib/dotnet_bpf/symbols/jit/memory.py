@@ -183,9 +183,9 @@ class MemorySymbols:
 
     def _may_have_grown(self, heap: CodeHeap, now_ns: int) -> bool:
         """The JIT takes a body's room a moment before it fills it in. Room that was freed is used again."""
-        end, (known_end, since_ns, looked_ns) = self._heaps.used_end(heap), self._growth.get(heap, (0, 0, 0))
         if heap.is_collectible:
             return True
+        end, (known_end, since_ns, looked_ns) = self._heaps.used_end(heap), self._growth.get(heap, (0, 0, 0))
         self._growth[heap] = end, since_ns if end == known_end else now_ns, now_ns
         return end != known_end or looked_ns - since_ns < _FILLING_NS
 
