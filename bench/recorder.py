@@ -1,12 +1,13 @@
 """What dotnet-recorder takes itself, beside one service and beside a hundred idle ones, and how it slows a busy one."""
 
+import math
 import os
 import statistics
 import sys
 import tempfile
 import time
 
-from _load import peak_mib, rate_for, share_of_a_core
+from _load import cpu_seconds, own_cpu_seconds, peak_mib, share_of_a_core
 from _peers import WARM_UP_SECONDS
 
 from harness import dotnet
@@ -15,7 +16,7 @@ from harness.namespaces import UNSHARE, idle_processes
 from harness.programs import Tool
 
 SETTLING_SECONDS, SECONDS = 30, 60
-ROUNDS, ROUND_SECONDS = 11, 6
+ROUNDS, ROUND_SECONDS = 6, 12
 MOST_SLOWDOWN, MOST_CORES, MOST_MIB = 0.01, 0.02, 150
 MOST_CORES_FOR_MANY, MOST_MIB_FOR_MANY = 0.05, 400
 
@@ -45,25 +46,43 @@ def many():
     return share <= MOST_CORES_FOR_MANY and memory <= MOST_MIB_FOR_MANY
 
 
+def cpu_for_a_request(targets):
+    """Of each, over the same seconds."""
+
+    def read():
+        return [(int(it.ask("served")), cpu_seconds(it.pid)) for it in targets]
+
+    before = read()
+    time.sleep(ROUND_SECONDS)
+    return [(cpu - then) / (served - earlier) for (served, cpu), (earlier, then) in zip(read(), before, strict=True)]
+
+
+def beside_its_twin(recorded, twin):
+    """How much dearer its requests are, and the recorder's share of all CPUs."""
+    with Tool("dotnet-recorder", recorded.pid) as tool:
+        time.sleep(13)  # its first review builds what the later ones use
+        before = own_cpu_seconds(tool.popen.pid)
+        ours, theirs = cpu_for_a_request([recorded, twin])
+        return ours / theirs, (own_cpu_seconds(tool.popen.pid) - before) / ROUND_SECONDS / os.cpu_count()
+
+
 def slowdown():
-    """The service is its own client and keeps every CPU busy, so the recorder's own CPU time is taken from it."""
-    medians = []
+    """The machine's speed wanders by far more than the bound, so two equal services run at once, and swap roles."""
+    means = []
     for version in dotnet.CURRENT:
-        with troubled(version) as target:
-            target.ask("busy")
-            time.sleep(WARM_UP_SECONDS)
-            bare, slowdowns = [rate_for(target, ROUND_SECONDS)], []
-            for _ in range(ROUNDS):
-                with Tool("dotnet-recorder", target.pid):
-                    time.sleep(13)  # its first review builds what the later ones use
-                    recorded = rate_for(target, ROUND_SECONDS)
-                bare.append(rate_for(target, ROUND_SECONDS))
-                slowdowns.append(statistics.mean(bare[-2:]) / recorded - 1)
-        low, middle, high = statistics.quantiles(slowdowns)
-        rate = statistics.median(bare)
-        print(f".NET {version}, {rate:,.0f} requests a second: {middle:.1%} slower ({low:.1%} to {high:.1%})")
-        medians.append(middle)
-    return max(medians) <= MOST_SLOWDOWN
+        with troubled(version) as first, troubled(version) as second:
+            for each in first, second:
+                each.ask("busy")
+            time.sleep(3 * WARM_UP_SECONDS)
+            rounds = [(beside_its_twin(first, second), beside_its_twin(second, first)) for _ in range(ROUNDS)]
+        dearer = [math.sqrt(one[0] * other[0]) - 1 for one, other in rounds]
+        mean, error = statistics.mean(dearer), statistics.stdev(dearer) / math.sqrt(ROUNDS)
+        own = statistics.mean(share for pair in rounds for _, share in pair)
+        print(
+            f".NET {version}: a request is {mean:.2%} dearer (± {error:.2%}); the recorder takes {own:.2%} of the CPUs"
+        )
+        means.append(mean)
+    return max(means) <= MOST_SLOWDOWN
 
 
 if __name__ == "__main__":

@@ -25,3 +25,14 @@ def test_dear_work_is_due_later(monkeypatch, cost, burst, rest):
     for _ in range(2):
         pace.run(lambda: runs.append(1))
     assert (runs, pace.remaining) == ([1], pytest.approx(rest))
+
+
+def test_no_rest_is_longer_than_the_longest_and_the_excess_is_forgiven(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", iter([100, 100, 100, 101, 101, 101]).__next__)
+    monkeypatch.setattr(time, "thread_time", iter([0, 9, 9, 9]).__next__)
+    pace, rests = Pace(0.05, 0.05, longest=0.5), []
+    for _ in range(2):
+        with pace.working():
+            pass
+        rests.append(pace.remaining)
+    assert rests == pytest.approx([0.5, 0.05])

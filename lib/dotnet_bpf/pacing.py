@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -12,7 +13,15 @@ _SHORTEST_SECONDS, _SHARE_OF_TIME = 0.05, 0.05
 class Pace:
     """A timer for periodic work: the more CPU time it took, the later it is due. `burst` seconds need no rest."""
 
-    def __init__(self, seconds: float = _SHORTEST_SECONDS, share: float = _SHARE_OF_TIME, burst: float = 0) -> None:
+    def __init__(
+        self,
+        seconds: float = _SHORTEST_SECONDS,
+        share: float = _SHARE_OF_TIME,
+        burst: float = 0,
+        longest: float = math.inf,
+    ) -> None:
+        """No rest is over `longest` seconds, whatever that costs."""
+        self._longest = longest
         self._seconds = seconds
         self._share = share
         self._burst = burst
@@ -39,4 +48,6 @@ class Pace:
         began, cpu_seconds = time.monotonic(), time.thread_time()
         yield
         self._rested = max(self._rested, began) + (time.thread_time() - cpu_seconds) / self._share
-        self._due = max(time.monotonic() + self._seconds, self._rested - self._burst / self._share)
+        now, credit = time.monotonic(), self._burst / self._share
+        self._rested = min(self._rested, now + credit + self._longest)
+        self._due = max(now + self._seconds, self._rested - credit)

@@ -308,7 +308,7 @@ def test_the_recorder_names_a_locks_holder_and_a_death(tmp_path):
     with spiking("10.0", "light", stderr=subprocess.DEVNULL, **UNTIERED) as target:
         target.ask("refresh 1")
         recorder = Recorder(tmp_path, "--when", "contention,died", target.pid)
-        target.ask("refresh 2000")
+        target.ask("refresh 5000")  # an emulated service may take seconds to get to the lock
         assert told(recorder.next_incident(120)) == SPIKES["refresh 400"]
         target.ask("crash")
         assert told(recorder.wait().reports[-1]) == ("died", "Spiking.Program::Crash")

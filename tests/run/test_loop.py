@@ -25,7 +25,7 @@ class Source:
     def descriptors(self):
         return [self.ready]
 
-    def poll(self):
+    def poll(self, is_woken=True):
         self.polled.set()
 
     def background_task(self):

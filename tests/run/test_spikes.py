@@ -13,13 +13,15 @@ TICK = 10**8
 class Process:
     def __init__(self, slower_than_ms=0):
         self.detector = SpikeDetector(slower_than_ms * 10**6, self.look)
+        self.first_looks = 0
         self.now, self.paused_us, self.collections, self.waits = 100 * TICK, 0, [0, 0, 0], {}
         self.pass_time(1)
 
     def wait(self, tid, lock):
         self.waits[tid] = lock, self.now + TICK // 2
 
-    def look(self):
+    def look(self, is_first):
+        self.first_looks += is_first
         sleeps = {
             tid: Sleep(tid, Stop(1, 1), b"", since, self.now, RawStack(1)) for tid, (_, since) in self.waits.items()
         }
@@ -29,7 +31,8 @@ class Process:
         for _ in range(ticks // every):
             self.now += every * TICK
             waits = {(tid, lock) for tid, (lock, _) in self.waits.items()}
-            self.detector.add_pulse(Pulse(self.now, self.paused_us, tuple(self.collections), waits, 0))
+            sleeps = {(lock, b"%d" % since) for lock, since in self.waits.values()}
+            self.detector.add_pulse(Pulse(self.now, self.paused_us, tuple(self.collections), waits, 0, sleeps))
 
     def collect(self, times, milliseconds, generation=0):
         self.collections = [count + times * (number <= generation) for number, count in enumerate(self.collections)]
@@ -46,7 +49,7 @@ def test_one_long_wait_is_a_spike_and_many_brief_ones_are_none():
         process.wait(1, lock=7)  # the same thread and lock at each pulse, in a new wait
         process.pass_time(1)
     process.waits.clear()
-    assert process.spikes() == []
+    assert process.spikes() == [] and not process.first_looks
     process.wait(1, lock=7)
     process.pass_time(4)
     process.waits.clear()

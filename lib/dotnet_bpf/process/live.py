@@ -138,6 +138,10 @@ class Process:
     def threads(self) -> list[int]:
         return sorted(map(int, self._list("task")))
 
+    def threads_by_own_id(self) -> dict[int, int]:
+        """Our id for each thread, by the one that it sees itself."""
+        return {innermost_id(self.pid, tid) if self.ns_pid != self.pid else tid: tid for tid in self.threads()}
+
     def command_line(self) -> list[str]:
         data = self._read("cmdline")
         return os.fsdecode(data.removesuffix(b"\0")).split("\0") if data else []

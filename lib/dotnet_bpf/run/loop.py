@@ -20,8 +20,6 @@ from dotnet_bpf.run.signals import StopRequests
 _Report = TypeVar("_Report")
 _Report_co = TypeVar("_Report_co", covariant=True)
 
-_TICK_SECONDS = 0.1
-
 
 class Runnable(Protocol[_Report_co]):
     """What the loop drives. run/session.py has the one that traces."""
@@ -35,8 +33,8 @@ class Runnable(Protocol[_Report_co]):
     def descriptors(self) -> Iterable[int]:
         """What to wait on. It is asked again before each wait."""
 
-    def poll(self) -> None:
-        """Does the pending work without waiting. It is called when a descriptor is ready, and ten times a second."""
+    def poll(self, *, is_woken: bool = True) -> None:
+        """Does the pending work without waiting. It is called when a descriptor is ready, and at each tick."""
 
     def background_task(self) -> Callable[[], None] | None:
         """Slow work that is due, for the report's thread to do between reports."""
@@ -52,6 +50,7 @@ class Schedule(NamedTuple):
     duration: float | None = None
     interval: float | None = None
     embedded: bool = False  # in somebody else's program; see StopRequests
+    tick: float = 0.1
 
 
 def run(
@@ -88,9 +87,9 @@ def run(
                         on_tick()
                 due = end if next_report <= now else min(end, next_report)
                 descriptors = [stop.descriptor, worker.descriptor, *source.descriptors()]
-                if stop.descriptor in _wait(descriptors, min(_TICK_SECONDS, due - time.monotonic())):
+                if stop.descriptor in (ready := _wait(descriptors, min(schedule.tick, due - time.monotonic()))):
                     break
-                source.poll()
+                source.poll(is_woken=bool(ready))
         finally:
             source.disarm()
         worker.finish()

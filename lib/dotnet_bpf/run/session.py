@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -129,6 +130,7 @@ class Source(ABC, Generic[_Report]):
 
     session: TraceSession
     wakes_for_stacks = True  # if not, new stacks wait for the next tick
+    session_seconds = 0.0  # for so long the session needs no poll, unless a descriptor is ready
 
     @property
     def finished(self) -> bool:
@@ -169,6 +171,7 @@ class Run(Generic[_Report]):
     def __init__(self, source: Source[_Report]) -> None:
         self._source = source
         self._session = source.session
+        self._session_due = 0.0
 
     @property
     def finished(self) -> bool:
@@ -180,9 +183,11 @@ class Run(Generic[_Report]):
     def descriptors(self) -> list[int]:
         return self._session.descriptors(with_stacks=self._source.wakes_for_stacks)
 
-    def poll(self) -> None:
+    def poll(self, *, is_woken: bool = True) -> None:
         try:
-            self._session.poll()
+            if is_woken or time.monotonic() >= self._session_due:
+                self._session.poll()
+                self._session_due = time.monotonic() + self._source.session_seconds
             self._source.poll()
         except WorkerFailed as error:
             self._session.end_early(error)

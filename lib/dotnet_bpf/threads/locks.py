@@ -10,7 +10,7 @@ import contextlib
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.model import Stack
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.process.threads import blocked_at, innermost_id, outer_id
+from dotnet_bpf.process.threads import blocked_at, outer_id
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime
 from dotnet_bpf.runtime.coreclr.threads import Blocking
 from dotnet_bpf.threads.dump import LockWait
@@ -31,8 +31,7 @@ class Locks:
         self._pid = process.pid
         self._clr = clr
         self._heap = heap = clr.heap()
-        is_nested = process.ns_pid != process.pid
-        self._tids = {innermost_id(process.pid, tid) if is_nested else tid: tid for tid in process.threads()}
+        self._tids = process.threads_by_own_id()
         self._threads = {self._tids[each.os_id]: each for each in clr.threads.read() or () if each.os_id in self._tids}
         by_managed_id = {thread.managed_id: tid for tid, thread in self._threads.items()}
         self._reader_writer = ReaderWriterLocks(

@@ -97,6 +97,7 @@ def _run(options: argparse.Namespace) -> None:
     from dotnet_bpf.process.capabilities import require_tracing
     from dotnet_bpf.process.limits.own_memory import volunteer_for_oom_kill
     from dotnet_bpf.run import loop, session
+    from dotnet_bpf.run.recording.pulses import PULSE_SECONDS
     from dotnet_bpf.run.recording.source import open_recording
     from dotnet_bpf.run.recording.watch import Settings
     from dotnet_bpf.targets.discovery import is_pid
@@ -127,7 +128,7 @@ def _run(options: argparse.Namespace) -> None:
             if not (folder or metrics):
                 console.say("With no -o FOLDER, an incident is only a line.")
 
-        session.trace(run, loop.Schedule(duration), on_armed=on_armed, on_report=lambda _: None)
+        session.trace(run, loop.Schedule(duration, tick=PULSE_SECONDS), on_armed=on_armed, on_report=lambda _: None)
 
 
 def _activity(word: str | None, targets: Sequence[Target], is_one: bool) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dotnet_bpf.collect.events import OffCpuEvent
@@ -45,7 +45,8 @@ class SleeperWalker:
     def __init__(self, unwinder: Unwinder) -> None:
         program = unwinder.load(OffCpuEvent("offcpu").programs()[0], {"counts": Size(1), "waits": Size(1)})
         program.link_tail_call("wait_steps", "walk_wait")
-        program.function("walk_sleeper")  # the verifier takes too long to be left for the first stall
+        for name in "walk_sleeper", "bpf_iter__task":
+            program.function(name)  # loading takes too long to be left for the first stall
         self.lock = threading.RLock()
         self.walk = Sleepers(unwinder, program).walk
 
@@ -60,11 +61,11 @@ class LongWaits:
         self._walker = walker
         self._on_long = on_long
 
-    def look(self, *, at_all: bool = False, first: Callable[[int], bool] = lambda _: False) -> Mapping[int, Sleep]:
-        """With `at_all`, every sleep gets a stack. Else the long ones do, and those of `first` before the others."""
+    def look(self, *, at_all: bool = False, only: Sequence[int] | None = None) -> Mapping[int, Sleep]:
+        """With `at_all`, every sleep gets a stack. Else the long ones do, the oldest first, or `only` some of them."""
         self.sleeps = sleeps = self._find()
-        due = [it for it in sleeps.values() if it.stack is None and (at_all or it.seconds >= LONG_SECONDS)]
-        due.sort(key=lambda it: (not first(it.tid), it.start_ns))
+        chosen = sorted(sleeps.values(), key=lambda it: it.start_ns) if only is None else map(sleeps.get, only)
+        due = [it for it in chosen if it and it.stack is None and (at_all or it.seconds >= LONG_SECONDS)]
         if due:
             self._walk(due if at_all else due[:_MOST_WALKS])
         return sleeps

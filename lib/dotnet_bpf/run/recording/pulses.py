@@ -1,18 +1,23 @@
-"""The few figures that are read ten times a second, so that a stall is noticed while it lasts."""
+"""The few figures that are read seven times a second, so that a stall is noticed while it lasts."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 from dotnet_bpf.collect.shortfall import cpu_time_ns
 from dotnet_bpf.errors import FormatError
+from dotnet_bpf.process.live import Process
+from dotnet_bpf.process.threads import asleep_since
 from dotnet_bpf.run.triage.vitals import VitalsReader
 from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
 
+PULSE_SECONDS = 0.14  # two fall within any wait of 300 ms
+_WAITERS_OF_A_LOCK = 3
 _THREAD_LIST_NS = 5 * 10**9  # for which it is trusted while their number stays the same
 
 
@@ -24,11 +29,13 @@ class Pulse(NamedTuple):
     collections: tuple[int, ...]  # by generation. They rise as a collection begins
     lock_waits: set[tuple[int, int]]  # as ClrThreads gives them
     exceptions: int | None
+    sleeps: set[tuple[int, bytes]]  # of a few waiters: each one's lock, and a value that changes when it runs
 
 
 class PulseReader:
-    def __init__(self, pid: int, clr: ClrRuntime, vitals: VitalsReader) -> None:
-        self._pid = pid
+    def __init__(self, process: Process, clr: ClrRuntime, vitals: VitalsReader) -> None:
+        self._process, self._pid = process, process.pid
+        self._tids: dict[int, int] = {}
         self._clr = clr
         self._vitals = vitals
         self._has_locks = having(clr, Feature.LOCKS) is not None
@@ -47,13 +54,24 @@ class PulseReader:
         with contextlib.suppress(FormatError, OSError):
             waits = clr.threads.lock_waits(self._listed_threads()) if self._has_locks else set()
             figures = clr.gc_figures.paused_us(), clr.gc.collections(), waits, self._vitals.exceptions()
-            return Pulse(time.monotonic_ns(), *figures)
+            return Pulse(time.monotonic_ns(), *figures, self._sleeps(waits))
         return None
+
+    def _sleeps(self, waits: set[tuple[int, int]]) -> set[tuple[int, bytes]]:
+        found, counts = set(), defaultdict[int, int](int)
+        for os_id, lock in sorted(waits):
+            counts[lock] += 1
+            if counts[lock] <= _WAITERS_OF_A_LOCK:
+                if os_id not in self._tids:
+                    self._tids = self._process.threads_by_own_id()
+                if mark := asleep_since(self._pid, self._tids.setdefault(os_id, 0)):
+                    found.add((lock, mark))
+        return found
 
     def _listed_threads(self) -> list[int]:
         """A new thread joins the runtime's list a moment after the kernel's, so that is read twice."""
         count, now = os.stat(f"/proc/{self._pid}/task").st_nlink, time.monotonic_ns()
         if count != self._count or now - self._listed_ns > _THREAD_LIST_NS:
             self._threads, self._listed_ns = self._clr.threads.addresses(), now if count == self._count else 0
-            self._count = count
+            self._count, self._tids = count, self._tids if count == self._count else {}
         return self._threads

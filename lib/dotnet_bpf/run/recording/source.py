@@ -38,7 +38,7 @@ _NAMES = SymbolOptions(lines=True, native_lines=False, follow_jit=False, rundown
 _STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE_MS, by_route=True, is_thrifty=True)
 _FREQUENCIES = ((4, 19), (16, 11))  # for so many CPUs at most. Each new stack costs us CPU time
 _LOWEST_FREQUENCY = 7
-_ROUND_SECONDS, _FORGET_SECONDS = 0.95, 30
+_SESSION_SECONDS, _ROUND_SECONDS, _FORGET_SECONDS = 0.55, 0.95, 30
 _MOST_SERVICES, _MOST_MEASURED = 16, 64  # whose requests are followed
 _FEW = 4  # so many targets all count as active
 _ACTIVE_CORES, _ACTIVE_SECONDS = 0.003, 30
@@ -95,6 +95,9 @@ class RecordingRun(Source[None]):
         self, session: TraceSession, settings: Settings, on_moment: Callable[[Moment], None], saving: threading.Event
     ) -> None:
         self.session = session
+        self.session_seconds = (
+            _SESSION_SECONDS if session.tracker.follow is Follow.NONE else 0
+        )  # a new one may soon die
         self.on_round: Callable[[Sequence[Buffer]], None] = lambda _: None  # on the report's thread
         self._saving = saving
         self._settings = settings

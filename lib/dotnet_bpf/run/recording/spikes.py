@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from dotnet_bpf.requests.results import SlowRequest
 from dotnet_bpf.run.recording.long_waits import Sleep
-from dotnet_bpf.run.recording.pulses import Pulse
+from dotnet_bpf.run.recording.pulses import PULSE_SECONDS, Pulse
 from dotnet_bpf.threads.dump import LockWait
 
 STALL_SECONDS = 0.15  # of one wait for a lock, or one pause
 _LONGEST_NS = 3 * 10**9  # a spike that lasts is judged after so long
 _AFTER_NS = 7 * 10**8  # for which the recording goes on before one that is over is judged
-_HALF_A_PULSE_NS = 5 * 10**7
+_HALF_A_PULSE_NS = int(PULSE_SECONDS * 5e8)
 _MOST_OPEN = 64
 
 
@@ -73,8 +73,8 @@ class Spike:
 class SpikeDetector:
     """The loop gives it the pulses. The report's thread gives it the requests, and takes the spikes."""
 
-    def __init__(self, slower_than_ns: int, look_at_locks: Callable[[], LockLook | None]) -> None:
-        """`look_at_locks` gives None if that cannot be afforded just now."""
+    def __init__(self, slower_than_ns: int, look_at_locks: Callable[[bool], LockLook | None]) -> None:
+        """`look_at_locks` is told whether the stall may be a new one. It gives None if it cannot be afforded now."""
         self.is_collecting = False  # a collection that may take long has begun, and its pause has not ended
         self._slower_than_ns = slower_than_ns
         self._look_at_locks = look_at_locks
@@ -98,7 +98,8 @@ class SpikeDetector:
     def add_pulse(self, pulse: Pulse) -> Pause | None:
         """Gives the pauses that have ended since the last one."""
         last, self._last = self._last or pulse, pulse
-        self._follow_locks(pulse, pulse.lock_waits & last.lock_waits if pulse is not last else set())
+        if pulse is not last:
+            self._follow_locks(pulse, last)
         return self._follow_collections(pulse, last)
 
     def add_failures(self, start_ns: int, end_ns: int, *, are_many: bool) -> None:
@@ -129,18 +130,19 @@ class SpikeDetector:
         self._spikes.extend(it for it in taken if it not in due)
         return sorted(due, key=lambda it: (it.kind, -it.seconds))
 
-    def _follow_locks(self, pulse: Pulse, lasting: set[tuple[int, int]]) -> None:
+    def _follow_locks(self, pulse: Pulse, last: Pulse) -> None:
         waited_for = {lock for _, lock in pulse.lock_waits}
         self._judged_locks &= waited_for
-        locks = {lock for _, lock in lasting} - self._judged_locks
         if not (stall := self._stall):
-            if locks and (look := self._look_at_locks()):
+            # A busy lock has waiters at every pulse. Looking at those would leave no time for a true stall.
+            locks = {lock for lock, _ in pulse.sleeps & last.sleeps} - self._judged_locks
+            if locks and (look := self._look_at_locks(True)):
                 self._begin_stall(look, locks, len(pulse.lock_waits))
             return
-        stall.is_over = stall.lock_ids.isdisjoint(locks)
+        stall.is_over = stall.lock_ids.isdisjoint(lock for _, lock in pulse.lock_waits & last.lock_waits)
         if not stall.is_over:
             stall.end_ns, stall.waiters = pulse.time_ns, max(stall.waiters, len(pulse.lock_waits))
-            self._look_at_locks()  # which lengthens the sleeps
+            self._look_at_locks(False)  # which lengthens the sleeps
         if stall.is_over or stall.end_ns - stall.start_ns >= _LONGEST_NS:
             self._judged_locks |= set() if stall.is_over else waited_for
             self._spikes.append(stall)

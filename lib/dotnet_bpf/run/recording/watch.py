@@ -38,6 +38,10 @@ _YOUNG_SECONDS = 2  # a request that is older has had its look
 _MARGIN_NS = 10**8
 _WALKER_TIMEOUT = 0.05  # seconds, in which another thread's look is usually over
 _NEAR_LIMIT, _CENSUS_STEP = 0.3, 1.25  # of the limit; times the memory at the last census
+_LATE_PULSE_SECONDS, _LONGEST_PULSE_REST, _LONGEST_LOOK_REST = 0.3, 0.4, 0.8
+_LOOKS_ARE_RARE = Diagnostic(
+    WarningCode.NOT_CHECKED, "its threads cost too much to be looked at often, so a stall under 2 s may be missed"
+)
 
 
 class Settings(NamedTuple):
@@ -85,15 +89,14 @@ class Watch:
             expects_requests=settings.is_measuring,
         )
         self._observer = observer = Observer(session, target, effort)
-        self._pulses = PulseReader(target.pid, observer.clr, observer.reader) if observer.clr else None
+        self._pulses = PulseReader(target.process, observer.clr, observer.reader) if observer.clr else None
         self._waits = LongWaits(target, walker, buffer.sleeps.append)
         self._detector = SpikeDetector(settings.slower_than_ns, self._look_at_locks)
-        self._pulse_pace, self._request_looks = (
-            Pace(0.05, 0.005, 0.2),
-            Pace(0.15, 0.005 if settings.slower_than_ns else 0.001, 0.05),
-        )
+        self._pulse_pace = Pace(0.05, 0.005, 0.2, _LONGEST_PULSE_REST)
+        self._request_looks = Pace(0.15, 0.005 if settings.slower_than_ns else 0.0005, 0.02)
         self._usual_looks = Pace(0.9, 0.001, 0.05)
-        self._lock_looks, self._hurried_looks = Pace(0, 0.002, 0.5), Pace(0, 0.001, 0.3)
+        self._first_lock_looks, self._later_lock_looks = Pace(0, 0.002, 0.5, _LONGEST_LOOK_REST), Pace(0, 0.001, 0.3)
+        self._hurried_looks = Pace(0, 0.001, 0.3)
         self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 2), Pace(0, 0.0005, 0.1)
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
         self._censuses, self._census_bytes = Pace(0, 0.001, 1), 0
@@ -121,12 +124,14 @@ class Watch:
 
     def pulse(self) -> None:
         assert self._pulses
-        if not (self._pulse_pace.is_due or (self._detector.is_stalled and self._lock_looks.is_due)):
+        if not self._pulse_pace.is_due:
             return
         with self._pulse_pace.working():
             pulse = self._pulses.read()
         if pulse is None:
             return
+        if self._pulse_pace.remaining > _LATE_PULSE_SECONDS:
+            self.target.space.warn(_LOOKS_ARE_RARE)
         if pause := self._detector.add_pulse(pulse):
             self._buffer.pauses.append(pause)
         self.urgent = self.urgent or self._observer.look_at_throws(pulse.exceptions)
@@ -232,13 +237,16 @@ class Watch:
             if may_look:
                 self._waits.look()
 
-    def _look_at_locks(self) -> LockLook | None:
-        with self._without_waiting(self._lock_looks) as may_look, contextlib.suppress(Error):
+    def _look_at_locks(self, is_first: bool) -> LockLook | None:
+        pace = self._first_lock_looks if is_first else self._later_lock_looks
+        if is_first and not pace.is_due:
+            self.target.space.warn(_LOOKS_ARE_RARE)
+        with self._without_waiting(pace) as may_look, contextlib.suppress(Error):
             if may_look and (clr := self._observer.clr):
                 locks, tids = Locks(self.target.process, clr), self.target.process.threads()
                 waits = {tid: wait for tid in tids if (wait := locks.wait_of(tid, ()))}
                 holders = {tid for wait in waits.values() for tid in wait.holders}
-                sleeps = self._waits.look(first=holders.__contains__)
+                sleeps = self._waits.look(only=[*holders, *waits.keys() - holders])
                 # A holder's stack counts only if it had the lock both before and after the walk.
                 waits = {tid: it for tid, it in waits.items() if locks.wait_of(tid, ()) == it}
                 return LockLook(waits, sleeps, thread_labels(self.target), time.monotonic_ns())

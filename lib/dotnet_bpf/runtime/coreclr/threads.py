@@ -77,15 +77,16 @@ class ClrThreads:
         return self._store
 
     def lock_waits(self, threads: Sequence[int]) -> set[tuple[int, int]]:
-        """The waits of these Threads just now: the address of each one's record, and what stands for its lock."""
+        """The waits of these Threads just now: the id that each sees itself, and what stands for its lock."""
         memory, shape, thread = self._memory, self._layout.blocking_info, self._layout.thread
         rows = memory.members_of_each(threads, thread.os_id, thread.blocking_info or thread.local_data or thread.handle)
-        records = [record for os_id, record in rows if record and 0 < os_id <= _MAX_OS_ID]
+        records = {os_id: record for os_id, record in rows if record and 0 < os_id <= _MAX_OS_ID}
         if not thread.blocking_info:
-            records = memory.pointers([data + self._layout.thread_local_data.blocking_info.offset for data in records])
-        records = list(filter(None, records))
-        waits = zip(records, memory.members_of_each(records, shape.lock, shape.kind), strict=True)
-        return {(at, lock) for at, (lock, kind) in waits if lock and kind in (shape.monitor_kind, shape.lock_kind)}
+            offset = self._layout.thread_local_data.blocking_info.offset
+            pointers = memory.pointers([data + offset for data in records.values()])
+            records = {os_id: record for os_id, record in zip(records, pointers, strict=True) if record}
+        waits = zip(records, memory.members_of_each(list(records.values()), shape.lock, shape.kind), strict=True)
+        return {(it, lock) for it, (lock, kind) in waits if lock and kind in (shape.monitor_kind, shape.lock_kind)}
 
     def awaited_constructor(self, thread: ClrThread) -> tuple[int, int, int] | None:
         """If it waits for a static constructor: that one's lock, the Thread that runs it, and its type."""
