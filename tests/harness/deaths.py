@@ -28,9 +28,9 @@ def dying(version, *arguments, prefix=(), **variables):
 class Coroner:
     """It takes no samples, so no method is named before the death that was not there at the start."""
 
-    def __init__(self, session, keep_memory):
+    def __init__(self, session):
         self.session = session
-        self.tracer = DeathTracer(session, keep_memory=keep_memory)
+        self.tracer = DeathTracer(session)
         self._polling = threading.Lock()
 
     def watch(self, pid):
@@ -58,9 +58,9 @@ class Coroner:
 
 
 @contextlib.contextmanager
-def coroner(follow=Follow.NONE, keep_memory=True):
+def coroner(follow=Follow.NONE):
     with TraceSession(SymbolOptions(follow_jit=False, prefetch=False), StackOptions(), follow) as session:
-        opened, stop = Coroner(session, keep_memory), threading.Event()
+        opened, stop = Coroner(session), threading.Event()
         opened.tracer.arm()
         thread = threading.Thread(target=opened.poll_until, args=(stop,))
         thread.start()

@@ -203,8 +203,9 @@ def test_processes_that_start_later_are_covered_from_inside_a_container():
         assert [each.pid for each in death.signals] == [os.getpid()]
 
 
-def test_without_the_memory_it_says_what_it_lacks():
-    with coroner(keep_memory=False) as watching, dying("10.0") as program:
+def test_without_the_memory_it_says_what_it_lacks(monkeypatch):
+    monkeypatch.setattr("dotnet_bpf.endings.program.abi.MAX_LAYOUTS", 0)  # so the kernel has no room for this runtime
+    with coroner() as watching, dying("10.0") as program:
         death, _ = end(watching, program, "main")
     assert (death.cause, death.exception) == (Cause.EXCEPTION, None)
     assert "The exception could not be read" in death_summary(death)

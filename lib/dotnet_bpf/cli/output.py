@@ -13,7 +13,6 @@ from itertools import chain
 from typing import NamedTuple
 
 from dotnet_bpf.analysis.filters import Filters
-from dotnet_bpf.analysis.idle_threads import without_idle_threads
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import was_given, whole_number
 from dotnet_bpf.cli.console import say
@@ -21,17 +20,11 @@ from dotnet_bpf.cli.files import OutputFile, is_stream
 from dotnet_bpf.cli.push import add_push_options, make_pusher
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile, Recording
-from dotnet_bpf.report import json
-from dotnet_bpf.report.folded import writer as folded
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal.difference import write_table
-from dotnet_bpf.report.terminal.live import profile_lines
 from dotnet_bpf.report.text import log2_histogram
-from dotnet_bpf.report.writers import WRITERS, Writer, format_for
+from dotnet_bpf.report.writers import JSON, WRITERS, Writer, format_for
 
 TIME_MARK = "%t"
-
-_JSON = Writer((".json",), json.write, several_events=True, is_view=True)
 
 
 def add_output_options(parser: argparse.ArgumentParser, *, raw: bool = True, push: bool = True) -> None:
@@ -76,7 +69,7 @@ class _Destination(NamedTuple):
 
     @property
     def writer(self) -> Writer:
-        return WRITERS.get(self.format, _JSON)
+        return WRITERS.get(self.format, JSON)
 
 
 class ProfileOutput:
@@ -142,8 +135,8 @@ class ProfileOutput:
             return writer.write(viewed() if writer.is_view else shown, style) if writer.write else [raw]
 
         self._deliver(render, shown)
-        if self._json and all(each.writer is not _JSON for each in self._destinations):
-            console.write(json.write(viewed(), self._style))
+        if self._json and all(each.writer is not JSON for each in self._destinations):
+            console.write(render(JSON, self._style))
         for profile, whole in zip(shown, profiles, strict=True) if not self.shows_table else ():
             for histogram in profile.recording.histograms:
                 say(log2_histogram(histogram))
@@ -152,10 +145,14 @@ class ProfileOutput:
                     say(diagnostic.text)
 
     def live_lines(self, profiles: Sequence[Profile], width: int, height: int) -> list[str]:
+        from dotnet_bpf.report.terminal.live import profile_lines
+
         return profile_lines(self._viewed(map(self._filters.apply, profiles)), self._style, width, height)
 
     def write_difference(self, before: Profile, after: Profile, in_place_of_table: bytes | None = None) -> None:
         """Writes how two comparable, filtered profiles differ. If that goes to files, a table is printed too."""
+
+        from dotnet_bpf.report.terminal.difference import write_table
 
         def render(writer: Writer, style: Style) -> list[bytes]:
             assert writer.write_difference, "the options were checked"
@@ -177,6 +174,8 @@ class ProfileOutput:
         return pusher.delivered == pusher.offered
 
     def _viewed(self, profiles: Iterable[Profile]) -> list[Profile]:
+        from dotnet_bpf.analysis.idle_threads import without_idle_threads
+
         return list(profiles if self._keeps_idle else map(without_idle_threads, profiles))
 
     def _deliver(
@@ -187,6 +186,8 @@ class ProfileOutput:
         falls_back: bool = True,
     ) -> None:
         """A file that cannot be written after all, as on a full disk, costs neither the others nor the stacks."""
+        from dotnet_bpf.report.folded import writer as folded
+
         time_text, failures = self._unique_time(profiles[0].recording), []
         for destination in sorted(self._destinations, key=lambda each: each.path is None):  # a reader may stall
             if destination.path is None:

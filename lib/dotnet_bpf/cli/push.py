@@ -7,11 +7,13 @@ import contextlib
 import os
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from dotnet_bpf.cli.console import warn
 from dotnet_bpf.errors import Error, UsageError
-from dotnet_bpf.export.push import Pusher
-from dotnet_bpf.export.pyroscope import Server
+
+if TYPE_CHECKING:
+    from dotnet_bpf.export.push import Pusher
 
 TOKEN_VARIABLE = "DOTNET_BPF_PUSH_TOKEN"
 _MAX_TOKEN_BYTES = 1 << 14
@@ -52,6 +54,9 @@ def make_pusher(options: argparse.Namespace) -> Pusher | None:
         if options.push_label or options.push_header or options.push_token_file or options.push_insecure:
             raise UsageError("--push-label, --push-header, --push-token-file and --push-insecure need --push")
         return None
+    from dotnet_bpf.export.push import Pusher
+    from dotnet_bpf.export.pyroscope import Server
+
     if options.push_token_file:
         token = _TokenFile(options.push_token_file).read
     else:

@@ -35,16 +35,15 @@ _log = logging.getLogger(__name__)
 class DeathTracer:
     """The explainer of each target's end. It costs a living process nothing but a look at each of its signals.
 
-    With `keep_memory`, the kernel copies the few pieces of a dying process that tell its exception and name its newest
-    methods. Nothing is held back for that. With `describe`, a target's `process-died` warning gives the explanation.
+    The kernel copies the few pieces of a dying process that tell its exception and name its newest methods. Nothing is
+    held back for that. With `describe`, a target's `process-died` warning gives the explanation.
     The run loop calls `poll`, and any thread may call `take`.
     """
 
-    def __init__(self, context: Context, *, keep_memory: bool, describe: Callable[[Death], str] | None = None) -> None:
-        self.describe = describe
+    def __init__(self, context: Context) -> None:
+        self.describe: Callable[[Death], str] | None = None
         self._tracker = context.tracker
         self._unwinder = context.need_unwinder()
-        self._keeps_memory = keep_memory
         self._lock = threading.Lock()  # for the rings, and what has come from them
         self._explaining = threading.RLock()
         self._is_armed = False
@@ -112,7 +111,7 @@ class DeathTracer:
         for target in running - self._watched:
             target.death.account = partial(self._account, target)
             target.before_close.append(self._before_close)
-        self._starting = self._starting & running | (running - self._watched if self._keeps_memory else set())
+        self._starting = self._starting & running | running - self._watched
         self._watched = running
 
     def _tell_of_runtimes(self) -> None:

@@ -20,6 +20,15 @@ _MEASURES = {
 }
 
 
+# The units of other tools' files: each one's name, our unit for it, and how many of ours make how many of it.
+UNIT_RATIOS = {
+    **{unit.value: (unit, 1, 1) for unit in Unit},
+    "nanoseconds": (Unit.MICROSECONDS, 1, 1000),
+    "milliseconds": (Unit.MICROSECONDS, 1000, 1),
+    "seconds": (Unit.MICROSECONDS, 10**6, 1),
+}
+
+
 def measure(unit: Unit) -> Measure:
     return _MEASURES.get(unit, _COUNT)
 

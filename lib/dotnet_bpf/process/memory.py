@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 from dotnet_bpf.errors import FormatError
 
 _MAX_READ = 256 << 20
-_SMALL_READ = _PAGE = 4096
+_PAGE_BITS = 12
+_SMALL_READ = _PAGE = 1 << _PAGE_BITS
+_BATCH, _READS_A_PAGE = 2048, 4  # pieces; and how many of them cost as much as a page
 _MAX_VECTORS = 1024  # IOV_MAX
 _ADDRESS_LIMIT = 1 << 63
 _IOVEC = struct.Struct("PN")
@@ -126,7 +128,7 @@ def _record_of(members: tuple[Member, ...]) -> tuple[int, struct.Struct, Callabl
     return ordered[0].offset, struct.Struct(layout), reorder
 
 
-def _address_of(buffer: memoryview) -> int:
+def _address_of(buffer: memoryview | bytearray) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
@@ -178,20 +180,40 @@ class LiveMemory(Memory):
         return page[offset : offset + size]
 
     def read_many(self, addresses: Sequence[int], size: int) -> bytes:
-        if not addresses:
-            return b""
-        buffer = memoryview(bytearray(size * len(addresses)))
+        if len(addresses) > _BATCH:
+            return b"".join(
+                self.read_many(addresses[at : at + _BATCH], size) for at in range(0, len(addresses), _BATCH)
+            )
+        pages = {address >> _PAGE_BITS for address in addresses}
+        if len(pages) <= 1 and len(addresses) <= _READS_A_PAGE:
+            return super().read_many(addresses, size)
+        if size > _PAGE or len(addresses) < _READS_A_PAGE * len(pages):
+            return bytes(self._gather(addresses, size))
+        # The kernel's cost is for each piece, so neighbours are cut from copies of their pages.
+        pages.update([address + size - 1 >> _PAGE_BITS for address in addresses])
+        starts = [page << _PAGE_BITS for page in sorted(pages)]
+        copies = self._gather(starts, _PAGE)
+        shifts = {start >> _PAGE_BITS: _PAGE * index - start for index, start in enumerate(starts)}
+        return b"".join([copies[(at := it + shifts[it >> _PAGE_BITS]) : at + size] for it in addresses])
+
+    def _gather(self, addresses: Sequence[int], size: int) -> bytearray:
+        buffer = bytearray(size * len(addresses))
         vectors = array("Q", [size]) * (2 * len(addresses))
         vectors[::2] = array("Q", [address if 0 < address < _ADDRESS_LIMIT else 0 for address in addresses])
-        base, done = _address_of(buffer), 0
+        base, done, most = _address_of(buffer), 0, _MAX_VECTORS
         while done < len(addresses):
-            count = min(_MAX_VECTORS, len(addresses) - done)
+            if not vectors[2 * done]:
+                done += 1
+                continue
+            count = min(most, len(addresses) - done)
             ours, theirs = _IOVEC.pack(base + done * size, count * size), vectors[2 * done : 2 * (done + count)]
             read = _process_vm_readv()(self._pid, ours, 1, theirs.tobytes(), count, 0)
             if read < 0 and ctypes.get_errno() != errno.EFAULT:
                 break
-            done += min(count, max(0, read) // size + 1)  # the kernel stops at the first piece that fails
-        return bytes(buffer)
+            # The kernel copies the whole list, and stops at the first piece that fails.
+            done += (step := min(count, max(0, read) // size + 1))
+            most = min(_MAX_VECTORS, 8 * step)
+        return buffer
 
     def read_into(self, address: int, buffer: memoryview) -> int:
         return self._copy(address, _address_of(buffer), len(buffer))

@@ -7,18 +7,12 @@ from fractions import Fraction
 from typing import TypeVar
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.model import Unit
+from dotnet_bpf.model.units import UNIT_RATIOS
 
 Key = TypeVar("Key")
 
 MAX_TOTAL = (1 << 63) - 1  # pprof's largest number
-# Each unit's name, our unit for it, and how many of ours it is.
-UNITS = {
-    **{unit.value: (unit, Fraction(1)) for unit in Unit},
-    "nanoseconds": (Unit.MICROSECONDS, Fraction(1, 1000)),
-    "milliseconds": (Unit.MICROSECONDS, Fraction(1000)),
-    "seconds": (Unit.MICROSECONDS, Fraction(10**6)),
-}
+UNITS = {name: (unit, Fraction(*ratio)) for name, (unit, *ratio) in UNIT_RATIOS.items()}
 
 
 def rounded(weights: Mapping[Key, float], scale: Fraction = Fraction(1)) -> dict[Key, int]:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dotnet_bpf.model import Profile
-from dotnet_bpf.report.flamegraph import page, svg
-from dotnet_bpf.report.folded import writer as folded
-from dotnet_bpf.report.pprof import writer as pprof
-from dotnet_bpf.report.speedscope import writer as speedscope
 from dotnet_bpf.report.style import Style
-from dotnet_bpf.report.terminal import difference, table
 
 Write = Callable[[Sequence[Profile], Style], Iterable[bytes]]  # a profile for each event in, the file's pieces out
 
@@ -26,28 +22,47 @@ class Writer(NamedTuple):
     is_view: bool = False  # it is for people, and may leave out what a saved profile keeps
 
 
-def _tables(profiles: Sequence[Profile], style: Style) -> list[bytes]:
-    return [b"\n".join(table.write(profile, style) for profile in profiles)]
+def _function(module: str, name: str) -> Callable[..., Any]:
+    """Its module is loaded at the call, since a run needs only one format."""
+    return lambda *arguments: getattr(importlib.import_module(f"dotnet_bpf.report.{module}"), name)(*arguments)
 
 
+_table, _folded = _function("terminal.table", "write"), _function("folded.writer", "write")
+_page, _svg = _function("flamegraph.page", "write"), _function("flamegraph.svg", "write")
+_speedscope = _function("speedscope.writer", "write")
+
+JSON = Writer((".json",), _function("json", "write"), several_events=True, is_view=True)
 WRITERS = {
-    "table": Writer((".txt",), _tables, difference.write_table, several_events=True, is_view=True),
+    "table": Writer(
+        (".txt",),
+        lambda profiles, style: [b"\n".join(_table(profile, style) for profile in profiles)],
+        _function("terminal.difference", "write_table"),
+        several_events=True,
+        is_view=True,
+    ),
     "folded": Writer(
-        (".folded", ".collapsed"), lambda only, style: folded.write(only[0], style), folded.write_difference
+        (".folded", ".collapsed"),
+        lambda only, style: _folded(only[0], style),
+        _function("folded.writer", "write_difference"),
     ),
     "html": Writer(
         (".html", ".htm"),
-        lambda profiles, style: [page.write(profiles, style)],
-        page.write_difference,
+        lambda profiles, style: [_page(profiles, style)],
+        _function("flamegraph.page", "write_difference"),
         several_events=True,
         timeline=True,
         is_view=True,
     ),
-    "svg": Writer((".svg",), lambda only, style: [svg.write(only[0], style)], svg.write_difference, is_view=True),
-    "pprof": Writer((".pb.gz", ".pprof"), pprof.write_all, binary=True, several_events=True, timeline=True),
-    "speedscope": Writer(
-        (".speedscope.json",), lambda each, style: [speedscope.write(each, style)], several_events=True
+    "svg": Writer(
+        (".svg",),
+        lambda only, style: [_svg(only[0], style)],
+        _function("flamegraph.svg", "write_difference"),
+        is_view=True,
     ),
+    "pprof": Writer(
+        (".pb.gz", ".pprof"), _function("pprof.writer", "write_all"), binary=True, several_events=True, timeline=True
+    ),
+    "speedscope": Writer((".speedscope.json",), lambda each, style: [_speedscope(each, style)], several_events=True),
     "trace": Writer((".trace.json",), None),
 }
 

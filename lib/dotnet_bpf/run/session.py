@@ -71,7 +71,7 @@ class TraceSession:
     def need_deaths(self, *, with_exit_calls: bool = True) -> DeathTracer:
         """The session's own tracer of deaths, which it polls from now on."""
         if self.deaths is None:
-            deaths = DeathTracer(self, keep_memory=True)
+            deaths = DeathTracer(self)
             self._cleanup.callback(deaths.disarm)
             deaths.arm(with_exit_calls=with_exit_calls)
             self.deaths = deaths

@@ -22,7 +22,6 @@ from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having, open_clr
 from dotnet_bpf.runtime.detect import Family, Runtime, detect
 from dotnet_bpf.runtime.eventpipe.shared import EventSessions
 from dotnet_bpf.runtime.eventpipe.startup import startup_pause
-from dotnet_bpf.runtime.mono.diagnosis import diagnose
 from dotnet_bpf.symbols.activity.names import Activities
 from dotnet_bpf.symbols.inlined.calls import InlinedCalls
 from dotnet_bpf.symbols.inlined.prefetch import Prefetcher
@@ -182,6 +181,8 @@ class Target:
         return None
 
     def _look_for_runtime(self) -> None:
+        from dotnet_bpf.runtime.mono.diagnosis import diagnose
+
         with self._detecting:
             if self.runtime and not self.runtime.is_library:
                 return

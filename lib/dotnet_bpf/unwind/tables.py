@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dotnet_bpf import cache
 from dotnet_bpf.abi.unwind import UNWIND_ROW, RuleKind
 from dotnet_bpf.background import Worker
-from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
 from dotnet_bpf.formats.elf.file import Elf
 from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.unwind.rows import TableKey
@@ -26,6 +25,8 @@ def cached_library_rows(key: TableKey) -> bytes | None:
 
 
 def library_rows(elf: Elf, key: TableKey) -> bytes:
+    from dotnet_bpf.formats.elf.eh_frame.rows import unwind_rows
+
     return cache.cached(_CACHE_KIND, key, lambda: _from_zero(unwind_rows(elf)))
 
 

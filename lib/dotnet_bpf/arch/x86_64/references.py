@@ -6,9 +6,11 @@ Other bytes can look like these instructions. So a result counts only if it is t
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 
 _LEA = rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"
+_DISTANCE = struct.Struct("<i")
 _CALL = rb"\xe8"
 _JUMP = rb"(?:\xe9|\x0f[\x80-\x8f])"
 
@@ -27,5 +29,6 @@ def far_jumps(code: bytes, address: int) -> Iterator[tuple[int, int]]:
 
 
 def _relative(opcode: bytes, code: bytes, address: int) -> Iterator[tuple[int, int]]:
-    for found in re.finditer(opcode + rb"(?=(...[\0\xff]))", code, re.DOTALL):  # a distance of less than 16 MiB
-        yield address + found.start(), address + found.end(1) + int.from_bytes(found[1], "little", signed=True)
+    pattern = re.compile(opcode + rb"(?=...[\0\xff])", re.DOTALL)  # a distance of less than 16 MiB
+    for start, end in map(re.Match.span, pattern.finditer(code)):
+        yield address + start, address + end + _DISTANCE.size + _DISTANCE.unpack_from(code, end)[0]

@@ -8,8 +8,8 @@ from functools import partial
 
 from dotnet_bpf.cli import common, console
 from dotnet_bpf.cli.output import add_output_options
-from dotnet_bpf.cli.profile.convert import add_convert_options, convert, wants_convert
 from dotnet_bpf.cli.profile.options import add_event_options, process_words, read_events, read_scope
+from dotnet_bpf.cli.profile.saved_options import add_convert_options, wants_convert
 from dotnet_bpf.errors import UsageError
 from dotnet_bpf.kernel.bpf.sources import joined_text
 
@@ -70,6 +70,8 @@ def _run(options: argparse.Namespace, command: list[str] | None) -> int:
     if wants_convert(options):
         if options.process or options.pid or options.all or command is not None:
             raise UsageError("--from and --diff read files, so they take no process")
+        from dotnet_bpf.cli.profile.convert import convert
+
         return convert(options)
     if options.check or options.list_events:
         from dotnet_bpf.cli.profile import check

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import math
 
 from dotnet_bpf.analysis.async_frames import readable
 from dotnet_bpf.analysis.comparison import comparable
@@ -13,33 +12,13 @@ from dotnet_bpf.analysis.gate import judge
 from dotnet_bpf.analysis.noise import sample_weight, with_sample_weight
 from dotnet_bpf.analysis.stable_names import with_stable_names
 from dotnet_bpf.cli.console import say
-from dotnet_bpf.cli.output import ProfileOutput, output_paths
-from dotnet_bpf.errors import Error, UsageError
+from dotnet_bpf.cli.output import ProfileOutput
+from dotnet_bpf.errors import Error
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report.gate import difference_json, verdict_text
 from dotnet_bpf.report.style import Style
 
 THRESHOLD_PASSED = 3  # the exit status
-
-
-def add_compare_options(group: argparse._ArgumentGroup) -> None:
-    add = group.add_argument
-    add("--normalize", action="store_true", help="with --diff, scale BEFORE to the total of AFTER")
-    add(
-        "--fail-above",
-        type=_percentage,
-        metavar="PERCENT",
-        help="with --diff, give status 3 if what the filters keep grew by more than this, and than sampling noise",
-    )
-
-
-def check_compare_options(options: argparse.Namespace) -> None:
-    if not options.diff and (options.normalize or options.fail_above is not None):
-        raise UsageError(f"{'--normalize' if options.normalize else '--fail-above'} goes with --diff")
-    if options.fail_above is not None and options.normalize and not any(_filters(options)):
-        raise UsageError("--normalize makes the totals equal, so --fail-above needs a filter, such as --focus")
-    if options.json and None in output_paths(options) and (options.folded or options.format):
-        raise UsageError("--json takes standard output, so another format needs -o FILE")
 
 
 def compare(before: Profile, after: Profile, output: ProfileOutput, options: argparse.Namespace) -> int:
@@ -77,10 +56,3 @@ def _require_evidence(before: Profile, after: Profile, options: argparse.Namespa
 
 def _filters(options: argparse.Namespace) -> Filters:
     return Filters(options.focus, options.ignore, options.hide)
-
-
-def _percentage(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
-            return value
-    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage, such as 10")

@@ -13,54 +13,13 @@ from dotnet_bpf.analysis.timeline import ClockStretch, Stretch
 from dotnet_bpf.cli.common import read_own_code, read_symbol_options
 from dotnet_bpf.cli.console import say
 from dotnet_bpf.cli.output import ProfileOutput
-from dotnet_bpf.cli.profile.compare import add_compare_options, check_compare_options, compare
+from dotnet_bpf.cli.profile.compare import compare
 from dotnet_bpf.cli.profile.options import event_words, read_grouping
-from dotnet_bpf.cli.profile.stretches import parse_stretch
 from dotnet_bpf.errors import Error, UsageError
 from dotnet_bpf.model import Profile
 from dotnet_bpf.report import summary
 from dotnet_bpf.report.choice import other_events
 from dotnet_bpf.report.readers import Input, read_profiles
-from dotnet_bpf.report.weights import UNITS
-
-
-def add_convert_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("saved profiles")
-    add = group.add_mutually_exclusive_group().add_argument
-    add(
-        "--from",
-        dest="from_files",
-        nargs="+",
-        action="extend",
-        metavar="FILE",
-        help="read a profile (pprof, folded, .nettrace, speedscope, .trace.json, .mlpd; - is standard input), "
-        "or add up several",
-    )
-    add("--diff", nargs=2, metavar=("BEFORE", "AFTER"), help="show what grew and shrank between two saved profiles")
-    add = group.add_argument
-    add(
-        "--time",
-        type=parse_stretch,
-        action="append",
-        default=[],
-        metavar="START-END",
-        help="keep only this stretch of a timeline: seconds, or times such as 03:12:10-03:12:20; END may be left out. "
-        "With --diff, give it once for each side",
-    )
-    add_compare_options(group)
-    add("--unit", choices=list(UNITS), metavar="UNIT", help="what a folded file counts: %(choices)s (default: samples)")
-
-
-def wants_convert(options: argparse.Namespace) -> bool:
-    """Whether the command is to read files, and not to sample."""
-    check_compare_options(options)
-    if options.unit and not (options.from_files or options.diff):
-        raise UsageError("--unit goes with --from or --diff")
-    if len(options.time) > (2 if options.diff else 1 if options.from_files else 0):
-        raise UsageError("--time goes once with --from, and once or twice with --diff")
-    if options.timeline and (options.from_files or options.diff):
-        raise UsageError("--timeline is for recording. A file's timeline is always read")
-    return bool(options.from_files or options.diff)
 
 
 def convert(options: argparse.Namespace) -> int:

@@ -13,7 +13,6 @@ from dotnet_bpf.analysis.grouping import Grouping
 from dotnet_bpf.cli import console
 from dotnet_bpf.cli.common import read_symbol_options
 from dotnet_bpf.cli.console import SlowStartNotice, StandingWarnings, say
-from dotnet_bpf.cli.launching import exit_status, launched
 from dotnet_bpf.cli.output import ProfileOutput, output_paths
 from dotnet_bpf.cli.profile.options import Scope, read_grouping
 from dotnet_bpf.collect.events import Event, OffCpuEvent, SampledEvent, WallEvent
@@ -26,7 +25,6 @@ from dotnet_bpf.run.event_run import EventReport
 from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.targets.discovery import find_processes
 from dotnet_bpf.targets.tracker import Follow, Tracker
-from dotnet_bpf.targets.untraced import UntracedProcesses
 from dotnet_bpf.unwind.unwinder import StackOptions
 
 SLICE_MS = 100
@@ -59,6 +57,9 @@ def sample(events: Sequence[Event], scope: Scope, options: argparse.Namespace) -
     with contextlib.ExitStack() as stack:
         launch = None
         if scope.command:
+            from dotnet_bpf.cli.launching import exit_status, launched
+            from dotnet_bpf.targets.untraced import UntracedProcesses
+
             launch = stack.enter_context(launched(scope.command, results_to_stdout=None in output_paths(options)))
             subject = Subject(Follow.CHILDREN, launch.process)
         elif scope.processes:

@@ -29,11 +29,17 @@ class BlobReader:
         return self.data[start : self.position]
 
     def unsigned(self) -> int:
-        first = self.byte()
-        if first < 0x80:
-            return first
-        if first < 0xC0:
-            return (first & 0x3F) << 8 | self.byte()
+        data, at = self.data, self.position
+        try:
+            if (first := data[at]) < 0x80:
+                self.position = at + 1
+                return first
+            if first < 0xC0:
+                self.position = at + 2
+                return (first & 0x3F) << 8 | data[at + 1]
+        except IndexError:
+            raise FormatError("a blob ends too early") from None
+        self.position = at + 1
         return (first & 0x1F) << 24 | int.from_bytes(self.take(3), "big")
 
     def signed(self) -> int:

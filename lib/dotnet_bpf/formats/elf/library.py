@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, compress, count
+from typing import NamedTuple
 
 from dotnet_bpf.arch import references
 from dotnet_bpf.errors import FormatError
@@ -18,6 +20,17 @@ MAX_MATCHES = 64  # of one string
 
 _MAX_NAME_BYTES = 128
 _MAX_FUNCTION_BYTES = 1 << 16
+
+
+class _References(NamedTuple):
+    """Instructions, and the addresses that they name. A hundred thousand pairs as tuples would take 12 MB."""
+
+    sites: array[int]
+    targets: array[int]
+
+    def to(self, addresses: set[int]) -> Iterator[tuple[int, int]]:
+        places = compress(count(), map(addresses.__contains__, self.targets))
+        return ((self.sites[at], self.targets[at]) for at in places)
 
 
 class Library:
@@ -42,8 +55,12 @@ class Library:
         return b""
 
     def find(self, text: bytes) -> list[int]:
-        found = (start + each.start() for start, data in self._segments for each in re.finditer(re.escape(text), data))
-        return list(islice(found, MAX_MATCHES))
+        found: list[int] = []
+        for start, data in self._segments:
+            at = -1
+            while len(found) < MAX_MATCHES and (at := data.find(text, at + 1)) >= 0:
+                found.append(start + at)
+        return found
 
     def name_at(self, slot: int) -> str:
         """The identifier, with any dots, that this slot points to; else nothing."""
@@ -60,17 +77,19 @@ class Library:
 
     def users(self, addresses: set[int]) -> Iterator[tuple[int, int]]:
         """Each function that computes one of these addresses, with that address."""
-        for site, target in self._loads:
-            if target in addresses and (function := self.functions.start_of(site)) is not None:
+        for site, target in self._loads.to(addresses):
+            if (function := self.functions.start_of(site)) is not None:
                 yield function, target
 
     def functions_taken_by(self, function: int) -> set[int]:
         """The functions whose addresses this function computes."""
         extent = self.functions.extent(function)
-        return {target for site, target in self._loads if site in extent and self.is_function(target)}
+        return {
+            target for site, target in zip(*self._loads, strict=True) if site in extent and self.is_function(target)
+        }
 
     def callers(self, functions: set[int]) -> set[int]:
-        found = (self.functions.start_of(site) for site, target in self._calls if target in functions)
+        found = (self.functions.start_of(site) for site, _ in self._calls.to(functions))
         return {function for function in found if function is not None}
 
     def tail_callees(self, function: int) -> set[int]:
@@ -79,9 +98,13 @@ class Library:
         return {target for target in targets if not 0 <= target - function < len(code) and self.is_function(target)}
 
     @cached_property
-    def _loads(self) -> list[tuple[int, int]]:
-        return [load for start, code in self._code for load in references.loaded_addresses(code, start)]
+    def _loads(self) -> _References:
+        return self._find_all(references.loaded_addresses)
 
     @cached_property
-    def _calls(self) -> list[tuple[int, int]]:
-        return [call for start, code in self._code for call in references.calls(code, start)]
+    def _calls(self) -> _References:
+        return self._find_all(references.calls)
+
+    def _find_all(self, find: Callable[[bytes, int], Iterable[tuple[int, int]]]) -> _References:
+        pairs = array("q", chain.from_iterable(chain.from_iterable(find(code, start) for start, code in self._code)))
+        return _References(pairs[::2], pairs[1::2])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Callable, Container
-from datetime import datetime, timezone
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
@@ -205,6 +204,8 @@ def _too_new(version: int) -> FormatError:
 
 def _unix_ns(date: bytes) -> int:
     """From a SYSTEMTIME in UTC. It is 0 for one that makes no sense."""
+    from datetime import datetime, timezone
+
     year, month, _, day, hour, minute, second, milliseconds = struct.unpack("<8H", date)
     with contextlib.suppress(ValueError):
         seconds = int(datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp())

@@ -8,14 +8,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cached_property
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.formats.readytorun.native_format import hashtable_payloads, read_unsigned
+from dotnet_bpf.formats.readytorun.native_format import hashtable_payloads, read_numbers, read_unsigned
 
 OWN_MODULE, IMPORTED = 0, -1
 
 _IS_IMPORTED, _HAS_IMPORTED_ROOTS = 1, 2
+_CUT_SHORT = "its table of inlined methods is cut short"
 
 
 class Encoding(Enum):
@@ -30,26 +32,24 @@ class MethodRef(NamedTuple):
 
 
 class InlineTable:
-    """The table of one image. It raises FormatError if that is damaged."""
+    """The table of one image. Its methods raise FormatError if that is damaged."""
 
     def __init__(self, data: bytes, encoding: Encoding) -> None:
         self._data = data
         self._encoding = encoding
-        self._entries: dict[MethodRef, list[int]] = {}
-        try:
-            for position in hashtable_payloads(data):
-                self._entries.setdefault(next(self._methods(position)), []).append(position)
-        except IndexError:
-            raise FormatError("its table of inlined methods is cut short") from None
 
     def inlinees(self) -> Iterator[MethodRef]:
-        return iter(self._entries)
+        return map(MethodRef._make, self._positions)
 
     def roots(self, inlinee: MethodRef) -> list[MethodRef]:
-        try:
-            return [root for position in self._entries.get(inlinee, ()) for root in list(self._methods(position))[1:]]
-        except IndexError:
-            raise FormatError("its table of inlined methods is cut short") from None
+        return [MethodRef(*root) for at in self._positions.get(inlinee, ()) for root in self._methods(at)[1:]]
+
+    def own_pairs(self) -> Iterator[tuple[int, int]]:
+        """The rows of each root and inlinee that are both of this module."""
+        for position in self._payloads():
+            (inlinee, module), *roots = self._methods(position)
+            if module == OWN_MODULE:
+                yield from [(root, inlinee) for root, its_module in roots if its_module == OWN_MODULE]
 
     def inlinees_of(self, root: MethodRef) -> list[MethodRef]:
         return self._by_root.get(root, [])
@@ -57,36 +57,47 @@ class InlineTable:
     @cached_property
     def _by_root(self) -> dict[MethodRef, list[MethodRef]]:
         inlinees: dict[MethodRef, list[MethodRef]] = {}
-        for inlinee in self._entries:
+        for inlinee in self.inlinees():
             for root in self.roots(inlinee):
                 inlinees.setdefault(root, []).append(inlinee)
         return inlinees
 
-    def _methods(self, position: int) -> Iterator[MethodRef]:
-        """An entry's inlinee, and then its roots."""
-        left, position = read_unsigned(self._data, position)
+    @cached_property
+    def _positions(self) -> dict[tuple[int, int], list[int]]:
+        positions: dict[tuple[int, int], list[int]] = {}
+        for position in self._payloads():
+            positions.setdefault(self._methods(position, most_numbers=2)[0], []).append(position)
+        return positions
 
-        def take() -> int:
-            nonlocal left, position
-            if not left:
-                raise IndexError
-            number, position = read_unsigned(self._data, position)
-            left -= 1
-            return number
+    def _payloads(self) -> list[int]:
+        try:
+            return list(hashtable_payloads(self._data))
+        except IndexError:
+            raise FormatError(_CUT_SHORT) from None
 
-        first = take()
-        if self._encoding is Encoding.BEFORE_NET7:
-            yield MethodRef(first >> 1, take() if first & 1 else OWN_MODULE)
-        elif first & _IS_IMPORTED:
-            yield MethodRef(first >> 2, IMPORTED)
-        else:
-            yield MethodRef(first >> 2, take() if self._encoding is Encoding.MANY_MODULES else OWN_MODULE)
-        if self._encoding is not Encoding.BEFORE_NET7 and first & _HAS_IMPORTED_ROOTS:
-            for _ in range(take()):
-                yield MethodRef(take(), IMPORTED)
-        row = 0
-        while left:
-            step = take()
-            has_module = self._encoding is not Encoding.ONE_MODULE and step & 1
-            row += step if self._encoding is Encoding.ONE_MODULE else step >> 1
-            yield MethodRef(row, take() if has_module else OWN_MODULE)
+    def _methods(self, position: int, most_numbers: int = 0) -> list[tuple[int, int]]:
+        """The row and module of an entry's inlinee, and then of its roots. Two numbers tell the inlinee alone."""
+        encoding = self._encoding
+        try:
+            count, position = read_unsigned(self._data, position)
+            numbers = iter(read_numbers(self._data, position, min(count, most_numbers or count)))
+            first = next(numbers)
+            if encoding is Encoding.BEFORE_NET7:
+                methods = [(first >> 1, next(numbers) if first & 1 else OWN_MODULE)]
+            elif first & _IS_IMPORTED:
+                methods = [(first >> 2, IMPORTED)]
+            else:
+                methods = [(first >> 2, next(numbers) if encoding is Encoding.MANY_MODULES else OWN_MODULE)]
+            if most_numbers:
+                return methods
+            if encoding is not Encoding.BEFORE_NET7 and first & _HAS_IMPORTED_ROOTS:
+                methods += [(next(numbers), IMPORTED) for _ in range(next(numbers))]
+            if encoding is Encoding.ONE_MODULE:
+                return [*methods, *zip(accumulate(numbers), repeat(OWN_MODULE))]
+            row = 0
+            for step in numbers:
+                row += step >> 1
+                methods.append((row, next(numbers) if step & 1 else OWN_MODULE))
+            return methods
+        except (IndexError, StopIteration):
+            raise FormatError(_CUT_SHORT) from None

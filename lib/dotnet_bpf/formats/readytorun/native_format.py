@@ -23,6 +23,17 @@ def read_unsigned(data: bytes, position: int) -> tuple[int, int]:
     return int.from_bytes(data[position + 1 : position + 5], "little"), position + 5
 
 
+def read_numbers(data: bytes, position: int, count: int) -> list[int]:
+    numbers = []
+    for _ in range(count):
+        if (first := data[position]) & 1:
+            number, position = read_unsigned(data, position)
+        else:
+            number, position = first >> 1, position + 1
+        numbers.append(number)
+    return numbers
+
+
 def array_elements(data: bytes, limit: int) -> Iterator[tuple[int, int]]:
     """The index and the payload's position of each element of a NativeArray."""
     header, base = read_unsigned(data, 0)
@@ -35,16 +46,18 @@ def array_elements(data: bytes, limit: int) -> Iterator[tuple[int, int]]:
         nodes = [(base + int.from_bytes(data[at : at + width], "little"), block, _BLOCK // 2)]
         while nodes:
             position, index, bit = nodes.pop()
-            if not bit:
+            while bit:
+                node = data[position]
+                node, after = read_unsigned(data, position) if node & 1 else (node >> 1, position + 1)
+                if node & 2:
+                    nodes.append((position + (node >> 2), index | bit, bit >> 1))
+                if not node & 1:
+                    if not node & 2 and node >> 2 < _BLOCK:
+                        yield block | node >> 2, after
+                    break
+                position, bit = after, bit >> 1
+            else:
                 yield index, position
-                continue
-            node, after = read_unsigned(data, position)
-            if node & 2:
-                nodes.append((position + (node >> 2), index | bit, bit >> 1))
-            if node & 1:
-                nodes.append((after, index, bit >> 1))
-            if not node & 3 and node >> 2 < _BLOCK:
-                yield block | node >> 2, after
 
 
 def hashtable_payloads(data: bytes) -> Iterator[int]:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 import threading
+from typing import TYPE_CHECKING
 
 from dotnet_bpf.runtime.eventpipe import relay
 from dotnet_bpf.runtime.eventpipe.ipc import Unreachable
+
+if TYPE_CHECKING:
+    import subprocess
 
 
 class _RelayProcess:
@@ -19,6 +22,8 @@ class _RelayProcess:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def control(self) -> socket.socket:
+        import subprocess
+
         with self._lock:
             if self._running and self._running[0].poll() is not None:
                 self._running[1].close()

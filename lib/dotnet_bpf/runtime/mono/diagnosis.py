@@ -6,7 +6,6 @@ import os
 
 from dotnet_bpf.model import Diagnostic, Mapping, WarningCode
 from dotnet_bpf.process.live import Process
-from dotnet_bpf.runtime.mono.flusher import SOURCE
 from dotnet_bpf.runtime.mono.perf_map import FRAME_POINTERS, MAP_SWITCH, UnflushedLines, map_path
 
 _STDIO_BLOCK_BYTES = 4096
@@ -38,6 +37,8 @@ def is_aot_code(mapping: Mapping) -> bool:
 
 
 def _map_warnings(process: Process) -> list[Diagnostic]:
+    from dotnet_bpf.runtime.mono.flusher import SOURCE
+
     descriptor = process.open_written(os.path.basename(map_path(process.ns_pid)))
     if descriptor is None:
         return [_NO_MAP]

@@ -15,7 +15,6 @@ from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.ecma335 import il
 from dotnet_bpf.formats.ecma335.metadata import ROW_MASK, Table
 from dotnet_bpf.formats.nettrace.clr_events import IlMap
-from dotnet_bpf.formats.readytorun.inlining import OWN_MODULE
 from dotnet_bpf.model import Body, Method, Tier
 from dotnet_bpf.runtime.coreclr.code.dynamic_il import DynamicIl
 from dotnet_bpf.runtime.coreclr.code.heaps import Code
@@ -161,12 +160,7 @@ def _image_pairs(assembly: Assembly) -> array[int]:
 
     def read() -> bytes:
         table = assembly.ready_to_run.inlining if assembly.ready_to_run else None
-        pairs = (
-            (root.row & ROW_MASK) << 32 | inlinee.row & ROW_MASK
-            for inlinee in (table.inlinees() if table else ())
-            for root in (table.roots(inlinee) if table else ())
-            if root.module == inlinee.module == OWN_MODULE
-        )
+        pairs = ((root & ROW_MASK) << 32 | inlinee & ROW_MASK for root, inlinee in (table.own_pairs() if table else ()))
         return array("Q", sorted(pairs)).tobytes()
 
     try:

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, BinaryIO
 from dotnet_bpf import cache
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.elf.demangle import short_name
-from dotnet_bpf.formats.elf.dwarf_lines import DwarfLines
 from dotnet_bpf.formats.elf.eh_frame import derived
 from dotnet_bpf.formats.elf.eh_frame.records import FunctionIndex
 from dotnet_bpf.formats.elf.file import MAGIC, Elf, SymbolTable
@@ -25,6 +24,7 @@ from dotnet_bpf.symbols.native.vdso import VDSO_PATH
 from dotnet_bpf.symbols.space import AddressSpace
 
 if TYPE_CHECKING:
+    from dotnet_bpf.formats.elf.dwarf_lines import DwarfLines
     from dotnet_bpf.symbols.native.downloads import Downloads
 
 _MAX_ALIASES = 64
@@ -106,6 +106,8 @@ class _Library:
         return Frame(name, FrameKind.NATIVE, self._path, *self._line(address))
 
     def _read_symbols(self, file: BinaryIO, lines: bool) -> None:
+        from dotnet_bpf.formats.elf.dwarf_lines import DwarfLines
+
         richest = Elf(FileSource(file.fileno()))
         tables = [*richest.symbol_tables()] or [*self._elf.symbol_tables()]
         self._functions = _Functions(tables[-1]) if tables else None

@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from operator import attrgetter
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 from dotnet_bpf.abi import continuations as abi
@@ -26,15 +27,14 @@ from dotnet_bpf.runtime.coreclr.layouts.structures import Feature
 from dotnet_bpf.runtime.coreclr.layouts.versions import known_releases
 from dotnet_bpf.runtime.coreclr.objects import decode_string
 from dotnet_bpf.runtime.coreclr.runtime import ClrRuntime, having
-from dotnet_bpf.runtime.libraries.kestrel import make_route
-from dotnet_bpf.runtime.libraries.tasks import uses_runtime_async
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Tracker
-from dotnet_bpf.unwind.continuations.kernel_layout import async_layout, link_types
-from dotnet_bpf.unwind.continuations.machines import AsyncCode, AsyncCodeFinder
 from dotnet_bpf.unwind.maps import prefixes
 from dotnet_bpf.unwind.store import StackStore
+
+if TYPE_CHECKING:
+    from dotnet_bpf.unwind.continuations.machines import AsyncCode
 
 _LAYOUT_SECONDS = 0.1  # types are loaded as the program first needs them
 _URGENT_SHARE, _URGENT_BURST_SECONDS = 0.05, 0.5  # of a core, beyond which the thread waits its turn like any other
@@ -59,6 +59,8 @@ class _Program:
     """What the kernel has been told of one target."""
 
     def __init__(self, target: Target, clr: ClrRuntime) -> None:
+        from dotnet_bpf.unwind.continuations.machines import AsyncCodeFinder
+
         self.clr = clr
         self.finder = AsyncCodeFinder(target, clr)
         self.layout_reads = Pace(_LAYOUT_SECONDS)
@@ -119,6 +121,8 @@ class Continuations:
             self._is_idle.wait(_LAYOUT_SECONDS)
 
     def route(self, key: int) -> Route:
+        from dotnet_bpf.runtime.libraries.kestrel import make_route
+
         with self._forgetting:
             found = self._older_routes.get(key) or self._route_map.get(key)
         if found is None:
@@ -184,6 +188,8 @@ class Continuations:
                         self._update_target(target, addresses[target])
 
     def _update_target(self, target: Target, addresses: set[int]) -> None:
+        from dotnet_bpf.runtime.libraries.tasks import uses_runtime_async
+
         clr = having(target.clr, Feature.OBJECTS)
         if clr is None:
             self._give_up(target, f"that takes {known_releases(6)}")
@@ -208,6 +214,8 @@ class Continuations:
                 self._give_up(target, str(error).rstrip("."))
 
     def _write_layout(self, pid: int, program: _Program) -> None:
+        from dotnet_bpf.unwind.continuations.kernel_layout import async_layout, link_types
+
         self._layouts[pid] = async_layout(program.clr)
         for method_table, offset in link_types(program.clr).items() - program.links.items():
             self._links[abi.LinkKey(method_table, pid)] = program.links[method_table] = offset

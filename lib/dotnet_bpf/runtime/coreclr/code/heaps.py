@@ -9,11 +9,12 @@ import threading
 from array import array
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from itertools import compress
 from typing import NamedTuple
 
 from dotnet_bpf.arch import instructions
 from dotnet_bpf.errors import FormatError
-from dotnet_bpf.process.memory import Member, Memory
+from dotnet_bpf.process.memory import Member, Memory, reading_pages_once
 from dotnet_bpf.runtime.coreclr.globals import Globals
 from dotnet_bpf.runtime.coreclr.layouts.structures import Layout
 
@@ -73,7 +74,7 @@ class CodeHeaps:
 
     def list(self) -> list[CodeHeap] | None:
         """The heaps, sorted by address, and empty while the runtime starts. None if they cannot be read."""
-        with self._listing, contextlib.suppress(FormatError):
+        with self._listing, contextlib.suppress(FormatError), reading_pages_once():
             self._reads = 0
             if root := self._root():
                 link = self._layout.range_section.next
@@ -245,7 +246,8 @@ class CodeHeaps:
         shape = self._layout.range_section_fragment
         shift, covered, members = shape.level_shifts[level], 0, (shape.next, shape.begin, shape.end, shape.section)
         self._count_read()
-        for index, entry in enumerate(self._memory.array(table, shape.level_entries)):
+        entries = self._memory.array(table, shape.level_entries)
+        for index, entry in compress(enumerate(entries), entries):
             entry &= ~1
             if entry and level + 1 < len(shape.level_shifts):
                 yield from self._tree_ranges(entry, level + 1, base + (index << shift))
