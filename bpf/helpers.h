@@ -6,6 +6,12 @@
 // Calls a routine until it gives false.
 #define REPEAT(most, call) _Pragma("nounroll") for (int pass = 0; pass < (most) && (call); pass++)
 
+// The body of a routine that makes so many calls, and is true if all were. The verifier checks each pass of a loop, so
+// thirty batches of thirty cost it a fifteenth of nine hundred calls.
+#define RETURN_BATCH(count, call)                                                                                      \
+    _Pragma("nounroll") for (int pass = 0; pass < (count); pass++) if (!(call)) return false;                          \
+    return true
+
 // bcc looks the first three up in kallsyms, which only root can, and otherwise puts an obsolete helper in their place.
 static long (*read_user_memory)(void *into, u64 size, const void *from) = (void *)112;
 static long (*read_kernel_memory)(void *into, u32 size, const void *from) = (void *)113;

@@ -94,7 +94,7 @@ int take_capture(struct bpf_raw_tracepoint_args *ctx)
     struct capture *capture = current_capture();
     if (!capture)
         return 0;
-    REPEAT(MAX_CALLS_IN_CAPTURE, call_work_on_stage(walk->slot));
+    REPEAT(MAX_CALLS_IN_CAPTURE / CALLS_OF_BATCH, call_work_on_stages(walk->slot));
     finish_capture(capture, walk);
     return 0;
 }

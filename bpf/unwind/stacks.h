@@ -21,6 +21,7 @@
 #include "unwind/continuations.h"
 
 #define STACKS_PER_WAKEUP 64
+#define STEPS_OF_BATCH 30
 #define MAX_STEPS_OF_WALK (MAX_USER_FRAMES + 60) // a replaced tier 0 version takes a step, and is no frame
 
 BPF_HASH(known_stacks, u64, u8, SIZED_AT_LOAD);
@@ -154,9 +155,14 @@ int unwind_frame(struct routine *ctx)
 #endif
 }
 
+int unwind_batch(struct routine *ctx)
+{
+    RETURN_BATCH(STEPS_OF_BATCH, call_unwind_frame((u64)ctx));
+}
+
 int unwind_frames(struct routine *ctx)
 {
-    REPEAT(MAX_STEPS_OF_WALK, call_unwind_frame((u64)ctx));
+    REPEAT(MAX_STEPS_OF_WALK / STEPS_OF_BATCH, call_unwind_batch((u64)ctx));
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #define MAX_NATIVE_FRAMES 40 // that are kept below a call that the walk skips to
 #define MAX_CALLS_IN_STAGE 256 // but the last takes all that are left
 #define MAX_CALLS_IN_CAPTURE 1536
+#define CALLS_OF_BATCH 32
 
 static __always_inline void take_thread(struct capture *capture, struct walk *walk, u64 thread)
 {
@@ -151,4 +152,9 @@ int work_on_stage(struct routine *ctx)
         return false;
     count_call(capture, walk, work_a_little(capture, walk));
     return capture->stage != STAGE_DONE;
+}
+
+int work_on_stages(struct routine *ctx)
+{
+    RETURN_BATCH(CALLS_OF_BATCH, call_work_on_stage((u64)ctx));
 }

@@ -6,6 +6,7 @@
 
 #define MAX_FRAMES_TO_KESTREL 12
 #define MAX_WORDS_SEARCHED 512
+#define WORDS_OF_BATCH 32
 #define STATE_RUNNING 0xffffffff
 #define NOT_FOUND 404
 #define EARLY_RESPONSE_NS 1000000
@@ -42,10 +43,15 @@ int try_word(struct routine *ctx)
     return true;
 }
 
+int try_words(struct routine *ctx)
+{
+    RETURN_BATCH(WORDS_OF_BATCH, call_try_word((u64)ctx));
+}
+
 // Sets walk->machine, if just one of the words from the cursor up to the walk's stack pointer can be it.
 int search_for_machine(struct routine *ctx)
 {
-    REPEAT(MAX_WORDS_SEARCHED, call_try_word((u64)ctx));
+    REPEAT(MAX_WORDS_SEARCHED / WORDS_OF_BATCH, call_try_words((u64)ctx));
     return 0;
 }
 
