@@ -26,6 +26,9 @@ class NothingCopied:
     def frames(self, stack):
         return tuple(FRAMES[address] for address in stack.user)
 
+    def perhaps_inlined(self, frame):
+        return []
+
     def exception(self, _address):
         return None
 

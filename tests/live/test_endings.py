@@ -213,6 +213,14 @@ def test_without_the_memory_it_says_what_it_lacks(monkeypatch):
     assert death_method(death) is None
 
 
+def test_a_method_that_may_have_been_inlined_is_named_beside_the_one_that_is_blamed():
+    with coroner() as watching, dying("10.0") as program:
+        death, printed = end(watching, program, "inlined")
+    assert "Inlining.Total" in printed and "Inlining.First" not in printed
+    assert death_method(death) == "Inlining::Total"
+    assert death.unknown == ("The cause may lie in Inlining::First, if that was inlined there.",)
+
+
 def test_an_exec_is_no_death():
     command = ["sh", "-c", "echo ready; read line; exec sh -c 'echo next; read line; exit 7'"]
     with coroner() as watching, Target(command) as program:

@@ -133,6 +133,7 @@ static class Dying
             case "inner": Translate(); break;
             case "aggregate": Task.WaitAll(Task.Run(Order), Task.Run(UseNull)); break;
             case "null": UseNull(); break;
+            case "inlined": Inlining.Total(null); break;
             case "divide": Share(); break;
             case "finally": TidyUp(); break;
             case "generic": Shelf<Guid>.Take(Guid.Empty, "other"); break;
@@ -162,4 +163,12 @@ static class Dying
         }
         return false;
     }
+}
+
+static class Inlining
+{
+    static int First(int[] prices) => prices[0] * 3;
+
+    [MethodImpl(MethodImplOptions.NoInlining | MethodImplOptions.AggressiveOptimization)]
+    public static int Total(int[] prices) => First(prices) + 1;
 }

@@ -16,6 +16,7 @@ from dotnet_bpf.endings.cycles import overflow_of
 from dotnet_bpf.endings.evidence import Capture, Evidence
 from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, OomKill, SentSignal, ThrownException
 from dotnet_bpf.model import LOST_FRAME, UNKNOWN_FRAME, Ending, Frame, FrameKind, RawStack, Stack
+from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS
 
 GRACE_SECONDS = 120  # an exit so soon after a request to end is put down to that request
 
@@ -33,6 +34,8 @@ class Reader(Protocol):
     """What endings/remains.py offers."""
 
     def frames(self, stack: RawStack) -> Stack: ...
+
+    def perhaps_inlined(self, frame: Frame) -> list[str]: ...
 
     def exception(self, address: int) -> ThrownException | None: ...
 
@@ -66,7 +69,19 @@ class Inquest:
         else:
             death = replace(death, signals=self._signals(death.signal, gone.time_ns))
             death = self._killed(death) if death.signal else self._exited(death)
-        return _with_gaps_noted(death)
+        return self._with_inlining_noted(_with_gaps_noted(death))
+
+    def _with_inlining_noted(self, death: Death) -> Death:
+        thrown = death.exception if death.cause is Cause.EXCEPTION else None
+        while thrown and thrown.inner and thrown.type in WRAPPERS:
+            thrown = thrown.inner[0]
+        frames = thrown.frames if thrown else () if death.overflow else death.frames
+        depth = next((depth for depth, frame in enumerate(frames) if frame.own), None)
+        callees = [] if depth is None else self._reader.perhaps_inlined(frames[depth])
+        if not callees or any(frame.name in callees for frame in frames[:depth]):
+            return death
+        others = " or another method" * (len(callees) > 1)
+        return _noting(death, f"The cause may lie in {callees[0]}{others}, if that was inlined there.")
 
     def _signals(self, fatal: int, end_ns: int) -> tuple[SentSignal, ...]:
         sent = (_sent(number, sender, end_ns) for number, sender in self._evidence.senders.items())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import dropwhile
@@ -14,7 +15,7 @@ from dotnet_bpf.endings.program import Piece
 from dotnet_bpf.endings.results import ThrownException
 from dotnet_bpf.errors import FormatError
 from dotnet_bpf.formats.type_name import readable_type
-from dotnet_bpf.model import TRUNCATED_FRAME, Body, RawStack, Stack, Tier
+from dotnet_bpf.model import TRUNCATED_FRAME, Body, Frame, RawStack, Stack, Tier
 from dotnet_bpf.process.copied_memory import CopiedMemory
 from dotnet_bpf.runtime.coreclr.code.heaps import Code, CodeHeaps
 from dotnet_bpf.runtime.coreclr.code.il_maps import read_il_map
@@ -23,11 +24,14 @@ from dotnet_bpf.runtime.coreclr.layouts.structures import WORD, Layout
 from dotnet_bpf.runtime.coreclr.loading.metadata import ModuleMetadata
 from dotnet_bpf.runtime.coreclr.names import TypeSystem
 from dotnet_bpf.runtime.coreclr.objects import ClrHeap, ClrObject
+from dotnet_bpf.symbols.inlined.methods import IlMethods
+from dotnet_bpf.symbols.inlined.roots import NOT_OPTIMIZED, statement_calls
 from dotnet_bpf.symbols.options import SymbolOptions
-from dotnet_bpf.symbols.stacks import StackSymbolizer
+from dotnet_bpf.symbols.stacks import StackSymbolizer, code_addresses
 from dotnet_bpf.symbols.symbolizer import Symbolizer
 from dotnet_bpf.targets.target import Target
 
+_NEVER_TO_BLAME = re.compile(r"^(System|Microsoft)\.|^::|Exception::\.ctor$")
 _MAX_EXCEPTIONS = 32
 _EXCEPTION, _AGGREGATE = "System.Exception", "System.AggregateException"
 
@@ -44,13 +48,30 @@ class Remains:
         before = layout.real_code_header.before_code.offset
         self._starts = sorted(it.header.address - before for it in pieces if it.header.rule == FirstRule.JIT_BODY)
         self._recorded: dict[int, int] = {}  # the MethodDesc that an exception has for each of its addresses
+        self._addresses: list[int] = []  # of all frames so far
         self._code_at = functools.cache(self._read_code)
         options = SymbolOptions(lines=True, native_lines=False)
         parts = target.activities, target.inlined, target.own_code
         self._symbolizer = Symbolizer(target.space, target.assemblies, self, options, *parts)
 
     def frames(self, stack: RawStack) -> Stack:
+        self._addresses += code_addresses(stack.user)
         return StackSymbolizer(lambda *_: self._symbolizer, lambda _: None).symbolize(stack) if stack.user else ()
+
+    def perhaps_inlined(self, frame: Frame) -> list[str]:
+        """What the frame's statement calls outside the framework. The runtime's record of inlining is gone."""
+        address = next((it for it in self._addresses if self._symbolizer.frame(it) == frame), 0)
+        body = self._target.assemblies.body_at(address) or self.find(address) if address else None
+        assembly = self._target.assemblies.named(frame.module)
+        if not (body and body.method.token and assembly) or body.tier in NOT_OPTIMIZED:
+            return []
+        code, names = self._code_at(address), []
+        with contextlib.suppress(FormatError):
+            calls = IlMethods().get(assembly, body.method.token).calls
+            il_map = read_il_map(self._memory, self._layout, code) if code else None
+            called = (it.method for it in statement_calls(calls, il_map, address - body.address) or calls)
+            names = [f"{it.owner}::{it.name}" for it in called if it and it.may_be_inlined]
+        return [name for name in dict.fromkeys(names) if not _NEVER_TO_BLAME.search(name)]
 
     def exception(self, address: int) -> ThrownException | None:
         """None if it cannot be read."""

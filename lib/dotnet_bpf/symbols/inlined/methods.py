@@ -14,6 +14,7 @@ from dotnet_bpf.symbols.managed.assemblies import Assembly
 from dotnet_bpf.symbols.managed.declarations import Definition, base_name
 
 _STATIC, _VIRTUAL = 0x10, 0x40
+_NO_INLINING = 0x8
 _MAX_SIBLINGS = 500
 
 
@@ -34,11 +35,14 @@ class IlMethod:
         self.is_definition = token >> 24 == Table.METHOD_DEF
         self._methods = methods
         if self.is_definition:
-            self._rva, _, self._flags, name, self._blob, _ = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)
+            row = assembly.metadata.row(Table.METHOD_DEF, token & ROW_MASK)
+            self._rva, implementation, self._flags, name, self._blob, _ = row
+            self.may_be_inlined = bool(self._rva) and not implementation & _NO_INLINING
             self._parent = 0
         else:
             self._parent, name, self._blob = assembly.metadata.row(Table.MEMBER_REF, token & ROW_MASK)
             self._rva, self._flags = 0, _VIRTUAL  # a reference does not tell
+            self.may_be_inlined = True
         self.name = assembly.metadata.string(name)
         self.short_name = self.name.rpartition(".")[2]  # without the interface of an explicit implementation
 

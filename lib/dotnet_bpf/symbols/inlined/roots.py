@@ -27,7 +27,7 @@ from dotnet_bpf.symbols.inlined.methods import Call, IlMethod, IlMethods, calls_
 from dotnet_bpf.symbols.jit.symbols import JitSymbols
 from dotnet_bpf.symbols.managed.assemblies import Assemblies, Assembly
 
-_NOT_OPTIMIZED = (Tier.TIER0, Tier.TIER0_INSTRUMENTED, Tier.MIN_OPT, Tier.STUB)
+NOT_OPTIMIZED = (Tier.TIER0, Tier.TIER0_INSTRUMENTED, Tier.MIN_OPT, Tier.STUB)
 _MAX_WRAPPER_BYTES = 1 << 14
 _METHOD_DEF = Table.METHOD_DEF << 24
 
@@ -41,17 +41,21 @@ class Root(NamedTuple):
     code: bytes = b""  # only of a small dynamic method whose own IL has no loop
 
     def statement_at(self, native_offset: int) -> list[Call]:
-        """The calls of the statement that this code belongs to. Inlined code counts as its call's. Empty if unknown."""
-        if self.il_map is None:
-            return []
-        natives, offsets = self.il_map.native_offsets, self.il_map.il_offsets
-        end = bisect_right(natives, native_offset)
-        here = offsets[bisect_left(natives, natives[end - 1]) : end] if end else ()
-        if not here or here[-1] < 0:
-            return []
-        first, last = min(offset for offset in here if offset >= 0), max(here)
-        following = min((offset for offset in offsets if offset > last), default=1 << 32)
-        return [call for call in self.calls if first <= call.offset < following]
+        return statement_calls(self.calls, self.il_map, native_offset)
+
+
+def statement_calls(calls: list[Call], il_map: IlMap | None, native_offset: int) -> list[Call]:
+    """The calls of the statement that this code belongs to. Inlined code counts as its call's. Empty if unknown."""
+    if il_map is None:
+        return []
+    natives, offsets = il_map.native_offsets, il_map.il_offsets
+    end = bisect_right(natives, native_offset)
+    here = offsets[bisect_left(natives, natives[end - 1]) : end] if end else ()
+    if not here or here[-1] < 0:
+        return []
+    first, last = min(offset for offset in here if offset >= 0), max(here)
+    following = min((offset for offset in offsets if offset > last), default=1 << 32)
+    return [call for call in calls if first <= call.offset < following]
 
 
 class Roots:
@@ -73,7 +77,7 @@ class Roots:
 
     def root(self, body: Body, time_ns: int) -> Root | None:
         """What the body, which ran at that time, has inlined. None if nothing is known."""
-        if body.tier in _NOT_OPTIMIZED:
+        if body.tier in NOT_OPTIMIZED:
             return None
         return self._precompiled(body) if body.tier is Tier.READY_TO_RUN else self._compiled(body, time_ns)
 
