@@ -91,6 +91,8 @@ class _Output:
         if self._shown and metrics.seconds < self._options.interval / 2 and not seen.death:
             return  # the rest of an interval that was cut short says less than the last whole one
         assessment, warnings = assess(seen, metrics), [each for each in seen.diagnostics if each.code not in UNSAID]
+        patterns = common.read_own_code(self._options)
+        assessment = assessment._replace(findings=[it.with_patterns(patterns) for it in assessment.findings])
         lines = triage_lines(
             seen, metrics, assessment, min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
 import re
@@ -11,6 +12,7 @@ from dotnet_bpf.model import Mapping
 from dotnet_bpf.process.paths import descriptor_path
 
 _DELETED = " (deleted)"
+_MOST_KEPT_ROWS = 8192
 
 
 def parse_maps(data: bytes) -> list[Mapping]:
@@ -36,6 +38,7 @@ def inode_when_mapped(descriptor: int) -> int | None:
     return next((row.inode for row in ours), None)
 
 
+@functools.lru_cache(_MOST_KEPT_ROWS)  # a run reads the same maps again and again
 def _parse_row(row: str) -> Mapping:
     span, permissions, offset, device, inode, *rest = row.split(None, 5)
     start, _, end = span.partition("-")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -38,7 +39,9 @@ def dump_threads(process: Process, names: SymbolOptions, *, with_awaits: bool) -
         lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False, after_exit=False
     )
     with process, TraceSession(names, StackOptions(by_thread=True)) as session:
-        return read_threads(session.attach(process), functools.partial(read_stacks, session), with_awaits=with_awaits)
+        meanwhile = functools.partial(importlib.import_module, "numpy") if with_awaits else tuple
+        stacks = functools.partial(read_stacks, session, meanwhile=meanwhile)
+        return read_threads(session.attach(process), stacks, with_awaits=with_awaits)
 
 
 def read_threads(target: Target, stacks: ReadStacks, *, with_awaits: bool) -> ThreadDump:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from dotnet_bpf.collect.collector import Context, Flush
 from dotnet_bpf.collect.events import WallEvent
@@ -22,11 +23,14 @@ EVENT = WallEvent("wall", frequency=499, include_idle=True)
 
 _MOMENT_SECONDS, _TICK_SECONDS = 0.1, 0.02
 _MOMENTS = 5  # at most, for threads that have to wait long for a CPU
+_Weights = dict[int, Counter[tuple[str, RawStack]]]  # the time in each state and stack, by the thread's label
 
 
-def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], list[Diagnostic]]:
+def read_stacks(
+    context: Context, target: Target, meanwhile: Callable[[], object] = tuple
+) -> tuple[list[ThreadState], list[Diagnostic]]:
     """The state of each thread that lives at the end. One that was never seen has no stack."""
-    weights, diagnostics = watch_threads(context, target)
+    weights, diagnostics = watch_threads(context, target, meanwhile)
     target.sync()
     target.thread_names.read()
     symbolizer = StackSymbolizer(context.tracker.symbolizer_at, context.kernel_symbols.name)
@@ -48,16 +52,16 @@ def read_stacks(context: Context, target: Target) -> tuple[list[ThreadState], li
 
 
 def watch_threads(
-    context: Context, target: Target
-) -> tuple[dict[int, Counter[tuple[str, RawStack]]], list[Diagnostic]]:
-    """The time in each state and stack, by the thread's label."""
+    context: Context, target: Target, meanwhile: Callable[[], object] = tuple
+) -> tuple[_Weights, list[Diagnostic]]:
+    """`meanwhile` is work for the time in which the kernel counts."""
     with context.need_unwinder().temporary_programs(by_thread=True):
-        return _watch(context, target)
+        return _watch(context, target, meanwhile)
 
 
-def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[str, RawStack]]], list[Diagnostic]]:
+def _watch(context: Context, target: Target, meanwhile: Callable[[], object]) -> tuple[_Weights, list[Diagnostic]]:
     collector, unwinder = WallCollector(EVENT, context), context.need_unwinder()
-    weights: dict[int, Counter[tuple[str, RawStack]]] = defaultdict(Counter)
+    weights: _Weights = defaultdict(Counter)
     target.wait_ready()
     context.poll()
     unwinder.wait_ready()
@@ -66,8 +70,11 @@ def _watch(context: Context, target: Target) -> tuple[dict[int, Counter[tuple[st
         collector.start(time.monotonic_ns())
         unseen = set(thread_labels(target).values())
         for _ in range(_MOMENTS):
-            for _ in range(round(_MOMENT_SECONDS / _TICK_SECONDS)):
-                time.sleep(_TICK_SECONDS)
+            end = time.monotonic() + _MOMENT_SECONDS
+            meanwhile()
+            context.poll()
+            while (left := end - time.monotonic()) > 0:
+                time.sleep(min(left, _TICK_SECONDS))
                 context.poll()
             collector.flush()
             unwinder.advance_epoch(running=True)

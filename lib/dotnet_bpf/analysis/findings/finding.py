@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from dotnet_bpf.model.own_code import OwnPatterns
 from dotnet_bpf.run.triage.observation import Need, Observation
 from dotnet_bpf.threads.dump import ThreadState
 
@@ -19,6 +21,12 @@ class Finding(NamedTuple):
     next: str  # a command
     resource: str = ""  # of a finding of growth
     cause: str = ""  # the application method that `method` waits for, such as a lock's holder
+
+    def with_patterns(self, patterns: OwnPatterns) -> Finding:
+        """The next command is to count the same code as the application's."""
+        command, _, rest = self.next.partition(" ")
+        flags = [f"{'--app' if is_own else '--library'} {shlex.quote(it)}" for it, is_own in patterns.rules]
+        return self._replace(next=" ".join([command, *flags, rest])) if rest and command != "dotnet-memory" else self
 
 
 class NotChecked(NamedTuple):

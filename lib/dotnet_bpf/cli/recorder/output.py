@@ -61,6 +61,7 @@ class RecorderOutput:
         if self._metrics and isinstance(moment.what, Review):
             self._metrics.on_review(moment.buffer, moment.what.seen, self._triggers.findings_of(moment.buffer))
         if incident:
+            incident = incident._replace(finding=incident.finding.with_patterns(moment.buffer.target.own_code.patterns))
             if self._metrics:
                 self._metrics.on_incident(moment.buffer, incident.finding.kind)
             files = list(self._save(incident, self._folder)) if self._folder else []

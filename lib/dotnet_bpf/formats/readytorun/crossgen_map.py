@@ -29,7 +29,7 @@ class CrossgenMap:
         self.damaged: list[int] = []  # line numbers
         rows = []
         match = re.compile(RECORD).match
-        for number, line in enumerate(re.split(r"\r*\n|\r", decode_text(data).text), 1):
+        for number, line in enumerate(re.sub(r"\r+\n|\r", "\n", decode_text(data).text).split("\n"), 1):
             record = match(line)
             address = int(record[1], 16) if record else -1
             if not record or address > _SIGNATURE_ROW or "\ufffd" in line:

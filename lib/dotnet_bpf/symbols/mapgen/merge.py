@@ -47,7 +47,9 @@ def merge(assemblies: Assemblies, runtime_bodies: Iterable[Body]) -> Merged:
     for assembly in assemblies.all():
         # Only a map can name the code of an image that cannot be listed.
         if (assembly.map or outcomes.admits(assembly)) and assembly.code:
-            precompiled += (body._replace(address=assembly.base + body.address) for body in assembly.bodies())
+            precompiled += (
+                Body(assembly.base + rva, size, method, tier) for rva, size, method, tier in assembly.bodies()
+            )
             if assembly.map_fault:
                 outcomes.failed[assembly.map_path or ""] = f"{assembly.map_fault}; took the names from the assembly"
             elif assembly.damage:
