@@ -167,7 +167,7 @@ class Buffer:
         found.append(self._profile(self.recording(PAUSES, Unit.MICROSECONDS, span), span, pauses))
         if report := self.requests_in(span):
             recording = self.recording(REQUESTS, Unit.CALLS, span)
-            message = "requests are counted by the second in which they end"
+            message = "requests are counted by the second or two in which they end"
             if report.share < 1:
                 message += f". They were too many, so these are those of {report.share:.0%} of the time"
             recording.diagnostics.append(

@@ -39,20 +39,22 @@ class PulseReader:
         self._clr = clr
         self._vitals = vitals
         self._has_locks = having(clr, Feature.LOCKS) is not None
-        self._threads: list[int] = []
+        self._slots: dict[int, int] = {}
         self._count = self._listed_ns = 0
         self._cpu_ns: int | None = None
+        self._latest_cpu_ns: int | None = None
 
     @property
     def has_run(self) -> bool:
         """Since the last reading. If not, another would be the same."""
-        return cpu_time_ns(self._pid) != self._cpu_ns
+        self._latest_cpu_ns = cpu_time_ns(self._pid)
+        return self._latest_cpu_ns != self._cpu_ns
 
     def read(self) -> Pulse | None:
         """None if the memory is gone."""
-        clr, self._cpu_ns = self._clr, cpu_time_ns(self._pid)
+        clr, self._cpu_ns = self._clr, self._latest_cpu_ns
         with contextlib.suppress(FormatError, OSError):
-            waits = clr.threads.lock_waits(self._listed_threads()) if self._has_locks else set()
+            waits = clr.threads.waits_at(self._wait_slots()) if self._has_locks else set()
             figures = clr.gc_figures.paused_us(), clr.gc.collections(), waits, self._vitals.exceptions()
             return Pulse(time.monotonic_ns(), *figures, self._sleeps(waits))
         return None
@@ -68,10 +70,11 @@ class PulseReader:
                     found.add((lock, mark))
         return found
 
-    def _listed_threads(self) -> list[int]:
+    def _wait_slots(self) -> dict[int, int]:
         """A new thread joins the runtime's list a moment after the kernel's, so that is read twice."""
         count, now = os.stat(f"/proc/{self._pid}/task").st_nlink, time.monotonic_ns()
         if count != self._count or now - self._listed_ns > _THREAD_LIST_NS:
-            self._threads, self._listed_ns = self._clr.threads.addresses(), now if count == self._count else 0
+            threads = self._clr.threads
+            self._slots, self._listed_ns = threads.wait_slots(threads.addresses()), now if count == self._count else 0
             self._count, self._tids = count, self._tids if count == self._count else {}
-        return self._threads
+        return self._slots

@@ -36,9 +36,10 @@ from dotnet_bpf.unwind.unwinder import StackOptions
 
 _NAMES = SymbolOptions(lines=True, native_lines=False, follow_jit=False, rundowns=Rundowns.NEVER, prefetch=False)
 _STACKS = StackOptions(8192, kernel_frames=False, by_thread=True, slice_ms=SLICE_MS, by_route=True, is_thrifty=True)
-_FREQUENCIES = ((4, 19), (16, 11))  # for so many CPUs at most. Each new stack costs us CPU time
+_FREQUENCIES = ((4, 13), (16, 11))  # for so many CPUs at most. Each new stack costs us CPU time
 _LOWEST_FREQUENCY = 7
 _SESSION_SECONDS, _ROUND_SECONDS, _FORGET_SECONDS = 0.55, 0.95, 30
+_CALM_ROUNDS = 0.005, 0.15, 1.85  # their share of our time, the seconds that need no rest, and the longest rest
 _MOST_SERVICES, _MOST_MEASURED = 16, 64  # whose requests are followed
 _FEW = 4  # so many targets all count as active
 _ACTIVE_CORES, _ACTIVE_SECONDS = 0.003, 30
@@ -87,7 +88,7 @@ class _Recorded:
 
 
 class RecordingRun(Source[None]):
-    """The loop takes the pulses. Once a second, the report's thread collects, and hands on what there is to judge."""
+    """The loop takes the pulses. Every second or two, the report's thread collects, and hands on what is to judge."""
 
     wakes_for_stacks = False
 
@@ -112,6 +113,7 @@ class RecordingRun(Source[None]):
         self._idle: deque[Watch] = deque()  # in the order of their next pulses
         self._turns: deque[_Recorded] = deque()  # of the idle ones, for the slower work
         self._rounds, self._forgetting = Pace(_ROUND_SECONDS, 1), Pace(_FORGET_SECONDS)
+        self._calm_rounds = Pace(0, *_CALM_ROUNDS)
         self._idle_pulses, self._idle_work = Pace(0, _IDLE_PULSE_SHARE, 0.01), Pace(0, _IDLE_SHARE, 0.02)
         self._collections, self._has_garbage = Pace(1, 0.02, 1), False
         self._changes = -1
@@ -159,8 +161,9 @@ class RecordingRun(Source[None]):
         for watch in (*self._active, *self._idle):
             if task := watch.urgent:
                 return partial(self._run_urgent, watch, task)
-        if self._rounds.is_due or self._saving.is_set() or self._changes != self.session.tracker.changes:
-            return self._round
+        is_due = self._rounds.is_due and (self._calm_rounds.is_due or any(it.is_troubled for it in self._active))
+        if is_due or self._saving.is_set() or self._changes != self.session.tracker.changes:
+            return self._paced_round
         return None
 
     def disarm(self) -> None:
@@ -189,8 +192,12 @@ class RecordingRun(Source[None]):
             task()
         watch.urgent = None
 
-    def _round(self, *, is_last: bool = False) -> None:
+    def _paced_round(self) -> None:
         self._rounds.run(lambda: None)
+        with self._calm_rounds.working():
+            self._round()
+
+    def _round(self, *, is_last: bool = False) -> None:
         ended = [target for target in self.session.tracker.all if target.ended]
         if wants_saving := self._saving.is_set():
             self._saving.clear()

@@ -24,12 +24,12 @@ def threads_now(buffer: Buffer, sleeps: Mapping[int, Sleep]) -> list[ThreadState
     return _states(buffer, sleeps, thread_labels(buffer.target), Span(now - _LATELY_NS, now))
 
 
-def threads_at_lock(buffer: Buffer, look: LockLook, start_ns: int) -> list[ThreadState]:
+def threads_at_lock(buffer: Buffer, look: LockLook, stall: Span) -> list[ThreadState]:
     """The waiters and the holders."""
     tids = {*look.waits, *(holder for wait in look.waits.values() for holder in wait.holders)}
     labels = {tid: look.labels.get(tid, tid) for tid in tids}
     # A sample's time is the start of its slice, and one from before the wait may be of other work.
-    states = _states(buffer, look.sleeps, labels, Span(start_ns + 10**8, look.time_ns))
+    states = _states(buffer, look.sleeps, labels, stall._replace(start_ns=stall.start_ns + 10**8))
     return [it._replace(wait=look.waits.get(it.tid)) for it in states]
 
 

@@ -73,14 +73,14 @@ class Watch:
             max_rate=1000,
             poll_share=0.0005,
             reading_share=0.01 if settings.is_measuring else 0.001,
-            least_rest=4,
+            least_rest=6,
             slower_than_ns=settings.slower_than_ns,
             is_allowed=may_follow_requests,
         )
         effort = Effort(
             REVIEW_SECONDS,
             look_seconds=0.9,
-            look_share=0.003 if settings.is_measuring else 0.0012,
+            look_share=0.003 if settings.is_measuring else 0.001,
             most_objects=400_000,
             memory_share=0.002,
             sampling=sampling,
@@ -94,10 +94,10 @@ class Watch:
         self._detector = SpikeDetector(settings.slower_than_ns, self._look_at_locks)
         self._pulse_pace = Pace(0.05, 0.005, 0.2, _LONGEST_PULSE_REST)
         self._request_looks = Pace(0.15, 0.005 if settings.slower_than_ns else 0.0005, 0.02)
-        self._usual_looks = Pace(0.9, 0.001, 0.05)
+        self._usual_looks = Pace(0.9, 0.0006, 0.02)
         self._first_lock_looks, self._later_lock_looks = Pace(0, 0.002, 0.5, _LONGEST_LOOK_REST), Pace(0, 0.001, 0.3)
         self._hurried_looks = Pace(0, 0.001, 0.3)
-        self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.003, 2), Pace(0, 0.0005, 0.1)
+        self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.0025, 1), Pace(0, 0.0005, 0.1)
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
         self._censuses, self._census_bytes = Pace(0, 0.001, 1), 0
         self._rough: Profile | None = None
@@ -304,7 +304,7 @@ class Watch:
         target.thread_names.read()
         profiles = {CPU_CLOCK: buffer.cpu(around), WAITS: buffer.waits(around)}
         seen = self._observer.so_far(CpuUse(0, 0, 1, None), profiles)
-        threads = threads_at_lock(buffer, spike.locks, span.start_ns) if spike.locks else threads_asleep(buffer, span)
+        threads = threads_at_lock(buffer, spike.locks, span) if spike.locks else threads_asleep(buffer, span)
         awaits = seen.pending[-1] if seen.pending else Counter()
         dump = ThreadDump(target.name, target.pid, seen.runtime, threads, [], awaits, [])
         if spike.locks and not spike.is_over:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -78,13 +78,22 @@ class ClrThreads:
 
     def lock_waits(self, threads: Sequence[int]) -> set[tuple[int, int]]:
         """The waits of these Threads just now: the id that each sees itself, and what stands for its lock."""
-        memory, shape, thread = self._memory, self._layout.blocking_info, self._layout.thread
-        rows = memory.members_of_each(threads, thread.os_id, thread.blocking_info or thread.local_data or thread.handle)
-        records = {os_id: record for os_id, record in rows if record and 0 < os_id <= _MAX_OS_ID}
-        if not thread.blocking_info:
-            offset = self._layout.thread_local_data.blocking_info.offset
-            pointers = memory.pointers([data + offset for data in records.values()])
-            records = {os_id: record for os_id, record in zip(records, pointers, strict=True) if record}
+        return self.waits_at(self.wait_slots(threads))
+
+    def wait_slots(self, threads: Sequence[int]) -> dict[int, int]:
+        """Where each Thread points to the record of its wait, by its id. That place lasts as long as the thread."""
+        thread, local = self._layout.thread, self._layout.thread_local_data
+        rows = self._memory.members_of_each(threads, thread.os_id, thread.local_data or thread.handle)
+        living = [(at, os_id, data) for at, (os_id, data) in zip(threads, rows, strict=True) if 0 < os_id <= _MAX_OS_ID]
+        if thread.blocking_info:
+            return {os_id: at + thread.blocking_info.offset for at, os_id, _ in living}
+        return {os_id: data + local.blocking_info.offset for _, os_id, data in living if data}
+
+    def waits_at(self, slots: Mapping[int, int]) -> set[tuple[int, int]]:
+        memory, shape = self._memory, self._layout.blocking_info
+        if not any(pointers := memory.pointers(list(slots.values()))):
+            return set()
+        records = {os_id: record for os_id, record in zip(slots, pointers, strict=True) if record}
         waits = zip(records, memory.members_of_each(list(records.values()), shape.lock, shape.kind), strict=True)
         return {(it, lock) for it, (lock, kind) in waits if lock and kind in (shape.monitor_kind, shape.lock_kind)}
 

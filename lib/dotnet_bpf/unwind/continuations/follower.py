@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _LAYOUT_SECONDS = 0.1  # types are loaded as the program first needs them
 _URGENT_SHARE, _URGENT_BURST_SECONDS = 0.05, 0.5  # of a core, beyond which the thread waits its turn like any other
-_THRIFTY_SECONDS, _THRIFTY_SHARE, _THRIFTY_BURST_SECONDS = 1.0, 0.001, 0.5
+_THRIFTY_SECONDS, _THRIFTY_SHARE, _THRIFTY_BURST_SECONDS = 2.0, 0.0005, 0.3
 _MAX_WAITING_STACKS = 4096
 _MAX_AWAITER_NAMES = 1 << 14
 
