@@ -55,7 +55,7 @@ class CodeRegions:
         self._seen_changes = -1
         self._listings_due = 0
         # A target that makes code all the time must not keep us busy listing it.
-        self._listings = Pace(0, share=0.001, burst=0.2) if is_thrifty else Pace(0)
+        self._listings = Pace(0, share=0.0005, burst=0.1) if is_thrifty else Pace(0)
         self.current: list[Region] = []
 
     def update(self) -> bool:

@@ -34,7 +34,7 @@ from dotnet_bpf.unwind.tables import TableBuilder
 from dotnet_bpf.unwind.target_filter import TargetFilter, in_pid_namespace
 
 _LATE_NS = 50 * 10**6  # about as long as a runtime takes to reach Main
-_THRIFTY_STACK_READS = 0.0007, 0.05  # a share of our time, and the seconds that need no rest
+_THRIFTY_STACK_READS = 0.0003, 0.03  # a share of our time, and the seconds that need no rest
 _ROWS_FOR_ONE_PROCESS = 2 << 20
 _ROWS_FOR_MANY = 8 << 20
 _RING_BYTES_A_STACK = 64  # the ring holds only the stacks of one tick

@@ -14,6 +14,7 @@ from dotnet_bpf.model import Profile, Stack
 from dotnet_bpf.model.units import byte_amount
 from dotnet_bpf.requests.results import RequestsReport
 from dotnet_bpf.run.recording.buffer import WAITS, Buffer, Span
+from dotnet_bpf.run.recording.pulses import PULSE_SECONDS
 from dotnet_bpf.run.triage.vitals import mean, per_second
 
 _LEAST_CALM_NS, _GAP_NS = 10**9, 10**9  # the figures of the second before a stretch may be of both
@@ -56,7 +57,9 @@ def contrast(
             differences.append(Difference(name, *(then[name].spell(it[name].value) for it in (before, then))))
         else:
             unchanged.append(name)
-    differences += _routes(buffer.requests_in(calm), buffer.requests_in(stretch))
+    # The requests that a stall has held up end after the last look that saw it.
+    aftermath = stretch._replace(end_ns=stretch.end_ns + int(2e9 * PULSE_SECONDS))
+    differences += _routes(buffer.requests_in(calm), buffer.requests_in(aftermath))
     for profile in (it for it in profiles if it.recording.event in (CPU_CLOCK, WAITS)):
         differences += _methods(profile, whole.start_ns, calm, stretch)
     return Contrast(calm.seconds, differences, unchanged)
@@ -77,7 +80,7 @@ def _differs(before: float, then: _Figure) -> bool:
 
 
 def _figures(buffer: Buffer, span: Span) -> dict[str, _Figure]:
-    """A total is read once a second, so its rate is of the readings around the stretch."""
+    """A total is read only now and then, so its rate is of the readings around the stretch."""
     times, vitals = _around(list(buffer.cpu_times), lambda it: it[0], span), list(buffer.vitals)
     around = _around(vitals, lambda it: it.time * 1e9, span)
     within = [it for it in vitals if span.start_ns <= it.time * 1e9 <= span.end_ns] or around[-1:]

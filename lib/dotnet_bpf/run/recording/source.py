@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import os
 import threading
 import time
@@ -113,7 +114,7 @@ class RecordingRun(Source[None]):
         self._idle: deque[Watch] = deque()  # in the order of their next pulses
         self._turns: deque[_Recorded] = deque()  # of the idle ones, for the slower work
         self._rounds, self._forgetting = Pace(_ROUND_SECONDS, 1), Pace(_FORGET_SECONDS)
-        self._calm_rounds = Pace(0, *_CALM_ROUNDS)
+        self._calm_rounds = Pace(0, math.inf) if settings.is_measuring else Pace(0, *_CALM_ROUNDS)
         self._idle_pulses, self._idle_work = Pace(0, _IDLE_PULSE_SHARE, 0.01), Pace(0, _IDLE_SHARE, 0.02)
         self._collections, self._has_garbage = Pace(1, 0.02, 1), False
         self._changes = -1

@@ -80,7 +80,7 @@ class Watch:
         effort = Effort(
             REVIEW_SECONDS,
             look_seconds=0.9,
-            look_share=0.003 if settings.is_measuring else 0.001,
+            look_share=0.003 if settings.is_measuring else 0.0008,
             most_objects=400_000,
             memory_share=0.002,
             sampling=sampling,
@@ -97,7 +97,10 @@ class Watch:
         self._usual_looks = Pace(0.9, 0.0006, 0.02)
         self._first_lock_looks, self._later_lock_looks = Pace(0, 0.002, 0.5, _LONGEST_LOOK_REST), Pace(0, 0.001, 0.3)
         self._hurried_looks = Pace(0, 0.001, 0.3)
-        self._reviews, self._rough_profiles = Pace(REVIEW_SECONDS - 0.5, 0.0025, 1), Pace(0, 0.0005, 0.1)
+        self._reviews, self._rough_profiles = (
+            Pace(REVIEW_SECONDS - 0.5, 0.003 if settings.is_measuring else 0.0017, 0.7),
+            Pace(0, 0.0005, 0.1),
+        )
         self._judgings = defaultdict[SpikeKind, Pace](lambda: Pace(0, 0.002, 3))
         self._censuses, self._census_bytes = Pace(0, 0.001, 1), 0
         self._rough: Profile | None = None
