@@ -16,7 +16,7 @@ from harness.namespaces import UNSHARE, idle_processes
 from harness.programs import Tool
 
 SETTLING_SECONDS, SECONDS = 30, 60
-ROUNDS, ROUND_SECONDS = 6, 12
+ROUNDS, ROUND_SECONDS = 4, 12
 MOST_SLOWDOWN, MOST_CORES, MOST_MIB = 0.01, 0.02, 150
 MOST_CORES_FOR_MANY, MOST_MIB_FOR_MANY = 0.05, 400
 

@@ -40,7 +40,9 @@ def test_each_spike_is_one_incident_with_its_cause_and_the_seconds_before(versio
 
     text = recorder.path(lock, ".txt").read_text()
     assert re.search(r"threads waiting in Spiking.Prices::Refresh +0.00 +[01]\.\d\d", text), text
-    assert re.search(r"p99 of GET /orders/\{id\} .* [34]\d\d\.\d\d ms", text), text
+    assert re.search(
+        r"(p99 of GET /orders/\{id\} .* [34]|slowest of GET /orders/\{id\} .* > [234])\d\d\.\d\d ms", text
+    ), text
     command = shlex.split(re.search("That stretch: (.*)", text)[1])
     assert 150_000 < run(*command).weight("Spiking.Prices::Refresh (Spiking.cs:29)") < 450_000
 

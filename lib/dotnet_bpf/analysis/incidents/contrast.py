@@ -119,13 +119,24 @@ def _around(readings: list[_Reading], time_of: Callable[[_Reading], float], span
 
 
 def _routes(before: RequestsReport | None, then: RequestsReport | None) -> list[Difference]:
-    earlier = {it.route: it.latency.p99_ns for it in before.routes if not it.is_stream} if before else {}
-    later = {it.route: it.latency.p99_ns for it in then.routes if not it.is_stream} if then else {}
-    slower = [it for it, ns in later.items() if ns >= max(2 * earlier.get(it, 0), earlier.get(it, 0) + 2e7)]
-    return [
-        Difference(f"p99 of {it}", time_taken(earlier[it]) if it in earlier else "no request", time_taken(later[it]))
-        for it in sorted(slower, key=later.__getitem__, reverse=True)[:_SHOWN]
-    ]
+    earlier, later = (
+        {it.route: it.latency for it in report.routes if it.latency.buckets and not it.is_stream} if report else {}
+        for report in (before, then)
+    )
+    found = []
+    for route, now in later.items():
+        was = earlier.get(route)
+        if _is_slower(now.p99_ns, was.p99_ns if was else 0):
+            usual = time_taken(was.p99_ns) if was else "no request"
+            found.append((now.p99_ns, Difference(f"p99 of {route}", usual, time_taken(now.p99_ns))))
+        # A brief stall may hold up fewer than one in a hundred.
+        elif was and _is_slower(least := now.buckets[-1][0], most := was.buckets[-1][1]):
+            found.append((least, Difference(f"slowest of {route}", f"< {time_taken(most)}", f"> {time_taken(least)}")))
+    return [difference for _, difference in sorted(found, reverse=True)[:_SHOWN]]
+
+
+def _is_slower(ns: int, earlier_ns: int) -> bool:
+    return ns >= max(2 * earlier_ns, earlier_ns + 2e7)
 
 
 def _methods(profile: Profile, origin_ns: int, calm: Span, stretch: Span) -> list[Difference]:
