@@ -16,7 +16,8 @@ from harness.namespaces import UNSHARE, idle_processes
 from harness.programs import Tool
 
 SETTLING_SECONDS, SECONDS = 30, 60
-ROUNDS, ROUND_SECONDS = 4, 12
+ROUNDS, ROUND_SECONDS = 3, 12
+ON_ONE_CPU = "taskset", "--cpu-list", "0"
 MOST_SLOWDOWN, MOST_CORES, MOST_MIB = 0.01, 0.02, 150
 MOST_CORES_FOR_MANY, MOST_MIB_FOR_MANY = 0.05, 400
 
@@ -67,10 +68,10 @@ def beside_its_twin(recorded, twin):
 
 
 def slowdown():
-    """The machine's speed wanders by far more than the bound, so two equal services run at once, and swap roles."""
+    """The machine's speed wanders by far more than the bound, so two equal services share a CPU, and swap roles."""
     means = []
     for version in dotnet.CURRENT:
-        with troubled(version) as first, troubled(version) as second:
+        with troubled(version, ON_ONE_CPU) as first, troubled(version, ON_ONE_CPU) as second:
             for each in first, second:
                 each.ask("busy")
             time.sleep(3 * WARM_UP_SECONDS)

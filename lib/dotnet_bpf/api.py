@@ -7,7 +7,7 @@ import ctypes
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dotnet_bpf.analysis.endings import death_summary
 from dotnet_bpf.background import Worker
@@ -18,21 +18,20 @@ from dotnet_bpf.kernel.bpf.compiler import stand_in_headers
 from dotnet_bpf.kernel.bpf.sources import source_text
 from dotnet_bpf.model import UNKNOWN_FRAME, Body, Frame, Profile
 from dotnet_bpf.model.defaults import DEFAULT_FREQUENCY
-from dotnet_bpf.probe.request import ProbeRequest
-from dotnet_bpf.probe.selection.methods import Catalog
 from dotnet_bpf.process.live import Process
 from dotnet_bpf.run import loop
 from dotnet_bpf.run.event_run import EventReport
-from dotnet_bpf.run.probing import open_probe
 from dotnet_bpf.run.profiler import ProfileRequest, Subject, open_profiler
 from dotnet_bpf.run.session import Run, trace
 from dotnet_bpf.runtime.eventpipe.rundown import Rundowns
 from dotnet_bpf.symbols.options import SymbolOptions
-from dotnet_bpf.symbols.pattern.matching import MethodPattern
 from dotnet_bpf.symbols.stacks import code_addresses
 from dotnet_bpf.targets.discovery import find_process
 from dotnet_bpf.targets.target import Target
 from dotnet_bpf.targets.tracker import Follow
+
+if TYPE_CHECKING:
+    from dotnet_bpf.probe.request import ProbeRequest
 
 _REFRESH_SECONDS = 1.0  # an address with no name makes us look for new code, at most this often
 _POLL_SECONDS = 0.1
@@ -84,12 +83,18 @@ class DotnetProcess:
 
     def find_code(self, method: str, *, regex: bool = False) -> list[Body]:
         """The bodies that METHOD has now. Those of an async method are its state machine's."""
+        from dotnet_bpf.probe.selection.methods import Catalog
+        from dotnet_bpf.symbols.pattern.matching import MethodPattern
+
         self._refresh()
         catalog = Catalog(self._target, [MethodPattern(method, regex)])
         return sorted({body.address: body for _, body in catalog.bodies()}.values(), key=lambda body: body.address)
 
     def attach(self, method: str, bpf: Any, function: str, *, regex: bool = False) -> Attachment:
         """Runs `int function(struct pt_regs *ctx)` of a `bcc.BPF` at each call of METHOD, in any tier."""
+        from dotnet_bpf.probe.request import ProbeRequest
+        from dotnet_bpf.symbols.pattern.matching import MethodPattern
+
         lib, symbol = load_bcc().lib, function.encode()
         start = lib.bpf_function_start(bpf.module, symbol)
         if not start:
@@ -137,6 +142,8 @@ class Attachment:
     """A function on a method. A thread keeps it on new code. `exact` and `warnings` are final once it is closed."""
 
     def __init__(self, request: ProbeRequest, process: Process, options: SymbolOptions) -> None:
+        from dotnet_bpf.run.probing import open_probe
+
         self._stopping = threading.Event()
         with contextlib.ExitStack() as cleanup:
             source = cleanup.enter_context(open_probe(request, process, options))
