@@ -73,7 +73,7 @@ class Watch:
             max_rate=1000,
             poll_share=0.0005,
             reading_share=0.01 if settings.is_measuring else 0.001,
-            least_rest=4 if settings.is_measuring else 9,
+            least_rest=4 if settings.is_measuring else 6,
             slower_than_ns=settings.slower_than_ns,
             is_allowed=may_follow_requests,
         )
