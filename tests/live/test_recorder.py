@@ -63,6 +63,13 @@ def test_a_fault_that_lasts_is_one_incident_and_hides_no_other(tmp_path):
     assert [each["kind"] for each in recorder.incidents()] == ["deadlock", "contention", "errors"]
 
 
+@pytest.mark.statistical
+def test_a_stall_that_ends_while_it_is_being_judged_keeps_its_holder(tmp_path):
+    with spiking("10.0", "light") as target, Recorder(tmp_path, target.pid) as recorder:
+        target.ask("refresh 3250")
+        assert told(recorder.next_incident()) == SPIKES["refresh 400"]
+
+
 def test_it_follows_a_name_across_restarts_and_holds_back_none(tmp_path):
     name = f"Restarted{time.time_ns() % 10**6}"
     with Recorder(tmp_path, "-v", "--when", "died", name) as recorder, spiking("10.0"):

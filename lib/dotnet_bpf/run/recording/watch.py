@@ -312,5 +312,6 @@ class Watch:
         dump = ThreadDump(target.name, target.pid, seen.runtime, threads, [], awaits, [])
         if spike.locks and not spike.is_over:
             with contextlib.suppress(Error):  # only a whole dump can prove a deadlock
-                dump = read_threads(target, self._read_stacks, with_awaits=False)
+                whole = read_threads(target, self._read_stacks, with_awaits=False)
+                dump = whole if whole.deadlocks else dump  # any other stall may be over by now
         return Moment(buffer, span, Spiked(seen._replace(threads=dump, requests=buffer.requests_in(span)), spike))
