@@ -122,8 +122,8 @@ class Process:
         return parse_smaps(self._read("smaps"))
 
     def stack_pointers(self) -> dict[int, int]:
-        stops = ((tid, blocked_at(self.pid, tid)) for tid in self.threads())
-        return {innermost_id(self.pid, tid) if self.ns_pid != self.pid else tid: it.sp for tid, it in stops if it}
+        stops = ((own_id, blocked_at(self.pid, tid)) for own_id, tid in self.threads_by_own_id().items())
+        return {own_id: it.sp for own_id, it in stops if it}
 
     def descriptor_count(self) -> int:
         """Linux 6.2 and later tell it without a listing."""

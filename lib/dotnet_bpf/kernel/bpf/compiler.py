@@ -20,6 +20,8 @@ from typing import Any, NamedTuple
 from dotnet_bpf import cache
 from dotnet_bpf.errors import Error
 from dotnet_bpf.kernel.bpf import routines
+from dotnet_bpf.kernel.bpf.bcc_loader import OLDEST_BCC, bcc_identity, load_bcc
+from dotnet_bpf.kernel.bpf.loops import close_loops_with_jumps
 from dotnet_bpf.kernel.bpf.maps import MapSpec
 from dotnet_bpf.kernel.bpf.sources import Variant, source_folder
 from dotnet_bpf.kernel.bpf.syscall import INSTRUCTION, ProgramType
@@ -62,8 +64,6 @@ class Compiled(NamedTuple):
 
 
 def compile_program(variant: Variant) -> Compiled:
-    from dotnet_bpf.kernel.bpf.bcc_loader import bcc_identity
-
     text = variant.text()
     digest = source_digest(text)
     stored = shipped(variant, digest)
@@ -106,8 +106,6 @@ def _compiled_json(variant: Variant, text: str) -> bytes:
 
 
 def _compile(variant: Variant, text: str) -> Compiled:
-    from dotnet_bpf.kernel.bpf.bcc_loader import OLDEST_BCC, load_bcc
-
     with waiting_for(f"bcc to compile {variant}, whose sources have changed"), stand_in_headers():
         bcc = load_bcc()
         lib = bcc.lib
@@ -144,8 +142,6 @@ def _maps(lib: Any, module: ctypes.c_void_p) -> Iterator[tuple[str, int, MapSpec
 
 
 def _code(lib: Any, module: ctypes.c_void_p, name: str) -> bytes:
-    from dotnet_bpf.kernel.bpf.loops import close_loops_with_jumps
-
     symbol = name.encode()
     code = ctypes.string_at(lib.bpf_function_start(module, symbol), lib.bpf_function_size(module, symbol))
     return close_loops_with_jumps(code)

@@ -97,9 +97,8 @@ class RecordingRun(Source[None]):
         self, session: TraceSession, settings: Settings, on_moment: Callable[[Moment], None], saving: threading.Event
     ) -> None:
         self.session = session
-        self.session_seconds = (
-            _SESSION_SECONDS if session.tracker.follow is Follow.NONE else 0
-        )  # a new one may soon die
+        # Where new processes are followed, each tick looks for them, since one may soon die.
+        self.session_seconds = _SESSION_SECONDS if session.tracker.follow is Follow.NONE else 0
         self.on_round: Callable[[Sequence[Buffer]], None] = lambda _: None  # on the report's thread
         self._saving = saving
         self._settings = settings
