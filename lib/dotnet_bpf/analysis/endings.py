@@ -14,7 +14,6 @@ from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, SentSignal
 from dotnet_bpf.model import UNKNOWN_FRAME, Frame, FrameKind, Stack
 from dotnet_bpf.model.stack import has_symbol, source_line
 from dotnet_bpf.model.units import byte_amount, span
-from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS
 
 _MAX_MESSAGE = 200
 _AT_ONCE_SECONDS = 0.05
@@ -89,12 +88,12 @@ def _unhandled(death: Death, where: str) -> Iterator[str]:
     elif death.cause is Cause.OUT_OF_MEMORY:
         yield f"It ran out of memory{where}: a {death.exception.type} was not handled."
     else:
-        shown = _unwrapped(death.exception)
+        shown = death.exception.unwrapped
         yield f"An exception was not handled: {_described(shown, where)}."
         if shown is not death.exception:
             others = len(death.exception.inner) - 1
             yield f"It was inside a {death.exception.type}{f', with {others} more' if others else ''}."
-        if (root := _chain(shown)[-1]) is not shown:
+        if (root := shown.chain[-1]) is not shown:
             yield f"Its first cause is {_described(root)}."
 
 
@@ -134,8 +133,8 @@ def _exit(death: Death, where: str) -> Iterator[str]:
 def _culprit(death: Death) -> Frame | None:
     stacks = [death.frames]
     if death.cause is Cause.EXCEPTION and death.exception:
-        shown = _unwrapped(death.exception)
-        stacks = [*(each.frames for each in _chain(shown)), death.exception.frames, *stacks]
+        shown = death.exception.unwrapped
+        stacks = [*(each.frames for each in shown.chain), death.exception.frames, *stacks]
     elif death.overflow and death.overflow.cycle:
         stacks = [death.overflow.cycle[::-1], death.overflow.callers]
     return next(filter(None, map(_own_frame, stacks)), None)
@@ -146,15 +145,6 @@ def _own_frame(frames: Stack) -> Frame | None:
     stack = readable_stack(frames) if frames else ()
     index = nearest_own(stack)
     return None if index is None or UNKNOWN_FRAME in stack[:index] else stack[index]
-
-
-def _chain(exception: ThrownException) -> list[ThrownException]:
-    """Itself, and the first inner exception of each."""
-    return [exception, *(_chain(exception.inner[0]) if exception.inner else ())]
-
-
-def _unwrapped(exception: ThrownException) -> ThrownException:
-    return next((each for each in _chain(exception) if each.type not in WRAPPERS), exception)
 
 
 def _described(exception: ThrownException, where: str = "") -> str:

@@ -186,8 +186,6 @@ class ProfileOutput:
         falls_back: bool = True,
     ) -> None:
         """A file that cannot be written after all, as on a full disk, costs neither the others nor the stacks."""
-        from dotnet_bpf.report.folded import writer as folded
-
         time_text, failures = self._unique_time(profiles[0].recording), []
         for destination in sorted(self._destinations, key=lambda each: each.path is None):  # a reader may stall
             if destination.path is None:
@@ -203,6 +201,8 @@ class ProfileOutput:
             except Error as error:
                 failures.append(str(error))
         if failures and falls_back:
+            from dotnet_bpf.report.folded import writer as folded
+
             with contextlib.suppress(OSError):
                 for profile in profiles:
                     heading = [f"# {profile.recording.event}\n".encode()] if profiles[1:] else []

@@ -16,7 +16,6 @@ from dotnet_bpf.endings.cycles import overflow_of
 from dotnet_bpf.endings.evidence import Capture, Evidence
 from dotnet_bpf.endings.results import REQUESTS_TO_END, Cause, Death, OomKill, SentSignal, ThrownException
 from dotnet_bpf.model import LOST_FRAME, UNKNOWN_FRAME, Ending, Frame, FrameKind, RawStack, Stack
-from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS
 
 GRACE_SECONDS = 120  # an exit so soon after a request to end is put down to that request
 
@@ -73,9 +72,7 @@ class Inquest:
 
     def _with_inlining_noted(self, death: Death) -> Death:
         thrown = death.exception if death.cause is Cause.EXCEPTION else None
-        while thrown and thrown.inner and thrown.type in WRAPPERS:
-            thrown = thrown.inner[0]
-        frames = thrown.frames if thrown else () if death.overflow else death.frames
+        frames = thrown.unwrapped.frames if thrown else () if death.overflow else death.frames
         depth = next((depth for depth, frame in enumerate(frames) if frame.own), None)
         callees = [] if depth is None else self._reader.perhaps_inlined(frames[depth])
         if not callees or any(frame.name in callees for frame in frames[:depth]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dotnet_bpf.model import Stack
+from dotnet_bpf.runtime.coreclr.exceptions import WRAPPERS
 
 REQUESTS_TO_END = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)  # which a process may handle, and exit later
 
@@ -31,6 +32,15 @@ class ThrownException:
     message: str = ""  # the field, which the runtime's own exceptions may leave empty
     frames: Stack = ()  # from where it was first thrown
     inner: tuple[ThrownException, ...] = ()  # an aggregate has several
+
+    @property
+    def chain(self) -> list[ThrownException]:
+        """Itself, and the first inner exception of each."""
+        return [self, *(self.inner[0].chain if self.inner else ())]
+
+    @property
+    def unwrapped(self) -> ThrownException:
+        return next((each for each in self.chain if each.type not in WRAPPERS), self)
 
 
 @dataclass(frozen=True)

@@ -42,17 +42,15 @@ class PulseReader:
         self._slots: dict[int, int] = {}
         self._count = self._listed_ns = 0
         self._cpu_ns: int | None = None
-        self._latest_cpu_ns: int | None = None
 
     @property
     def has_run(self) -> bool:
         """Since the last reading. If not, another would be the same."""
-        self._latest_cpu_ns = cpu_time_ns(self._pid)
-        return self._latest_cpu_ns != self._cpu_ns
+        return cpu_time_ns(self._pid) != self._cpu_ns
 
     def read(self) -> Pulse | None:
         """None if the memory is gone."""
-        clr, self._cpu_ns = self._clr, self._latest_cpu_ns
+        clr, self._cpu_ns = self._clr, cpu_time_ns(self._pid)
         with contextlib.suppress(FormatError, OSError):
             waits = clr.threads.waits_at(self._wait_slots()) if self._has_locks else set()
             figures = clr.gc_figures.paused_us(), clr.gc.collections(), waits, self._vitals.exceptions()
