@@ -13,6 +13,7 @@ import pytest
 
 from harness import calling, databases, dotnet
 from harness.calling import Service, calls_of
+from harness.probes import UNTIERED
 from harness.programs import Tool, run
 
 SQL_SERVERS, HTTP_SERVERS = ("pg", "pgtls", "my", "mytls"), ("plain", "tls", "h2")
@@ -29,7 +30,8 @@ def servers():
 
 @pytest.fixture(scope="module", params=dotnet.CURRENT)
 def service(servers, request):
-    with Service(servers | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "0"}, request.param) as target:
+    """A call from code that was compiled a moment ago may have no request, so this one never compiles a method anew."""
+    with Service(servers | UNTIERED | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "0"}, request.param) as target:
         target.get_all(mix(1))
         yield target
 
@@ -231,7 +233,7 @@ INCIDENTS = {
     "n-plus-one": ([], "/sql/my/loop/100", "n-plus-one", "Sql::Item", "equal calls for each request"),
     "leak": (["/sql/pg/leak/1"] * 4, "/sql/pg/one/1", "pool", "Sql::Leak", "4 are held and idle"),
     "row lock": (["/sql/{db}/holder/{n}"], "/sql/{db}/locked/1", "slow-call", "Sql::Locked", "idle in a transaction"),
-    "slow URL": ([], "/http/tls/slow/400", "slow-call", "Http::Slow", "/slow/{id}` takes 4"),
+    "slow URL": ([], "/http/tls/slow/410", "slow-call", "Http::Slow", "/slow/{id}` takes 4"),
     "new client": ([], "/http/{http}/newclient/1", "pool", "Http::NewClient", "a new HttpClient"),
 }
 
