@@ -13,6 +13,7 @@ from harness.dotnet import DEPS, ROOT
 
 KERNELS = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie"}  # and the release of Debian that has each
 TESTED_IN_CI = ["6.1", "6.12"]
+SLOWDOWN = int(os.environ.get("GUEST_SLOWDOWN", "1"))  # about how many times slower emulation makes this process
 
 
 class Machine(NamedTuple):
@@ -65,7 +66,7 @@ _OOM_REPORT = re.compile(r"invoked oom-killer.*?Killed process", re.DOTALL)  # a
 def run_in_guest(kernel, command, timeout=300, kernel_options="", machine=X86_64):
     """The command's output, both streams in one. It must succeed, and the kernel must log no warning."""
     variables = [f"{name}={os.environ[name]}" for name in _KEPT_VARIABLES if name in os.environ]
-    line = shlex.join(["/usr/bin/env", "LANG=C.UTF-8", *variables, *map(str, command)])
+    line = shlex.join(["/usr/bin/env", "LANG=C.UTF-8", "GUEST_SLOWDOWN=7", *variables, *map(str, command)])
     shared = [] if machine.root == Path("/") else [str(ROOT), str(DEPS)]
     init = _INIT.format(root=shlex.quote(str(machine.root)), shared=shlex.join(shared))
     with tempfile.TemporaryDirectory() as scratch:

@@ -18,7 +18,7 @@ import pytest
 from pytest import approx
 
 from dotnet_bpf.collect.events import EVENTS
-from harness import arm64, calling, dotnet, musl
+from harness import arm64, calling, dotnet, guest, musl
 from harness.incidents import FINDINGS, found, triage, troubled
 from harness.probes import UNTIERED, assert_counted, payments, probe, probe_of_payments, probed, tenants
 from harness.programs import Target, Tool, as_nobody_with, run, start_target
@@ -164,10 +164,10 @@ def test_every_call_of_jit_and_precompiled_code():
 @pytest.mark.statistical
 @on_each_libc
 def test_calls_through_the_tiers():
+    """In a single-file app, as for musl and arm64, each new tier is found by polling. So the pace is the machine's."""
     with probed() as target:
-        method = probe(target, "Probed::Plain", orders=["static 3013 paced"])["::Plain"]
-    # On arm64 each new tier is found by polling, which emulation makes slow.
-    assert_counted(method, 3013, least=0.5 if arm64.IS_HERE else 0.8)
+        method = probe(target, "Probed::Plain", orders=[f"static 3013 paced {guest.SLOWDOWN}"])["::Plain"]
+    assert_counted(method, 3013, least=0.8)
 
 
 @on_each_libc

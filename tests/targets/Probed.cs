@@ -160,13 +160,13 @@ namespace Demo
         // It is precompiled, and its catch block keeps it from being inlined.
         [MethodImpl(NoInlining)] static void CallFramework() { sink += Convert.ToInt32(System.IO.Directory.Exists("/")); }
 
-        static void Paced(Action<int> call, int count)
+        static void Paced(Action<int> call, int count, int milliseconds)
         {
             var clock = Stopwatch.StartNew();
             for (int n = 0; n < count; n++)
             {
                 call(n);
-                if (clock.ElapsedMilliseconds <= n) Thread.Sleep(1);
+                if (clock.ElapsedMilliseconds <= n * milliseconds) Thread.Sleep(milliseconds);
             }
         }
 
@@ -237,7 +237,7 @@ namespace Demo
                     foreach (string word in words[0].Split('+')) call += calls[word];
                     Action work = () => { for (int n = 0; n < number; n++) call(n); };
                     if (words.Length == 2) work();
-                    else if (words[2] == "paced") Paced(call, number);
+                    else if (words[2] == "paced") Paced(call, number, words.Length > 3 ? int.Parse(words[3]) : 1);
                     else OnThreads(int.Parse(words[2]), work);
                     break;
             }
