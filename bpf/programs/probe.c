@@ -150,13 +150,14 @@ static __always_inline struct walk *take_hit(struct pt_regs *regs, u32 *exit)
         return NULL;
     }
 
-    if (WITH_LATENCY && site->roles & ROLE_RUN_START)
-        *exit = TASK_SITE;
     struct frame_key key = {thread, call.sp, call.method};
     if (WITH_LATENCY)
         abandon_call(&key);
     struct walk *walk = begin_walk(thread);
     u32 decision = inspect_entry(regs, site, &key, call.weight, walk);
+    // Any sooner, and the verifier would check the inspection once for each value.
+    if (WITH_LATENCY && site->roles & ROLE_RUN_START)
+        *exit = TASK_SITE;
     if (decision == UNDECIDED || (decision == KEEP && !walk))
         add_to_counter(call.body, decision == KEEP ? COUNTER_STACKLESS : COUNTER_UNDECIDED, 0, call.weight, 0);
     if (!walk || decision == DROP || decision == UNDECIDED) {
