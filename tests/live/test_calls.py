@@ -188,9 +188,10 @@ def test_the_throttle_chooses_whole_requests(service):
 
 
 @pytest.mark.parametrize(("version", "server"), [("8.0", "pg"), ("10.0", "pg"), ("8.0", "my"), ("10.0", "my")])
+@pytest.mark.statistical
 @pytest.mark.checkered
 def test_a_pool_tells_who_waits_what_runs_and_what_was_leaked(servers, version, server):
-    with Service(servers | {"POOL": "3"}, version) as service, ThreadPoolExecutor() as clients:
+    with Service(servers | UNTIERED | {"POOL": "3"}, version) as service, ThreadPoolExecutor() as clients:
         service.get_all([f"/sql/{server}/slow/50"] * 6, clients=6)
         service.get(f"/sql/{server}/leak/1")
         with Tool("dotnet-requests", "--json", "--slower-than", 300, service.pid) as tool:
@@ -215,7 +216,7 @@ def test_a_pool_tells_who_waits_what_runs_and_what_was_leaked(servers, version, 
 
 
 def test_a_worker_with_no_kestrel_is_served(servers):
-    with Service(servers, mode="worker") as worker:
+    with Service(servers | UNTIERED, mode="worker") as worker:
         worker.ask("work sql pg loop 5")
         with Tool("dotnet-requests", "--json", worker.pid) as tool:
             worker.ask("work sql pg loop 20")
