@@ -44,6 +44,7 @@ mount -t 9p -o trans=virtio,version=9p2000.L out /new/out
 mount -t proc proc /new/proc
 mount -t sysfs sys /new/sys
 mount -t cgroup2 cgroup2 /new/sys/fs/cgroup
+echo +memory +cpu > /new/sys/fs/cgroup/cgroup.subtree_control
 mount -t devtmpfs dev /new/dev
 mkdir /new/dev/shm
 mount -t tmpfs shm /new/dev/shm

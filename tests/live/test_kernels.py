@@ -39,6 +39,5 @@ def test_limits_and_deaths_are_found_in_cgroup_version_2():
     deaths = f"{dotnet.ROOT}/tests/live/test_endings.py::test_each_hook_works_on_any_kernel"
     subprocess.run([sys.executable, "-m", "pytest", "-p", "no:cacheprovider", deaths], check=True)  # it compiles
     tests = ["-k", "not page_cache", dotnet.ROOT / "tests/live/test_cgroup_views.py", deaths]  # the guest has no disk
-    script = 'echo +memory +cpu > /sys/fs/cgroup/cgroup.subtree_control && exec "$@"'
-    command = ["sh", "-c", script, "-", sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests]
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests]
     assert " 7 passed" in run_in_guest(TESTED_IN_CI[0], command)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import dotnet, userlands, verifier
-from harness.guest import TESTED_IN_CI, run_in_guest
+from harness.guest import KERNELS, TESTED_IN_CI, run_in_guest
 from harness.programs import installed
 from harness.userlands import PYTHON, USERLANDS, inside
 
@@ -20,15 +20,11 @@ ANSWERS += ["tests/live/test_endings.py::test_each_hook_works_on_any_kernel"]
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    return dotnet.build_wheel(tmp_path_factory.mktemp("wheel"))
-
-
-@functools.cache
-def prepare(suite, wheel):
-    """Builds the targets outside the guests, where that is quick."""
+def install_in(tmp_path_factory):
+    """Also builds the targets outside the guests, where that is quick."""
     subprocess.run([sys.executable, *ANSWERS], capture_output=True)
-    userlands.install_wheel(suite, wheel)
+    wheel = dotnet.build_wheel(tmp_path_factory.mktemp("wheel"))
+    return functools.cache(lambda suite: userlands.install_wheel(suite, wheel))
 
 
 def run(kernel, suite, *options):
@@ -42,12 +38,12 @@ def run(kernel, suite, *options):
 
 
 # The programs are shipped, so a userland changes nothing that a kernel sees. Its own bcc must still build them.
-CELLS = [(suite, HERE) for suite in USERLANDS] + [("bookworm", kernel) for kernel in TESTED_IN_CI]
+CELLS = [(suite, HERE) for suite in USERLANDS] + [(KERNELS[kernel], kernel) for kernel in TESTED_IN_CI]
 
 
 @pytest.mark.parametrize(("suite", "kernel"), [pytest.param(*it, marks=pytest.mark.xdist_group(it[0])) for it in CELLS])
-def test_programs_load_and_answers_are_right(suite, kernel, wheel):
-    prepare(suite, wheel)
+def test_programs_load_and_answers_are_right(suite, kernel, install_in):
+    install_in(suite)
     output = run(kernel, suite, *["--compile"] * (kernel == HERE))
     print(f"{verifier.assert_within_budget(output)}: {output.splitlines()[-1]}")
 
